@@ -28,7 +28,7 @@ class Host(Node):
     def command(self, argv: Argv, cwd: StrPath | None = None) -> list[str]:
         folder = os.path.abspath(cwd or os.curdir)
         enter = self._switch.namespaces.enter(self._pid, "--uts", "--mount", f"--wdns={folder}")
-        return [*enter, *map(os.fspath, argv)]
+        return [*enter, *(os.fspath(word) for word in argv)]
 
     def offloads(self, enabled: bool) -> None:
         """Lets super-packets cross the link whole, as on a new host, or has them segmented."""

@@ -35,7 +35,7 @@ class Namespaces:
 
     def command(self, argv: Argv) -> list[str]:
         """The argv that runs a command in the switch's namespaces."""
-        return [*self.enter(self.pid), *map(os.fspath, argv)]
+        return [*self.enter(self.pid), *(os.fspath(word) for word in argv)]
 
     def add_host(self, hostname: str) -> int:
         """Makes network, UTS and mount namespaces, and returns the process that holds them."""

@@ -3,7 +3,7 @@
 import abc
 import json
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import process
@@ -52,7 +52,9 @@ class Node(abc.ABC):
 
     def shape(self, mbit: float | None, queue_bytes: int = 1 << 20) -> None:
         """Limits each direction of the link, dropping what overflows the queue. None lifts it."""
-        for run, device in ((self.run, self.interface), (self._switch.run, self.port)):
+        ends: dict[str, Callable[[Argv], subprocess.CompletedProcess[str]]] = {
+            self.interface: self.run, self.port: self._switch.run}
+        for device, run in ends.items():
             root = ["dev", device, "root"]
             if mbit is not None:
                 # A larger burst would let small messages through faster than the link allows.
