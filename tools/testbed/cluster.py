@@ -76,7 +76,7 @@ class Cluster:
         """Writes a pcap file of the frames that enter the switch and match a pcap filter.
 
         Raises on exit if any were missed. A super-packet is recorded as one frame unless its
-        sender's offloads are off.
+        sender's offloads are off. VLAN tags are recorded, but the filter does not see them.
         """
         recorder = process.start_service(
             self._namespaces.command([*process.script("recorder.py"), BRIDGE, path, filter]))

@@ -13,7 +13,7 @@ for module in /modules/*; do
     case $module in
         *-dummy.ko) insmod "$module" numdummies=0 ;;
         # One of several providers of a checksum; it declines a processor that lacks SSE 4.2.
-        *-crc32c-intel.ko) insmod "$module" || true ;;
+        *-crc32c-intel.ko) insmod "$module" 2>&- || true ;;
         *) insmod "$module" ;;
     esac
 done

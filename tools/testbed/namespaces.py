@@ -15,7 +15,7 @@ class Namespaces:
         privileged = os.geteuid() == 0
         self._enter_user = [] if privileged else ["--user", "--preserve-credentials"]
         self._holders: list[subprocess.Popen[str]] = []
-        self._commands: list[subprocess.Popen[Any]] = []
+        self._commands: set[subprocess.Popen[Any]] = set()
         self._closed = False
         self._reaper = process.start_service([
             "unshare", *([] if privileged else ["--map-root-user"]), "--net", "--ipc",
@@ -49,7 +49,9 @@ class Namespaces:
     def popen(self, argv: Argv, **kwargs: Any) -> subprocess.Popen[Any]:
         """Starts a command that close() ends, even if it has yet to enter the namespaces."""
         command = subprocess.Popen(argv, env=process.environment(), **kwargs)
-        self._commands.append(command)
+        # Holding on to finished commands would keep their pipes open for the cluster's life.
+        self._commands -= {old for old in list(self._commands) if old.returncode is not None}
+        self._commands.add(command)
         return command
 
     def close(self) -> None:
