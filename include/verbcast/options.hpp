@@ -1,0 +1,72 @@
+// The settings of an endpoint and of a join. Every one has a default that needs no thought.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <verbcast/address.hpp>
+#include <verbcast/interface.hpp>
+
+namespace verbcast {
+
+/// Who completes joins and defends addresses while the program is busy.
+enum class Progress : std::uint8_t {
+  /// The process's one service thread. It runs no code of yours and takes none of your datagrams.
+  automatic = 0,
+  /// Nobody: no thread starts. Call Endpoint::next_event() as soon as Endpoint::fd() is readable,
+  /// or another process may be given an address that you hold.
+  manual = 1,
+};
+
+struct EndpointOptions {
+  /// As find_interface() takes it. Empty: $VERBCAST_INTERFACE, or else "local".
+  std::string interface{};
+  /// Empty: Interface::fabric.
+  std::optional<FabricKind> fabric{};
+  /// Empty: adopted from the first group.
+  std::optional<QKey> qkey{};
+  /// The default of JoinOptions::loopback.
+  bool loopback = true;
+  Progress progress = Progress::automatic;
+
+  /// Where `any` comes from on IP networks. Empty: 239.192.0.0/14, or ff15::/16 if the interface's
+  /// first address is IPv6. An IPv6 range must leave 80 bits to chance: /48 or shorter.
+  std::optional<Prefix> range{};
+  /// How long an IPv4 address must go undefended before `any` takes it; 1 ms to 60 s. Raise it
+  /// where a member may need longer to answer.
+  std::chrono::milliseconds claim_time{36};
+
+  std::uint8_t hop_limit = 1;  ///< 1 keeps datagrams and claims on the subnet.
+  /// DSCP and ECN bits. Empty: 0, or on InfiniBand the group's own.
+  std::optional<std::uint8_t> traffic_class{};
+  /// 0 to 15; `verbs` only. Empty: the group's own.
+  std::optional<std::uint8_t> service_level{};
+
+  /// `udp` only; all members must agree. 0: RoCE's 4791, or 4792 on "local".
+  std::uint16_t udp_port = 0;
+  /// `udp` only: lets the kernel split and coalesce batches (UDP_SEGMENT and UDP_GRO).
+  bool udp_offload = true;
+
+  /// How many datagrams may wait to be sent on `verbs`, and how many buffers may be on loan;
+  /// 1 to 65,536.
+  std::uint32_t send_depth = 256;
+  /// How many datagrams may wait to be received; 1 to 65,536. `udp` asks for 8 KiB of socket buffer
+  /// for each, which the kernel caps at net.core.rmem_max.
+  std::uint32_t receive_depth = 512;
+};
+
+enum class Role : std::uint8_t {
+  full = 0,       ///< Sends and receives.
+  send_only = 1,  ///< Sends, and keeps the group alive, but none of its traffic comes here.
+};
+
+struct JoinOptions {
+  Role role = Role::full;
+  /// Whether this endpoint gets what it sends to the group. No other endpoint is affected.
+  /// Empty: EndpointOptions::loopback.
+  std::optional<bool> loopback{};
+};
+
+}  // namespace verbcast

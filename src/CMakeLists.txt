@@ -1,0 +1,79 @@
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
+pkg_check_modules(mnl REQUIRED IMPORTED_TARGET GLOBAL libmnl)
+# Only the headers of these: xxHash is inlined, and rdma-core is loaded on first use.
+pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm)
+
+# Tests link these objects to reach what the shared library hides.
+add_library(verbcast_objects OBJECT
+  base/address.cpp
+  base/errors.cpp
+  base/fork.cpp
+  base/group.cpp
+  base/mgid.cpp
+  base/poller.cpp
+  base/rdma_core.cpp
+  base/slot_pool.cpp
+  base/socket_address.cpp
+  base/text.cpp
+  discovery/netlink.cpp
+  discovery/port_match.cpp
+  discovery/rdma_ports.cpp
+  discovery/topology.cpp
+  fabric/fabric.cpp
+  fabric/ip_memberships.cpp
+  fabric/udp/icrc.cpp
+  fabric/udp/receiver.cpp
+  fabric/udp/sender.cpp
+  fabric/udp/sockets.cpp
+  fabric/udp/udp_fabric.cpp
+  fabric/verbs/attachment.cpp
+  fabric/verbs/completion_queue.cpp
+  fabric/verbs/connection_manager.cpp
+  fabric/verbs/device.cpp
+  fabric/verbs/peer_book.cpp
+  fabric/verbs/queue_pair.cpp
+  fabric/verbs/receive_queue.cpp
+  fabric/verbs/send_queue.cpp
+  fabric/verbs/verbs_fabric.cpp
+  fabric/verbs/verbs_link.cpp
+  endpoint/claim_packet.cpp
+  endpoint/claim_protocol.cpp
+  endpoint/control_channel.cpp
+  endpoint/core.cpp
+  endpoint/endpoint.cpp
+  endpoint/inbox.cpp
+  endpoint/membership.cpp
+  endpoint/region.cpp
+  endpoint/roster.cpp
+  endpoint/service_thread.cpp
+  endpoint/settings.cpp
+  endpoint/transmitter.cpp
+  c/addresses.cpp
+  c/boundary.cpp
+  c/datagrams.cpp
+  c/endpoint.cpp
+  c/verbs.cpp
+)
+set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(verbcast_objects PRIVATE -fno-semantic-interposition)
+target_compile_definitions(verbcast_objects PRIVATE VERBCAST_VERSION="${PROJECT_VERSION}")
+target_include_directories(verbcast_objects
+  PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(verbcast_objects
+  PUBLIC fmt::fmt PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(verbcast SHARED)
+add_library(verbcast::verbcast ALIAS verbcast)
+target_link_libraries(verbcast PRIVATE verbcast_objects)
+target_compile_features(verbcast INTERFACE cxx_std_20)
+target_include_directories(verbcast INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(verbcast PRIVATE LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/verbcast.map)
+set_target_properties(verbcast PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/verbcast.map)
+
+install(TARGETS verbcast)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/verbcast TYPE INCLUDE)

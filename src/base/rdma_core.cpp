@@ -1,0 +1,50 @@
+#include "base/rdma_core.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <optional>
+
+namespace verbcast::detail {
+namespace {
+
+std::atomic<const RdmaCore*> current{nullptr};
+
+template <typename Function>
+bool resolve(void* library, const char* name, Function& function) noexcept {
+  function = reinterpret_cast<Function>(dlsym(library, name));
+  return function != nullptr;
+}
+
+std::optional<RdmaCore> load() noexcept {
+  void* const verbs = dlopen("libibverbs.so.1", RTLD_NOW);
+  void* const cm = dlopen("librdmacm.so.1", RTLD_NOW);
+  if (verbs == nullptr || cm == nullptr) return std::nullopt;
+  RdmaCore table;
+  bool complete = true;
+#define VERBCAST_FROM_VERBS(name) complete &= resolve(verbs, #name, table.name);
+#define VERBCAST_FROM_CM(name) complete &= resolve(cm, #name, table.name);
+  VERBCAST_VERBS_FUNCTIONS(VERBCAST_FROM_VERBS)
+  VERBCAST_CM_FUNCTIONS(VERBCAST_FROM_CM)
+  return complete ? std::optional(table) : std::nullopt;
+}
+
+}  // namespace
+
+bool have_rdma_core() {
+  if (current.load(std::memory_order_acquire) != nullptr) return true;
+  // Spares hosts with no RDMA the milliseconds that loading takes.
+  if (access("/sys/class/infiniband", F_OK) != 0) return false;
+  static const std::optional<RdmaCore> real = load();
+  if (real) current.store(&*real, std::memory_order_release);
+  return real.has_value();
+}
+
+const RdmaCore& rdma() noexcept { return *current.load(std::memory_order_acquire); }
+
+void replace_rdma_core(const RdmaCore* table) noexcept {
+  current.store(table, std::memory_order_release);
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,107 @@
+// What every function of the C API needs: its handles, and the way from exceptions to codes.
+#pragma once
+
+#include <verbcast/verbcast.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <new>
+#include <string>
+#include <type_traits>
+
+#include <verbcast/verbcast.hpp>
+
+#include "base/errors.hpp"
+
+struct verbcast_endpoint {
+  verbcast::Endpoint endpoint;
+  std::string reason{};  // Of the last event.
+};
+
+struct verbcast_membership {
+  verbcast::Membership membership;
+};
+
+struct verbcast_region {
+  verbcast::Region region;
+};
+
+namespace verbcast::c {
+
+constexpr int code_of(Status status) noexcept { return -static_cast<int>(status); }
+
+/// Records the message for verbcast_last_error(), and returns the code.
+int fail(Status status, std::string_view message) noexcept;
+/// The same with the status's own words.
+int fail(Status status) noexcept;
+
+/// Runs `body`, which returns a result or nothing.
+template <typename Body>
+int guarded(Body body) noexcept {
+  try {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return VERBCAST_OK;
+    } else {
+      return body();
+    }
+  } catch (const Error& error) {
+    return fail(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(Status::no_resources, "out of memory");
+  } catch (const std::exception& error) {
+    return fail(Status::system, error.what());
+  }
+}
+
+template <typename T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) throw detail::make_error(Status::invalid_argument, "{} is null", name);
+  return *pointer;
+}
+
+/// The `size` of a struct that can grow, checked.
+std::size_t size_of(const void* sized, const char* name);
+/// Refuses a field of a later version that is set.
+void require_zero(const void* sized, std::size_t from, std::size_t to, const char* name);
+
+/// Options of any version, or null, as ours.
+template <typename Options>
+Options read_options(const Options* given) {
+  Options options{};
+  if (given == nullptr) return options;
+  const std::size_t size = size_of(given, "options");
+  require_zero(given, offsetof(Options, reserved), size, "options");
+  std::memcpy(&options, given, std::min(size, sizeof options));
+  return options;
+}
+
+/// Fills in as much as the caller's version has room for.
+template <typename Result>
+void write_result(Result* to, Result result, const char* name) {
+  result.size = size_of(to, name);
+  std::memcpy(to, &result, std::min(result.size, sizeof result));
+}
+
+EndpointOptions to_cpp(const verbcast_endpoint_options* given);
+
+static_assert(sizeof(Group) <= sizeof(verbcast_group) && std::is_trivially_copyable_v<Group>);
+
+inline verbcast_group to_c(const Group& group) noexcept {
+  verbcast_group result{};
+  std::memcpy(&result, &group, sizeof group);
+  return result;
+}
+
+inline verbcast_gid to_c(const Gid& gid) noexcept { return std::bit_cast<verbcast_gid>(gid); }
+
+inline verbcast_peer to_c(const Peer& peer) noexcept {
+  return {to_c(peer.gid), static_cast<std::uint32_t>(peer.qpn), peer.lid};
+}
+
+inline Peer to_cpp(const verbcast_peer& peer) noexcept {
+  return {std::bit_cast<Gid>(peer.gid), Qpn{peer.qpn}, peer.lid};
+}
+
+}  // namespace verbcast::c

@@ -1,0 +1,150 @@
+#include "discovery/netlink.hpp"
+
+#include <libmnl/libmnl.h>
+#include <linux/if_arp.h>
+#include <linux/rtnetlink.h>
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "base/errors.hpp"
+#include "base/socket_address.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+using Visitor = std::function<void(const nlmsghdr&)>;
+
+/// The attributes of one message, by type.
+class Attributes {
+ public:
+  Attributes(const nlmsghdr& message, std::size_t header_size) {
+    const auto store = [](const nlattr* attribute, void* self) {
+      auto& table = static_cast<Attributes*>(self)->table_;
+      if (const auto type = mnl_attr_get_type(attribute); type < table.size()) {
+        table[type] = {static_cast<const std::uint8_t*>(mnl_attr_get_payload(attribute)),
+                       mnl_attr_get_payload_len(attribute)};
+      }
+      return MNL_CB_OK;
+    };
+    mnl_attr_parse(&message, static_cast<unsigned>(header_size), store, this);
+  }
+
+  std::span<const std::uint8_t> operator[](int type) const {
+    return table_.at(static_cast<std::size_t>(type));
+  }
+  [[nodiscard]] std::vector<std::uint8_t> bytes(int type) const {
+    return {(*this)[type].begin(), (*this)[type].end()};
+  }
+  [[nodiscard]] std::string text(int type) const {
+    return {(*this)[type].begin(), std::ranges::find((*this)[type], 0)};
+  }
+  [[nodiscard]] std::uint32_t number(int type) const {
+    return (*this)[type].size() == 4 ? load<std::uint32_t>((*this)[type].data()) : 0;
+  }
+
+ private:
+  std::array<std::span<const std::uint8_t>, 16> table_{};
+};
+
+/// False if the table changed while it was being read.
+bool dump(std::uint16_t type, std::size_t header_size, Visitor visit) {
+  const std::unique_ptr<mnl_socket, decltype(&mnl_socket_close)> socket(
+      mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), mnl_socket_close);
+  if (!socket || mnl_socket_bind(socket.get(), 0, MNL_SOCKET_AUTOPID) < 0) {
+    throw errno_error("open a netlink socket");
+  }
+  std::vector<char> buffer(std::size_t{64} * 1024);
+  nlmsghdr* const request = mnl_nlmsg_put_header(buffer.data());
+  request->nlmsg_type = type;
+  request->nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP;
+  mnl_nlmsg_put_extra_header(request, header_size);
+  if (mnl_socket_sendto(socket.get(), request, request->nlmsg_len) < 0) {
+    throw errno_error("ask the kernel for its interfaces");
+  }
+
+  const auto call = [](const nlmsghdr* message, void* visitor) {
+    (*static_cast<Visitor*>(visitor))(*message);
+    return MNL_CB_OK;
+  };
+  int state = MNL_CB_OK;
+  while (state == MNL_CB_OK) {
+    const ssize_t size = mnl_socket_recvfrom(socket.get(), buffer.data(), buffer.size());
+    state = size < 0
+                ? MNL_CB_ERROR
+                : mnl_cb_run(buffer.data(), static_cast<std::size_t>(size), 0, 0, call, &visit);
+  }
+  if (state == MNL_CB_ERROR && errno != EINTR) throw errno_error("read the kernel's interfaces");
+  return state == MNL_CB_STOP;
+}
+
+Netdev parse_link(const nlmsghdr& message) {
+  const auto link = load<ifinfomsg>(mnl_nlmsg_get_payload(&message));
+  const Attributes attributes(message, sizeof link);
+  // IFF_RUNNING can lag a second behind the carrier.
+  constexpr unsigned up = IFF_UP | IFF_LOWER_UP;
+  return {
+      .interface = {.name = attributes.text(IFLA_IFNAME),
+                    .index = static_cast<unsigned>(link.ifi_index),
+                    .up = (link.ifi_flags & up) == up,
+                    .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0,
+                    .multicast = (link.ifi_flags & (IFF_MULTICAST | IFF_LOOPBACK)) != 0,
+                    .mtu = attributes.number(IFLA_MTU)},
+      .ipoib = link.ifi_type == ARPHRD_INFINIBAND,
+      .hardware_address = attributes.bytes(IFLA_ADDRESS),
+      .broadcast_address = attributes.bytes(IFLA_BROADCAST),
+  };
+}
+
+void add_address(std::vector<Netdev>& netdevs, const nlmsghdr& message) {
+  const auto header = load<ifaddrmsg>(mnl_nlmsg_get_payload(&message));
+  const auto netdev = std::ranges::find(netdevs, header.ifa_index,
+                                        [](const Netdev& each) { return each.interface.index; });
+  if (netdev == netdevs.end() || (header.ifa_flags & IFA_F_DADFAILED) != 0) return;
+
+  const Attributes attributes(message, sizeof header);
+  // On a point-to-point link IFA_ADDRESS is the other end.
+  const auto bytes = attributes[attributes[IFA_LOCAL].empty() ? IFA_ADDRESS : IFA_LOCAL];
+  IpAddress address;
+  if (header.ifa_family == AF_INET && bytes.size() == 4) {
+    address = IpAddress::from_ipv4(load_big<std::uint32_t>(bytes.data()));
+  } else if (header.ifa_family == AF_INET6 && bytes.size() == 16) {
+    address.gid = load<Gid>(bytes.data());
+  } else {
+    return;
+  }
+  netdev->interface.addresses.push_back({address, header.ifa_prefixlen});
+  if (auto label = attributes.text(IFA_LABEL); !label.empty() && label != netdev->interface.name) {
+    netdev->aliases.push_back({std::move(label), address});
+  }
+}
+
+// IPv4 in the kernel's order, which has the primary address first; link-local IPv6 last.
+void sort_addresses(Interface& interface) {
+  std::ranges::stable_sort(interface.addresses, {}, [](const Prefix& prefix) {
+    return std::pair(!prefix.address.is_ipv4(), is_link_local(prefix.address));
+  });
+}
+
+}  // namespace
+
+std::vector<Netdev> read_netdevs() {
+  constexpr int attempts = 20;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    std::vector<Netdev> netdevs;
+    if (dump(RTM_GETLINK, sizeof(ifinfomsg),
+             [&](const nlmsghdr& message) { netdevs.push_back(parse_link(message)); }) &&
+        dump(RTM_GETADDR, sizeof(ifaddrmsg),
+             [&](const nlmsghdr& message) { add_address(netdevs, message); })) {
+      for (Netdev& netdev : netdevs) sort_addresses(netdev.interface);
+      return netdevs;
+    }
+  }
+  throw Error(Status::system, "cannot list the interfaces: they keep changing; try again");
+}
+
+}  // namespace verbcast::detail

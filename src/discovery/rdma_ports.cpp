@@ -1,0 +1,126 @@
+#include "discovery/rdma_ports.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "base/errors.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+class DeviceList {
+ public:
+  DeviceList() : list_(have_rdma_core() ? rdma().ibv_get_device_list(&count_) : nullptr) {}
+
+  [[nodiscard]] std::span<ibv_device* const> devices() const noexcept {
+    return {list_.get(), list_ ? static_cast<std::size_t>(count_) : 0};
+  }
+
+ private:
+  int count_ = 0;
+  RdmaHandle<ibv_device*, &RdmaCore::ibv_free_device_list> list_;
+};
+
+std::uint32_t rate_mbps(const ibv_port_attr& attributes) noexcept {
+  // Both fields have one bit set. The speeds are SDR, DDR, QDR, FDR10, FDR, EDR, HDR and NDR.
+  constexpr std::array<std::uint32_t, 9> lanes{1, 4, 8, 12, 2};
+  constexpr std::array<std::uint32_t, 9> per_lane{2'500,  5'000,  10'000, 10'000,
+                                                  14'000, 25'000, 50'000, 100'000};
+  return lanes[static_cast<std::size_t>(std::countr_zero(attributes.active_width))] *
+         per_lane[static_cast<std::size_t>(std::countr_zero(attributes.active_speed))];
+}
+
+LinkType link_type(const ibv_context& device, const ibv_port_attr& attributes,
+                   std::span<const GidEntry> gids) noexcept {
+  if (device.device->transport_type == IBV_TRANSPORT_IWARP) return LinkType::iwarp;
+  if (attributes.link_layer != IBV_LINK_LAYER_ETHERNET) return LinkType::infiniband;
+  return gids.empty() || std::ranges::any_of(gids, &GidEntry::roce_v2) ? LinkType::roce_v2
+                                                                       : LinkType::roce_v1;
+}
+
+std::vector<GidEntry> read_gids(ibv_context& device, std::uint8_t port, std::size_t capacity) {
+  std::vector<ibv_gid_entry> table(capacity);
+  const ssize_t count =
+      rdma()._ibv_query_gid_table(&device, table.data(), table.size(), 0, sizeof(ibv_gid_entry));
+  table.resize(count > 0 ? static_cast<std::size_t>(count) : 0);
+  std::vector<GidEntry> gids;
+  for (const ibv_gid_entry& entry : table) {
+    if (entry.port_num != port) continue;
+    gids.push_back({load<Gid>(&entry.gid), entry.gid_index, entry.ndev_ifindex,
+                    entry.gid_type == IBV_GID_TYPE_ROCE_V2});
+  }
+  return gids;
+}
+
+std::vector<PKey> read_pkeys(ibv_context& device, std::uint8_t port, int count) {
+  std::vector<PKey> pkeys;
+  __be16 pkey = 0;
+  for (int index = 0; index < count && rdma().ibv_query_pkey(&device, port, index, &pkey) == 0;
+       ++index) {
+    pkeys.push_back(PKey{big_endian<std::uint16_t>(pkey)});
+  }
+  return pkeys;
+}
+
+}  // namespace
+
+DeviceContext open_device(std::string_view name) {
+  const DeviceList list;
+  for (ibv_device* const device : list.devices()) {
+    if (name != std::string_view(device->name)) continue;
+    if (DeviceContext context{rdma().ibv_open_device(device)}) return context;
+    throw errno_error(fmt::format("open the RDMA device {}", name));
+  }
+  throw make_error(Status::network_down, "the RDMA device {} is gone", name);
+}
+
+std::vector<PortTables> read_ports(ibv_context& device) {
+  ibv_device_attr limits{};
+  if (rdma().ibv_query_device(&device, &limits) != 0) return {};
+
+  // The GID table is read for a whole device, into room for all of its ports.
+  std::vector<ibv_port_attr> attributes(limits.phys_port_cnt);
+  std::size_t gid_capacity = 0;
+  for (std::uint8_t i = 0; i < limits.phys_port_cnt; ++i) {
+    rdma().ibv_query_port(&device, i + 1, reinterpret_cast<_compat_ibv_port_attr*>(&attributes[i]));
+    gid_capacity += static_cast<std::size_t>(attributes[i].gid_tbl_len);
+  }
+
+  std::vector<PortTables> ports;
+  for (const ibv_port_attr& port : attributes) {
+    const auto number = static_cast<std::uint8_t>(ports.size() + 1);
+    auto gids = read_gids(device, number, gid_capacity);
+    auto pkeys = read_pkeys(device, number, port.pkey_tbl_len);
+    RdmaPort description{
+        .device = device.device->name,
+        .port = number,
+        .link = link_type(device, port, gids),
+        .active = port.state == IBV_PORT_ACTIVE,
+        .pkey = pkeys.empty() ? default_pkey : pkeys.front(),
+        .gid = gids.empty() ? Gid{} : gids.front().gid,
+        .lid = port.lid,
+        .mtu = 128U << port.active_mtu,
+        .rate_mbps = rate_mbps(port),
+        .max_groups = static_cast<std::uint32_t>(limits.max_mcast_grp),
+        .max_attachments_per_group = static_cast<std::uint32_t>(limits.max_mcast_qp_attach),
+        .max_attachments = static_cast<std::uint32_t>(limits.max_total_mcast_qp_attach),
+    };
+    ports.push_back({std::move(description), std::move(gids), std::move(pkeys)});
+  }
+  return ports;
+}
+
+std::vector<PortTables> read_all_ports() {
+  std::vector<PortTables> ports;
+  const DeviceList list;
+  for (ibv_device* const device : list.devices()) {
+    if (const DeviceContext context{rdma().ibv_open_device(device)}) {
+      std::ranges::move(read_ports(*context), std::back_inserter(ports));
+    }
+  }
+  return ports;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,80 @@
+// Runs the claim protocol on the control group, once for all the endpoints of a process on one
+// interface. It has a lock of its own, so it answers however busy those endpoints are.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/poller.hpp"
+#include "endpoint/claim_protocol.hpp"
+#include "endpoint/service_thread.hpp"
+#include "fabric/fabric.hpp"
+
+namespace verbcast::detail {
+
+struct ClaimNotice {
+  ClaimOutcome outcome{};
+  std::optional<Error>
+      error{};  ///< If set, the claim could not be made, and only the token counts.
+};
+
+/// Where one endpoint's notices wait. Only the channel touches it.
+class Mailbox {
+ public:
+  /// Readable while a notice waits.
+  [[nodiscard]] int fd() const noexcept { return flag_.fd(); }
+
+ private:
+  friend class ControlChannel;
+  Flag flag_;
+  std::vector<ClaimNotice> notices_;
+};
+
+class ControlChannel {
+ public:
+  /// The channel that reaches where an endpoint with `config` does. With automatic progress the
+  /// service thread runs it; otherwise call run() when one of fds() is readable. Throws Error.
+  static std::shared_ptr<ControlChannel> share(const FabricConfig& config, Progress progress);
+
+  explicit ControlChannel(const FabricConfig& config);
+
+  /// As in ClaimProtocol. `mailbox` must last until release(). These two throw Error.
+  ClaimToken claim(const Prefix& range, Duration claim_time, Mailbox& mailbox);
+  ClaimToken hold(std::uint32_t address, Mailbox& mailbox);
+  void release(ClaimToken token) noexcept;
+  std::vector<ClaimNotice> collect(Mailbox& mailbox);
+
+  [[nodiscard]] std::vector<int> fds() const;
+  void run();
+  [[nodiscard]] std::uint64_t dropped() const;
+
+ private:
+  struct Client {
+    Mailbox* mailbox = nullptr;
+    bool waiting = true;
+  };
+
+  template <typename Start>
+  ClaimToken start(Mailbox& mailbox, Start start_protocol);
+  void pump();
+  bool read_packets(Time now);
+  void write_packets();
+  void notify(const ClaimNotice& notice);
+  void fail_waiting(const Error& cause);
+
+  mutable std::mutex mutex_;
+  std::unique_ptr<Fabric> fabric_;
+  std::unique_ptr<Link> link_;
+  Timer timer_;
+  ClaimProtocol protocol_;
+  std::map<ClaimToken, Client> clients_;
+  std::deque<std::vector<std::byte>> outbox_;
+  std::uint64_t dropped_ = 0;
+  std::optional<Service> service_;  // Last, so that it stops first.
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,35 @@
+// An endpoint's receive path: from the fabric's packets to the datagrams that it asked for.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include <verbcast/endpoint.hpp>
+
+#include "endpoint/roster.hpp"
+#include "fabric/fabric.hpp"
+
+namespace verbcast::detail {
+
+class Inbox {
+ public:
+  Inbox(Fabric& fabric, const Roster& roster) : fabric_(fabric), roster_(roster) {}
+
+  std::span<const Datagram> receive(std::size_t limit) noexcept;
+  Retained retain(const Datagram& datagram);
+  void add_to(Counters& counters) const noexcept;
+
+ private:
+  std::size_t filter(std::span<const Packet> packets) noexcept;
+
+  Fabric& fabric_;
+  const Roster& roster_;
+  std::array<Packet, Endpoint::max_batch> packets_;
+  std::array<Datagram, Endpoint::max_batch> datagrams_;
+  std::uint64_t received_ = 0;
+  std::uint64_t received_bytes_ = 0;
+  std::uint64_t not_joined_ = 0;
+  std::uint64_t own_echo_ = 0;
+};
+
+}  // namespace verbcast::detail

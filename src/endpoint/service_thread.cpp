@@ -1,0 +1,126 @@
+#include "endpoint/service_thread.hpp"
+
+#include <pthread.h>
+
+#include <array>
+#include <csignal>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "base/poller.hpp"
+
+namespace verbcast::detail {
+
+class ServiceThread {
+ public:
+  ServiceThread() {
+    poller_.watch(stop_.fd());
+    // A thread starts with its creator's mask, so there is no moment at which it could take a
+    // signal.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = 0;
+    try {
+      thread_ = std::thread([this] { run(); });
+    } catch (const std::system_error& failure) {
+      error = failure.code().value();
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (error != 0)
+      throw errno_error("start the service thread (manual progress needs none)", error);
+    pthread_setname_np(thread_.native_handle(), "verbcast");
+  }
+  ServiceThread(const ServiceThread&) = delete;
+  ServiceThread& operator=(const ServiceThread&) = delete;
+
+  ~ServiceThread() {
+    stop_.set(true);
+    thread_.join();
+  }
+
+  void add(Service& service) {
+    const std::scoped_lock lock(mutex_);
+    for (const int fd : service.fds_) {
+      poller_.watch(fd, once);
+      services_[fd] = &service;
+    }
+  }
+
+  /// Returns whether any service is left.
+  bool remove(const Service& service) noexcept {
+    const std::scoped_lock lock(mutex_);
+    for (const int fd : service.fds_) {
+      poller_.forget(fd);
+      services_.erase(fd);
+    }
+    return !services_.empty();
+  }
+
+ private:
+  // One shot, so that a service that cannot work now does not make us spin.
+  static constexpr std::uint32_t once = EPOLLIN | EPOLLONESHOT;
+  static constexpr int retry_ms = 1;
+
+  void run() {
+    std::array<epoll_event, 16> events{};
+    std::vector<int> postponed;
+    while (true) {
+      const auto ready = poller_.ready(events, postponed.empty() ? -1 : retry_ms);
+      const auto no_fork = hold_off_fork_to_serve();
+      const std::scoped_lock lock(mutex_);
+      for (const int fd : std::exchange(postponed, {})) poller_.rewatch(fd, once);
+      for (const epoll_event& event : ready) {
+        const int fd = event.data.fd;
+        if (fd == stop_.fd()) return;
+        const auto service = services_.find(fd);
+        if (service == services_.end()) continue;
+        if (service->second->serve_()) {
+          poller_.rewatch(fd, once);
+        } else {
+          postponed.push_back(fd);
+        }
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  Poller poller_;
+  Flag stop_;
+  std::map<int, Service*> services_;
+  std::thread thread_;
+};
+
+namespace {
+
+struct Running {
+  std::mutex mutex;
+  std::unique_ptr<ServiceThread> thread;
+};
+
+}  // namespace
+
+Service::Service(std::vector<int> fds, std::function<bool()> serve)
+    : fds_(std::move(fds)), serve_(std::move(serve)) {
+  std::erase(fds_, -1);
+  auto& running = per_process<Running>();
+  const std::scoped_lock lock(running.mutex);
+  if (!running.thread) running.thread = std::make_unique<ServiceThread>();
+  try {
+    running.thread->add(*this);
+  } catch (...) {
+    if (!running.thread->remove(*this)) running.thread.reset();
+    throw;
+  }
+}
+
+Service::~Service() {
+  auto& running = per_process<Running>();
+  const std::scoped_lock lock(running.mutex);
+  if (!running.thread->remove(*this)) running.thread.reset();
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,90 @@
+#include "endpoint/settings.hpp"
+
+#include <cstdlib>
+
+#include "base/errors.hpp"
+#include "base/text.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+// Soft-RoCE takes 4791 on every interface of its host, and `local` must work there too.
+constexpr std::uint16_t local_port = 4792;
+constexpr std::uint32_t max_depth = 65536;
+constexpr std::uint32_t retainable = 128;
+
+void require_within(const char* name, std::int64_t value, std::int64_t low, std::int64_t high) {
+  if (value >= low && value <= high) return;
+  throw make_error(Status::invalid_argument, "{} must be from {} to {}, not {}", name, low, high,
+                   value);
+}
+
+void check_range(const Prefix& range) {
+  const bool ipv4 = range.address.is_ipv4();
+  if (!range.address.is_multicast() || range.length < (ipv4 ? 4 : 8) ||
+      (ipv4 && range.length > 32)) {
+    throw make_error(Status::invalid_argument, "the range {} does not lie within multicast's {}",
+                     range.to_string(), ipv4 ? "224.0.0.0/4" : "ff00::/8");
+  }
+  if (!ipv4 && (range.length < 16 || range.length > 48)) {
+    throw make_error(
+        Status::invalid_argument,
+        "the IPv6 range {} must be /16 to /48, to fix the scope and leave 80 random bits",
+        range.to_string());
+  }
+}
+
+void check(const EndpointOptions& options) {
+  require_within("send_depth", options.send_depth, 1, max_depth);
+  require_within("receive_depth", options.receive_depth, 1, max_depth);
+  require_within("the claim time in ms", options.claim_time.count(), 1, 60'000);
+  require_within("the hop limit", options.hop_limit, 1, 255);
+  require_within("the service level", options.service_level.value_or(0), 0, 15);
+  if (options.range) check_range(*options.range);
+}
+
+Prefix range_for(const EndpointOptions& options, const FabricConfig& config) {
+  const bool ip_network = config.on_ip_network();
+  if (ip_network && options.range) return *options.range;
+  const bool ipv4 = ip_network && config.interface.addresses.front().address.is_ipv4();
+  return Prefix::parse(ipv4 ? "239.192.0.0/14" : "ff15::/16");
+}
+
+}  // namespace
+
+Settings settle(const EndpointOptions& options) {
+  EndpointOptions named = options;
+  if (named.interface.empty()) {
+    const char* const variable = secure_getenv("VERBCAST_INTERFACE");
+    named.interface = variable != nullptr && !trimmed(variable).empty() ? variable : "local";
+  }
+  return settle(named, read_topology(named.interface));
+}
+
+Settings settle(const EndpointOptions& options, const Topology& topology) {
+  check(options);
+  Interface interface = topology.find_usable(options.interface);
+  // Where `auto` finds no network, its members must meet those who said `local`.
+  const bool local = names_local(options.interface) ||
+                     (interface.loopback && lower_case(trimmed(options.interface)) == "auto");
+  const FabricKind kind = options.fabric.value_or(interface.fabric);
+  const std::uint16_t default_port = local ? local_port : roce_port;
+  FabricConfig config{
+      .interface = std::move(interface),
+      .kind = kind,
+      .hop_limit = options.hop_limit,
+      .traffic_class = options.traffic_class,
+      .service_level = options.service_level,
+      .udp_port =
+          kind == FabricKind::udp && options.udp_port != 0 ? options.udp_port : default_port,
+      .udp_offload = options.udp_offload,
+      .send_depth = options.send_depth,
+      .receive_depth = options.receive_depth,
+      .retainable = retainable,
+  };
+  const Prefix range = range_for(options, config);
+  return {std::move(config), options.qkey, options.loopback,
+          options.progress,  range,        options.claim_time};
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,172 @@
+#include "endpoint/transmitter.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/scratch.hpp"
+#include "endpoint/access.hpp"
+
+namespace verbcast::detail {
+
+Transmitter::Transmitter(Fabric& fabric, std::size_t depth)
+    : fabric_(fabric), depth_(depth), in_flight_(2 * depth) {}
+
+Transmitter::~Transmitter() {
+  while (!regions_.empty()) remove(*regions_.begin()->second);
+}
+
+template <typename Send>
+SendResult Transmitter::send_within(PayloadLimits limits, std::span<const Message> batch,
+                                    Send send) noexcept {
+  const auto limit_of = [limits](const Message& message) {
+    return message.immediate ? limits.with_immediate : limits.plain;
+  };
+  std::size_t fitting = 0;
+  std::uint64_t bytes = 0;
+  for (; fitting < batch.size(); ++fitting) {
+    const std::size_t size = batch[fitting].size();
+    if (size > limit_of(batch[fitting])) [[unlikely]]
+      break;
+    bytes += size;
+  }
+
+  SendResult result = fitting == 0 ? SendResult{} : send(batch.first(fitting));
+  for (std::size_t i = result.sent; i < fitting; ++i) bytes -= batch[i].size();
+  sent_ += result.sent;
+  sent_bytes_ += bytes;
+  if (result.status == Status::queue_full) wants_room_ = true;
+  if (result && fitting < batch.size()) [[unlikely]] {
+    result.status = Status::too_large;
+    result.limit = limit_of(batch[fitting]);
+  }
+  return result;
+}
+
+SendResult Transmitter::send_on(const Member& member, std::span<const Message> batch,
+                                const Registration* in_place) noexcept {
+  if (member.state != Membership::State::joined) return {.status = Status::not_joined};
+  return send_within(member.info.limits, batch, [&](std::span<const Message> fitting) {
+    return member.subscription->link->send(fitting, in_place);
+  });
+}
+
+SendResult Transmitter::send(const Member& member, std::span<const Message> batch,
+                             RegionAccount* region) noexcept {
+  if (region == nullptr) return send_on(member, batch, nullptr);
+  const SendResult result = send_on(member, batch, region->registration.get());
+  if (result.sent > 0) {
+    region->sent += result.sent;
+    unreported_ += result.sent;
+    track({.mark = fabric_.send_mark(), .region = region, .datagrams = result.sent});
+  }
+  return result;
+}
+
+SendResult Transmitter::send(const Member& member, std::span<Loan> loans) noexcept {
+  std::size_t sent = 0;
+  while (sent < loans.size()) {
+    Scratch<Message, 128> batch;
+    for (Loan& loan : loans.subspan(sent, std::min(batch.room(), loans.size() - sent))) {
+      if (!loan || Access::lease(loan).pool() != loans_.get()) break;
+      // A size beyond the buffer is above every limit too, so those bytes are never read.
+      batch.add({.payload = {loan.buffer().data(), loan.size}, .immediate = loan.immediate});
+    }
+    if (batch.items().empty()) return {sent, Status::invalid_argument};
+    SendResult result = send_on(member, batch.items(), loans_registration_.get());
+    const std::uint64_t mark = fabric_.send_mark();
+    for (Loan& loan : loans.subspan(sent, result.sent))
+      track({mark, std::move(Access::lease(loan))});
+    result.sent = sent += result.sent;
+    if (!result) return result;
+  }
+  return {sent};
+}
+
+SendResult Transmitter::reply(const Peer& peer, std::span<const Message> batch) noexcept {
+  if (IpAddress{peer.gid}.is_multicast() || (peer.gid == Gid{} && peer.lid == 0)) {
+    return {.status = Status::invalid_argument};
+  }
+  return send_within(fabric_.limits_to(peer), batch, [&](std::span<const Message> fitting) {
+    return fabric_.send_to(peer, fitting);
+  });
+}
+
+Loan Transmitter::loan() {
+  if (!loans_) {
+    auto pool = std::make_shared<SlotPool>(fabric_.max_payload(), depth_, depth_);
+    loans_registration_ = fabric_.register_memory(pool->memory());
+    loans_ = std::move(pool);
+  }
+  auto slot = loans_->take();
+  if (!slot) {
+    collect();
+    slot = loans_->take();
+  }
+  if (!slot) {
+    wants_room_ = wants_room_ || tracked_ > 0;
+    return {};
+  }
+  Lease lease = loans_->lease(*slot);
+  loans_->give_back(*slot);
+  return Access::make_loan(std::move(lease), (*loans_)[*slot]);
+}
+
+void Transmitter::add(RegionAccount& region, Bytes memory) {
+  if (memory.empty()) throw Error(Status::invalid_argument, "a region must have at least one byte");
+  region.registration = fabric_.register_memory(memory);
+  regions_[region.id] = &region;
+}
+
+void Transmitter::remove(RegionAccount& region) noexcept {
+  for (std::size_t i = 0; i < tracked_; ++i) {
+    InFlight& entry = in_flight_[(oldest_ + i) % in_flight_.size()];
+    if (entry.region == &region) entry.region = nullptr;
+  }
+  unreported_ -= region.sent - region.reported;
+  region.completed = region.reported = region.sent;
+  region.registration.reset();
+  regions_.erase(region.id);
+}
+
+// Twice the depth is enough for the ring: there are only `depth` loans, and each entry of a region
+// stands for at least one of the `depth` sends that the fabric can hold.
+void Transmitter::track(InFlight entry) noexcept {
+  if (tracked_ == in_flight_.size()) collect();
+  in_flight_[(oldest_ + tracked_++) % in_flight_.size()] = std::move(entry);
+}
+
+void Transmitter::collect() noexcept {
+  if (tracked_ == 0) return;
+  const std::uint64_t reached = fabric_.completed_mark();
+  for (; tracked_ > 0 && in_flight_[oldest_].mark <= reached; --tracked_) {
+    const InFlight entry = std::exchange(in_flight_[oldest_], {});
+    if (entry.region != nullptr) entry.region->completed += entry.datagrams;
+    oldest_ = (oldest_ + 1) % in_flight_.size();
+  }
+}
+
+std::optional<Event> Transmitter::due_event() noexcept {
+  if (wants_room_ && fabric_.has_room()) return Event{.kind = EventKind::writable};
+  if (unreported_ == 0) return std::nullopt;
+  collect();
+  for (const auto& [id, region] : regions_) {
+    if (region->completed > region->reported) return Event{.kind = EventKind::completed, .id = id};
+  }
+  return std::nullopt;
+}
+
+void Transmitter::mark_reported(const Event& event) noexcept {
+  if (event.kind == EventKind::writable) {
+    wants_room_ = false;
+  } else {
+    RegionAccount& region = *regions_.find(event.id)->second;
+    unreported_ -= region.completed - std::exchange(region.reported, region.completed);
+  }
+}
+
+void Transmitter::add_to(Counters& counters) const noexcept {
+  counters.sent = sent_;
+  counters.sent_bytes = sent_bytes_;
+}
+
+}  // namespace verbcast::detail

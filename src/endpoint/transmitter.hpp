@@ -1,0 +1,84 @@
+// An endpoint's send path: payload limits, and memory that the fabric may still be reading.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <verbcast/buffers.hpp>
+#include <verbcast/event.hpp>
+
+#include "endpoint/roster.hpp"
+#include "fabric/fabric.hpp"
+
+namespace verbcast::detail {
+
+/// A caller's registered memory. Its handle owns it.
+struct RegionAccount {
+  std::uint64_t id = 0;
+  std::unique_ptr<Registration> registration{};
+  std::uint64_t sent = 0;
+  std::uint64_t completed = 0;
+  std::uint64_t reported = 0;
+};
+
+class Transmitter {
+ public:
+  Transmitter(Fabric& fabric, std::size_t depth);
+  Transmitter(const Transmitter&) = delete;
+  Transmitter& operator=(const Transmitter&) = delete;
+  /// Lets go of every region.
+  ~Transmitter();
+
+  /// `region` may be null.
+  SendResult send(const Member& member, std::span<const Message> batch,
+                  RegionAccount* region) noexcept;
+  SendResult send(const Member& member, std::span<Loan> loans) noexcept;
+  SendResult reply(const Peer& peer, std::span<const Message> batch) noexcept;
+
+  Loan loan();
+  void add(RegionAccount& region, Bytes memory);
+  void remove(RegionAccount& region) noexcept;
+  /// Frees the loans, and credits the regions, that the fabric has finished with.
+  void collect() noexcept;
+
+  /// Whether a `writable` or a `completed` event is due or still to come.
+  [[nodiscard]] bool owes_event() const noexcept { return wants_room_ || unreported_ > 0; }
+  /// Those events are made on demand, so they never pile up.
+  std::optional<Event> due_event() noexcept;
+  void mark_reported(const Event& event) noexcept;
+
+  void add_to(Counters& counters) const noexcept;
+
+ private:
+  /// Either a loan or some datagrams of a region, in use until the fabric reaches `mark`.
+  struct InFlight {
+    std::uint64_t mark = 0;
+    Lease loan{};
+    RegionAccount* region = nullptr;
+    std::size_t datagrams = 0;
+  };
+
+  template <typename Send>
+  SendResult send_within(PayloadLimits limits, std::span<const Message> batch, Send send) noexcept;
+  SendResult send_on(const Member& member, std::span<const Message> batch,
+                     const Registration* in_place) noexcept;
+  void track(InFlight entry) noexcept;
+
+  Fabric& fabric_;
+  std::size_t depth_;
+  std::shared_ptr<SlotPool> loans_;
+  std::unique_ptr<Registration> loans_registration_;
+  std::map<std::uint64_t, RegionAccount*> regions_;
+  std::vector<InFlight> in_flight_;  // A ring.
+  std::size_t oldest_ = 0;
+  std::size_t tracked_ = 0;
+  std::uint64_t unreported_ = 0;
+  bool wants_room_ = false;
+  std::uint64_t sent_ = 0;
+  std::uint64_t sent_bytes_ = 0;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,168 @@
+// What every fabric does: it joins groups, and moves batches of unreliable datagrams. All policy
+// lives above this interface, once. Nothing here blocks, and nothing is thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <verbcast/datagram.hpp>
+#include <verbcast/interface.hpp>
+#include <verbcast/options.hpp>
+
+#include "base/slot_pool.hpp"
+
+namespace verbcast::detail {
+
+inline constexpr Qpn multicast_qpn{0xffffff};
+inline constexpr std::uint16_t roce_port = 4791;
+
+/// A `udp` endpoint takes unicast on a port of its own, and its QPN tells which.
+constexpr Qpn qpn_of_port(std::uint16_t port) noexcept { return Qpn{0xfe0000U | port}; }
+constexpr std::optional<std::uint16_t> port_of_qpn(Qpn qpn) noexcept {
+  const auto port = static_cast<std::uint16_t>(qpn);
+  return qpn_of_port(port) == qpn ? std::optional(port) : std::nullopt;
+}
+
+struct FabricConfig {
+  Interface interface{};
+  FabricKind kind = FabricKind::udp;
+  std::uint8_t hop_limit = 1;
+  std::optional<std::uint8_t> traffic_class{};
+  std::optional<std::uint8_t> service_level{};
+  std::uint16_t udp_port = roce_port;
+  bool udp_offload = true;
+  std::uint32_t send_depth = 0;
+  std::uint32_t receive_depth = 0;
+  std::uint32_t retainable = 0;  ///< Receive buffers that may be on lease.
+  bool data_path = true;         ///< False: joins only, for a caller's own queue pair.
+
+  /// Whether groups are IP groups, as opposed to those of a subnet administrator.
+  [[nodiscard]] bool on_ip_network() const noexcept {
+    return kind != FabricKind::verbs || !interface.rdma ||
+           interface.rdma->link != LinkType::infiniband;
+  }
+};
+
+struct PayloadLimits {
+  std::uint32_t plain = 0;
+  std::uint32_t with_immediate = 0;
+};
+
+struct Packet {
+  Gid group{};  ///< The MGID, or zero for a unicast.
+  Peer source{};
+  Bytes payload{};
+  std::optional<std::uint32_t> immediate{};
+};
+
+/// Memory that a fabric may send from in place.
+class Registration {
+ public:
+  explicit Registration(Bytes memory) noexcept : memory_(memory) {}
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  virtual ~Registration() = default;
+
+  [[nodiscard]] Bytes memory() const noexcept { return memory_; }
+
+ private:
+  Bytes memory_;
+};
+
+/// The fabric's membership of one group in one role. Destroying it leaves, and must come before
+/// the fabric's own end.
+class Link {
+ public:
+  struct Info {
+    Gid mgid{};
+    Peer source{};  ///< How our own datagrams to the group appear.
+    PayloadLimits limits{};
+    std::optional<QKey> qkey{};  ///< Set if the fabric dictates it.
+  };
+
+  Link() = default;
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  /// Set once the join is complete.
+  [[nodiscard]] const std::optional<Info>& info() const noexcept { return info_; }
+  /// Set once the join has failed, or the membership is lost.
+  [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
+
+  /// The join is complete, and every message is within the limits. `in_place` may be null.
+  virtual SendResult send(std::span<const Message> batch,
+                          const Registration* in_place) noexcept = 0;
+
+ protected:
+  void complete(const Info& info) noexcept { info_ = info; }
+  void fail(const Error& error) noexcept { error_ = error; }
+
+ private:
+  std::optional<Info> info_;
+  std::optional<Error> error_;
+};
+
+class Fabric {
+ public:
+  Fabric() = default;
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+  virtual ~Fabric() = default;
+
+  // Membership.
+
+  /// What `group` is called on this fabric, whichever way it was written.
+  [[nodiscard]] virtual Gid mgid_of(const Group& group) const noexcept = 0;
+  /// The link may be complete on return. `group` is any kind but `any`. Throws Error.
+  virtual std::unique_ptr<Link> join(const Group& group, Role role) = 0;
+  /// Readable when progress() has work; -1 if it never has.
+  [[nodiscard]] virtual int progress_fd() const noexcept = 0;
+  /// Appends the links whose info() or error() it has set.
+  virtual void progress(std::vector<Link*>& changed) = 0;
+  virtual void set_qkey(QKey qkey) = 0;
+
+  // Receiving.
+
+  /// The payloads lie in receive_pool(), until the next call.
+  virtual std::size_t receive(std::span<Packet> packets) noexcept = 0;
+  [[nodiscard]] virtual SlotPool* receive_pool() noexcept = 0;
+  [[nodiscard]] virtual int receive_fd() const noexcept = 0;
+  /// Makes receive_fd() show what arrives from now on. False if receive() may have something that
+  /// the descriptor will not show.
+  virtual bool arm_receive() noexcept = 0;
+
+  // Sending.
+
+  /// The most that any link can send.
+  [[nodiscard]] virtual std::uint32_t max_payload() const noexcept = 0;
+  [[nodiscard]] virtual PayloadLimits limits_to(const Peer& peer) const noexcept = 0;
+  virtual SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept = 0;
+  virtual std::unique_ptr<Registration> register_memory(Bytes memory) = 0;
+  /// A mark for all that has been sent so far.
+  [[nodiscard]] virtual std::uint64_t send_mark() const noexcept = 0;
+  /// The sends before this mark no longer need their memory.
+  virtual std::uint64_t completed_mark() noexcept = 0;
+  virtual bool has_room() noexcept = 0;
+  /// Whether all that was sent has left the host.
+  virtual bool drained() noexcept = 0;
+  [[nodiscard]] virtual int send_fd() const noexcept = 0;
+  /// Quiets send_fd(). If `wanted`, it becomes readable when has_room() or completed_mark() next
+  /// changes.
+  virtual void arm_send(bool wanted) noexcept = 0;
+
+  /// Fills in the drops that the fabric has seen.
+  [[nodiscard]] virtual Counters counters() const noexcept = 0;
+};
+
+/// Throws Error.
+std::unique_ptr<Fabric> open_fabric(const FabricConfig& config);
+
+/// The address that `config` sends from in one family. Throws Error if it has none.
+IpAddress require_source(const FabricConfig& config, bool ipv4);
+
+}  // namespace verbcast::detail

@@ -1,0 +1,176 @@
+#include "fabric/udp/receiver.hpp"
+
+#include <netinet/udp.h>
+
+#include <algorithm>
+
+#include "base/mgid.hpp"
+#include "fabric/udp/frame.hpp"
+#include "fabric/udp/icrc.hpp"
+#include "fabric/udp/sockets.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+constexpr std::size_t max_burst_size = 65536;
+constexpr int turns_per_socket = 8;
+
+/// What the kernel says beside a burst.
+struct Ancillary {
+  IpAddress destination;
+  std::optional<unsigned> interface;  // IPv6 only: its memberships ignore the interface.
+  std::size_t frame_size = 0;
+};
+
+Ancillary read_ancillary(msghdr& header) noexcept {
+  Ancillary result;
+  for (cmsghdr* each = CMSG_FIRSTHDR(&header); each != nullptr; each = CMSG_NXTHDR(&header, each)) {
+    if (each->cmsg_level == IPPROTO_IP && each->cmsg_type == IP_PKTINFO) {
+      result.destination =
+          IpAddress::from_ipv4(ntohl(load<in_pktinfo>(CMSG_DATA(each)).ipi_addr.s_addr));
+    } else if (each->cmsg_level == IPPROTO_IPV6 && each->cmsg_type == IPV6_PKTINFO) {
+      const auto info = load<in6_pktinfo>(CMSG_DATA(each));
+      result.destination = std::bit_cast<IpAddress>(info.ipi6_addr);
+      result.interface = info.ipi6_ifindex;
+    } else if (each->cmsg_level == SOL_UDP && each->cmsg_type == UDP_GRO) {
+      result.frame_size = load<unsigned>(CMSG_DATA(each));
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+UdpReceiver::UdpReceiver(const FabricConfig& config, Counters& counters)
+    : interface_(config.interface.index),
+      group_port_(config.udp_port),
+      counters_(counters),
+      pool_(std::make_shared<SlotPool>(max_burst_size, bursts_per_call + config.retainable,
+                                       config.retainable)) {
+  for (std::size_t i = 0; i < bursts_per_call; ++i) reset_buffer(i);
+}
+
+void UdpReceiver::add(int fd, Qpn qpn) {
+  poller_.watch(fd);
+  sockets_.emplace(fd, qpn);
+}
+
+void UdpReceiver::remove(int fd) noexcept {
+  overflow_of_closed_ += overflow_of(fd);
+  poller_.forget(fd);
+  sockets_.erase(fd);
+  if (fd == busy_socket_) turns_ = 0;
+}
+
+std::uint64_t UdpReceiver::overflow() const noexcept {
+  std::uint64_t total = overflow_of_closed_;
+  for (const auto& [fd, qpn] : sockets_) total += overflow_of(fd);
+  return total;
+}
+
+std::size_t UdpReceiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
+  if (!holds_frames() && !refill()) return 0;
+  std::size_t count = 0;
+  while (count < packets.size() && holds_frames()) {
+    if (unread_.empty()) {
+      open_burst(next_++);
+      continue;
+    }
+    const Bytes frame = unread_.first(std::min(burst_.frame_size, unread_.size()));
+    unread_ = unread_.subspan(frame.size());
+    if (accept(frame, qkey, packets[count])) ++count;
+  }
+  return count;
+}
+
+// A level-triggered epoll names its ready sockets in turn, so none can starve the others.
+bool UdpReceiver::refill() noexcept {
+  for (std::size_t i = 0; i < filled_; ++i) {
+    pool_->give_back(buffers_[i].slot);
+    reset_buffer(i);
+  }
+  filled_ = next_ = 0;
+  if (turns_ > 0 && read(busy_socket_)) return true;
+
+  epoll_event event{};
+  if (poller_.ready({&event, 1}).empty()) return false;
+  busy_socket_ = event.data.fd;
+  addressee_ = sockets_.find(busy_socket_)->second;
+  turns_ = turns_per_socket;
+  if ((event.events & EPOLLERR) != 0) clear_errors(busy_socket_);
+  return read(busy_socket_);
+}
+
+bool UdpReceiver::read(int fd) noexcept {
+  const int count = recvmmsg(fd, headers_.data(), bursts_per_call, 0, nullptr);
+  if (count <= 0) return false;
+  filled_ = static_cast<std::size_t>(count);
+  --turns_;
+  return true;
+}
+
+void UdpReceiver::reset_buffer(std::size_t index) noexcept {
+  Buffer& buffer = buffers_[index];
+  // The pool has one slot for each buffer besides those that may be on lease.
+  buffer.slot = pool_->take().value_or(0);
+  buffer.data = {(*pool_)[buffer.slot].data(), max_burst_size};
+  msghdr& header = headers_[index].msg_hdr;
+  header.msg_name = buffer.source.get();
+  header.msg_namelen = sizeof(sockaddr_in6);
+  header.msg_iov = &buffer.data;
+  header.msg_iovlen = 1;
+  header.msg_control = buffer.control.data();
+  header.msg_controllen = buffer.control.size();
+}
+
+void UdpReceiver::open_burst(std::size_t index) noexcept {
+  msghdr& header = headers_[index].msg_hdr;
+  const Buffer& buffer = buffers_[index];
+  const Bytes bytes = (*pool_)[buffer.slot].first(headers_[index].msg_len);
+  const Ancillary ancillary = read_ancillary(header);
+  const IpAddress source = buffer.source.address();
+  const bool multicast = ancillary.destination.is_multicast();
+  const bool coalesced = ancillary.frame_size != 0;
+
+  // The kernel coalesces only what has a UDP checksum, so only a lone frame may have had none.
+  const auto icrc_is_wrong = [&] {
+    const auto port = multicast ? group_port_ : static_cast<std::uint16_t>(addressee_);
+    const Flow flow{source, ancillary.destination, buffer.source.port(), port};
+    return !coalesced && !source.is_ipv4() && !Icrc(flow, bytes.size()).verify(bytes);
+  };
+  if ((header.msg_flags & MSG_TRUNC) != 0) {
+    ++counters_.dropped_too_large;
+  } else if (multicast != (addressee_ == multicast_qpn) ||
+             (multicast && ancillary.interface.value_or(interface_) != interface_)) {
+    ++counters_.dropped_foreign;
+  } else if (bytes.size() < frame::overhead || icrc_is_wrong()) {
+    ++counters_.dropped_malformed;
+  } else {
+    burst_ = {source, multicast ? ancillary.destination.gid : Gid{},
+              coalesced ? ancillary.frame_size : bytes.size()};
+    unread_ = bytes;
+  }
+}
+
+bool UdpReceiver::accept(Bytes frame, QKey qkey, Packet& packet) noexcept {
+  frame::Contents contents;
+  const frame::Verdict verdict = frame::read(frame, contents);
+  const frame::Addressing& addressing = contents.addressing;
+  if (verdict == frame::Verdict::malformed) [[unlikely]] {
+    ++counters_.dropped_malformed;
+  } else if (verdict == frame::Verdict::foreign || addressing.destination != addressee_)
+      [[unlikely]] {
+    ++counters_.dropped_foreign;
+  } else if (!same_partition(addressing.pkey, default_pkey)) [[unlikely]] {
+    ++counters_.dropped_wrong_pkey;
+  } else if (addressing.qkey != qkey) [[unlikely]] {
+    ++counters_.dropped_wrong_qkey;
+  } else {
+    packet = {
+        burst_.group, {burst_.source.gid, addressing.source}, contents.payload, contents.immediate};
+    return true;
+  }
+  return false;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,77 @@
+// Reads batches of frames from any number of sockets.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <map>
+#include <memory>
+#include <span>
+
+#include "base/poller.hpp"
+#include "base/slot_pool.hpp"
+#include "base/socket_address.hpp"
+#include "fabric/fabric.hpp"
+
+namespace verbcast::detail {
+
+class UdpReceiver {
+ public:
+  UdpReceiver(const FabricConfig& config, Counters& counters);
+
+  /// Frames on `fd` must be for the queue pair `qpn`.
+  void add(int fd, Qpn qpn);
+  void remove(int fd) noexcept;
+
+  std::size_t receive(std::span<Packet> packets, QKey qkey) noexcept;
+  /// Whether frames have been read that receive() has not yet given out.
+  [[nodiscard]] bool holds_frames() const noexcept { return !unread_.empty() || next_ < filled_; }
+
+  [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
+  [[nodiscard]] SlotPool& pool() const noexcept { return *pool_; }
+  [[nodiscard]] std::uint64_t overflow() const noexcept;
+
+ private:
+  /// How many UDP datagrams one call reads. Each may be many frames, coalesced by the kernel.
+  static constexpr std::size_t bursts_per_call = 16;
+
+  struct Buffer {
+    SlotPool::Slot slot = 0;
+    iovec data{};
+    SocketAddress source;
+    alignas(cmsghdr) std::array<std::byte, 96> control{};
+  };
+  /// What the frames of one burst share.
+  struct Burst {
+    IpAddress source;
+    Gid group;
+    std::size_t frame_size = 0;
+  };
+
+  bool refill() noexcept;
+  bool read(int fd) noexcept;
+  void reset_buffer(std::size_t index) noexcept;
+  void open_burst(std::size_t index) noexcept;
+  bool accept(Bytes frame, QKey qkey, Packet& packet) noexcept;
+
+  unsigned interface_;
+  std::uint16_t group_port_;
+  Counters& counters_;
+  std::shared_ptr<SlotPool> pool_;
+  Poller poller_;
+  std::map<int, Qpn> sockets_;
+  std::uint64_t overflow_of_closed_ = 0;
+
+  int busy_socket_ = -1;  // Read without asking the poller, while it has turns.
+  int turns_ = 0;
+  Qpn addressee_{};
+
+  std::array<Buffer, bursts_per_call> buffers_;
+  std::array<mmsghdr, bursts_per_call> headers_{};
+  std::size_t filled_ = 0;
+  std::size_t next_ = 0;
+  Burst burst_;
+  Bytes unread_;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,163 @@
+#include "fabric/udp/sender.hpp"
+
+#include <linux/sockios.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "fabric/udp/sockets.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+constexpr std::uint32_t max_ip_packet = 65535;
+constexpr std::uint32_t ipv4_and_udp_headers = 28;
+constexpr std::uint32_t ipv6_and_udp_headers = 48;
+constexpr std::size_t max_run_bytes = max_ip_packet - ipv6_and_udp_headers;
+constexpr std::size_t older_kernels_max_segments = 64;
+
+bool can_segment(int fd) noexcept {
+  int size = 0;
+  socklen_t length = sizeof size;
+  return getsockopt(fd, SOL_UDP, UDP_SEGMENT, &size, &length) == 0;
+}
+
+Peer identity_of(int fd) {
+  SocketAddress address;
+  socklen_t size = address.size();
+  if (getsockname(fd, address.get(), &size) < 0) throw errno_error("read a socket's port");
+  return {address.address().gid, qpn_of_port(address.port())};
+}
+
+}  // namespace
+
+PayloadLimits udp_limits(std::uint32_t mtu, bool ipv4, std::size_t prefix) noexcept {
+  const std::uint32_t packet = std::min(mtu, max_ip_packet) & ~3U;
+  const auto overhead = static_cast<std::uint32_t>(
+      (ipv4 ? ipv4_and_udp_headers : ipv6_and_udp_headers) + frame::overhead + prefix);
+  if (packet < overhead + frame::immediate_size) return {};
+  return {packet - overhead, static_cast<std::uint32_t>(packet - overhead - frame::immediate_size)};
+}
+
+UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters)
+    : socket_(open_own_socket(config, source)),
+      self_(identity_of(fd())),
+      interface_(config.interface.index),
+      max_segments_(config.udp_offload && can_segment(fd()) ? Icrc::max_segments : 1),
+      staging_(max_ip_packet),
+      counters_(counters) {}
+
+UdpSender::Route UdpSender::route_to(const IpAddress& address, std::uint16_t port,
+                                     Qpn qpn) const noexcept {
+  return {.flow = {IpAddress{self_.gid}, address, static_cast<std::uint16_t>(self_.qpn), port},
+          .address = {address, port, interface_},
+          .destination = qpn};
+}
+
+SendResult UdpSender::send(const Route& route, QKey qkey, std::span<const Message> batch) noexcept {
+  std::size_t segments = max_segments_;
+  std::size_t sent = 0;
+  while (sent < batch.size()) {
+    const Run run =
+        stage(route, qkey, batch.subspan(sent, std::min(segments, batch.size() - sent)));
+    seal(route, run);
+    const int error = transmit(route, run);
+    if (error == 0 || error == ENOBUFS) {
+      // A queue further down dropped it, but after this host's members got it: no second try.
+      if (error == ENOBUFS) counters_.dropped_unsent += run.frames;
+      max_segments_ = segments;
+      psn_ += static_cast<std::uint32_t>(run.frames);
+      sent += run.frames;
+    } else if (error == EAGAIN) {
+      blocked_ = true;
+      return {sent, Status::queue_full};
+    } else if ((error == EINVAL || error == EIO) && run.frames > 1) {
+      // This kernel takes fewer segments, or this device none. If fewer work, we stay with that.
+      segments = run.frames > older_kernels_max_segments ? older_kernels_max_segments : 1;
+    } else {
+      return {.sent = sent, .status = status_of_errno(error), .system_error = error};
+    }
+  }
+  return {sent};
+}
+
+UdpSender::Run UdpSender::stage(const Route& route, QKey qkey,
+                                std::span<const Message> batch) noexcept {
+  const frame::Addressing addressing{route.destination, self_.qpn, qkey};
+  std::byte* const out = staging_.bytes().data();
+  Run run;
+  for (const Message& message : batch) {
+    const std::size_t size =
+        frame::size_for(route.prefix.size() + message.size(), message.immediate.has_value());
+    if (run.frames == 0) {
+      run.frame_size = size;
+    } else if (size > run.frame_size || run.bytes + size > max_run_bytes) {
+      break;
+    }
+    frame::write(out + run.bytes, addressing, psn_ + static_cast<std::uint32_t>(run.frames),
+                 route.prefix, message);
+    run.bytes += size;
+    ++run.frames;
+    if (size < run.frame_size) break;
+  }
+  return run;
+}
+
+// A pass of its own: summing each frame as it is written would wait for its stores to retire.
+void UdpSender::seal(const Route& route, const Run& run) noexcept {
+  std::span<std::byte> rest = staging_.bytes().first(run.bytes);
+  const Icrc icrc(route.flow, run.frame_size);
+  std::size_t segment = 0;
+  for (; rest.size() >= run.frame_size; rest = rest.subspan(run.frame_size)) {
+    icrc.seal(rest.first(run.frame_size), segment++);
+  }
+  if (!rest.empty()) Icrc(route.flow, rest.size()).seal(rest, segment);
+}
+
+int UdpSender::transmit(const Route& route, const Run& run) noexcept {
+  iovec data{staging_.bytes().data(), run.bytes};
+  SocketAddress address = route.address;
+  msghdr header{};
+  header.msg_name = address.get();
+  header.msg_namelen = address.size();
+  header.msg_iov = &data;
+  header.msg_iovlen = 1;
+
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(std::uint16_t))> control{};
+  if (run.frames > 1) {
+    auto* const option = reinterpret_cast<cmsghdr*>(control.data());
+    option->cmsg_level = SOL_UDP;
+    option->cmsg_type = UDP_SEGMENT;
+    option->cmsg_len = CMSG_LEN(sizeof(std::uint16_t));
+    const auto size = static_cast<std::uint16_t>(run.frame_size);
+    std::memcpy(CMSG_DATA(option), &size, sizeof size);
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  // The error may be an old one: an ICMP answer to a reply, whose peer had gone.
+  constexpr int attempts = 8;
+  int error = 0;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    if (sendmsg(fd(), &header, 0) >= 0) return 0;
+    error = errno;
+    if (error == EAGAIN || error == ENOBUFS || !clear_errors(fd())) break;
+  }
+  return error;
+}
+
+bool UdpSender::has_room() noexcept {
+  pollfd writable{fd(), POLLOUT, 0};
+  if (blocked_ && poll(&writable, 1, 0) > 0) blocked_ = false;
+  return !blocked_;
+}
+
+bool UdpSender::drained() const noexcept {
+  int queued = 0;
+  return ioctl(fd(), SIOCOUTQ, &queued) < 0 || queued == 0;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,61 @@
+// Sends batches of frames from one socket, with as few system calls as the kernel allows.
+#pragma once
+
+#include <span>
+
+#include "base/fd.hpp"
+#include "base/slot_pool.hpp"
+#include "base/socket_address.hpp"
+#include "fabric/fabric.hpp"
+#include "fabric/udp/frame.hpp"
+#include "fabric/udp/icrc.hpp"
+
+namespace verbcast::detail {
+
+/// The most that one frame can carry on a link of that MTU, after `prefix` bytes of our own.
+PayloadLimits udp_limits(std::uint32_t mtu, bool ipv4, std::size_t prefix = 0) noexcept;
+
+class UdpSender {
+ public:
+  struct Route {
+    Flow flow;
+    SocketAddress address;
+    Qpn destination{};
+    Bytes prefix{};  ///< Goes before each payload.
+  };
+
+  UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters);
+
+  [[nodiscard]] int fd() const noexcept { return socket_.get(); }
+  [[nodiscard]] const Peer& self() const noexcept { return self_; }
+  [[nodiscard]] Route route_to(const IpAddress& address, std::uint16_t port,
+                               Qpn qpn) const noexcept;
+
+  SendResult send(const Route& route, QKey qkey, std::span<const Message> batch) noexcept;
+  /// False from a send that met a full queue until there is room.
+  bool has_room() noexcept;
+  [[nodiscard]] bool drained() const noexcept;
+
+ private:
+  /// Frames in the staging buffer that one call can send: all of one size, but for the last.
+  struct Run {
+    std::size_t frames = 0;
+    std::size_t frame_size = 0;
+    std::size_t bytes = 0;
+  };
+
+  Run stage(const Route& route, QKey qkey, std::span<const Message> batch) noexcept;
+  void seal(const Route& route, const Run& run) noexcept;
+  int transmit(const Route& route, const Run& run) noexcept;
+
+  Fd socket_;
+  Peer self_;
+  unsigned interface_;
+  std::size_t max_segments_;
+  Pages staging_;
+  Counters& counters_;
+  std::uint32_t psn_ = 0;
+  bool blocked_ = false;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,105 @@
+#include "fabric/udp/sockets.hpp"
+
+#include <linux/sock_diag.h>
+#include <netinet/udp.h>
+
+#include <array>
+
+#include "base/socket_address.hpp"
+#include "fabric/ip_memberships.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+template <typename Value>
+bool try_option(int fd, int level, int name, const Value& value) noexcept {
+  return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+template <typename Value = int>
+void set_option(int fd, int level, int name, const Value& value = 1) {
+  if (!try_option(fd, level, name, value)) {
+    throw errno_error(fmt::format("set socket option {} of level {}", name, level));
+  }
+}
+
+void prepare_to_receive(const FabricConfig& config, int fd, int family) {
+  constexpr int bytes_per_datagram = 8192;
+  set_option(fd, SOL_SOCKET, SO_RCVBUF,
+             static_cast<int>(config.receive_depth) * bytes_per_datagram);
+  if (config.udp_offload) try_option(fd, SOL_UDP, UDP_GRO, 1);  // Since Linux 5.0.
+  if (family == AF_INET) {
+    set_option(fd, IPPROTO_IP, IP_PKTINFO);
+    set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+  } else {
+    set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
+    set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO);
+    try_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);  // Since Linux 4.20.
+    set_option(fd, SOL_UDP, UDP_NO_CHECK6_RX);            // RoCE devices send no UDP checksum.
+  }
+}
+
+// Without RECVERR the kernel drops a packet at a full device queue and reports success.
+void prepare_to_send(const FabricConfig& config, int fd, int family) {
+  const int index = static_cast<int>(config.interface.index);
+  const int hops = config.hop_limit;
+  const int traffic_class = config.traffic_class.value_or(0);
+  if (family == AF_INET) {
+    set_option(fd, IPPROTO_IP, IP_MULTICAST_IF, ip_mreqn{{}, {}, index});
+    set_option(fd, IPPROTO_IP, IP_MULTICAST_TTL, hops);
+    set_option(fd, IPPROTO_IP, IP_TTL, hops);
+    set_option(fd, IPPROTO_IP, IP_TOS, traffic_class);
+    set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);  // The ICRC needs its ids.
+    set_option(fd, IPPROTO_IP, IP_RECVERR);
+  } else {
+    set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, index);
+    set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, hops);
+    set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS, hops);
+    set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
+    set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG);
+    set_option(fd, IPPROTO_IPV6, IPV6_RECVERR);
+  }
+}
+
+}  // namespace
+
+Fd open_own_socket(const FabricConfig& config, const IpAddress& source) {
+  const int family = family_of(source);
+  Fd socket = open_udp_socket(family);
+  prepare_to_receive(config, socket.get(), family);
+  prepare_to_send(config, socket.get(), family);
+  const SocketAddress address(source, 0, config.interface.index);
+  if (bind(socket.get(), address.get(), address.size()) < 0) {
+    throw errno_error(fmt::format("send from {}", source.to_string()));
+  }
+  return socket;
+}
+
+void prepare_group_socket(const FabricConfig& config, int fd, int family) {
+  prepare_to_receive(config, fd, family);
+  set_option(fd, SOL_SOCKET, SO_REUSEADDR);
+  const SocketAddress address = SocketAddress::wildcard(family, config.udp_port);
+  if (bind(fd, address.get(), address.size()) == 0) return;
+  if (errno != EADDRINUSE) throw errno_error(fmt::format("bind UDP port {}", config.udp_port));
+  throw make_error(Status::no_resources,
+                   "UDP port {} is taken, by a RoCE device or a program that does not share it; "
+                   "use the verbs fabric, or give every member another UDP port",
+                   config.udp_port);
+}
+
+std::uint64_t overflow_of(int fd) noexcept {
+  std::array<std::uint32_t, SK_MEMINFO_VARS> info{};
+  socklen_t size = sizeof info;
+  getsockopt(fd, SOL_SOCKET, SO_MEMINFO, info.data(), &size);
+  return info[SK_MEMINFO_DROPS];
+}
+
+bool clear_errors(int fd) noexcept {
+  constexpr int most = 64;
+  int cleared = 0;
+  msghdr nothing{};
+  while (cleared < most && recvmsg(fd, &nothing, MSG_ERRQUEUE) >= 0) ++cleared;
+  return cleared > 0;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,21 @@
+// How the `udp` fabric's sockets are set up.
+#pragma once
+
+#include "base/fd.hpp"
+#include "fabric/fabric.hpp"
+
+namespace verbcast::detail {
+
+/// Bound to a port of its own on `source`. It sends everything, and takes unicast.
+Fd open_own_socket(const FabricConfig& config, const IpAddress& source);
+
+/// Binds `fd` to the groups' port, which it shares, so that it gets the groups that it joins.
+void prepare_group_socket(const FabricConfig& config, int fd, int family);
+
+/// How many packets the kernel has dropped for want of room in the socket's buffer.
+std::uint64_t overflow_of(int fd) noexcept;
+
+/// Throws away the ICMP errors that wait on one of our own sockets. False if there were none.
+bool clear_errors(int fd) noexcept;
+
+}  // namespace verbcast::detail

@@ -1,0 +1,65 @@
+// One port of an RDMA device, opened for one endpoint.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/fork.hpp"
+#include "base/rdma_core.hpp"
+#include "discovery/rdma_ports.hpp"
+#include "fabric/fabric.hpp"
+
+namespace verbcast::detail {
+
+using AddressHandle = RdmaHandle<ibv_ah, &RdmaCore::ibv_destroy_ah>;
+
+class MemoryRegion final : public Registration {
+ public:
+  MemoryRegion(Bytes memory, ibv_mr* region) noexcept : Registration(memory), region_(region) {}
+  [[nodiscard]] std::uint32_t key() const noexcept { return region_->lkey; }
+
+ private:
+  RdmaHandle<ibv_mr, &RdmaCore::ibv_dereg_mr> region_;
+};
+
+/// Its context is not librdmacm's, which the whole process shares and a forked child must keep.
+/// Whatever makes an object throws Error.
+class Device {
+ public:
+  Device(const FabricConfig& config, const RdmaPort& port);
+
+  [[nodiscard]] const FabricConfig& config() const noexcept { return config_; }
+  [[nodiscard]] const RdmaPort& port() const noexcept { return port_; }
+  [[nodiscard]] bool infiniband() const noexcept { return port_.link == LinkType::infiniband; }
+  [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
+  [[nodiscard]] ibv_pd* domain() const noexcept { return domain_.get(); }
+  [[nodiscard]] std::uint16_t pkey_index() const noexcept { return pkey_index_; }
+
+  [[nodiscard]] std::unique_ptr<MemoryRegion> register_memory(Bytes memory, int access) const;
+
+  /// The GID that datagrams to `destination` come from.
+  [[nodiscard]] Gid source_for(const Gid& destination) const;
+  /// How to reach a GID with no help from a join. On RoCE a unicast must be a known neighbour.
+  [[nodiscard]] ibv_ah_attr path_to(const Gid& destination, std::uint16_t lid) const;
+  /// `path` with the endpoint's hop limit, traffic class and service level.
+  [[nodiscard]] ibv_ah_attr with_settings(ibv_ah_attr path) const noexcept;
+  [[nodiscard]] AddressHandle create_handle(ibv_ah_attr path) const;
+
+  /// The error of a call that needed locked memory, with the limit if that was the cause.
+  [[nodiscard]] Error pinning_error(std::string_view action, int error) const;
+
+ private:
+  [[nodiscard]] std::uint8_t index_of(const Gid& source) const;
+
+  FabricConfig config_;
+  RdmaPort port_;
+  DeviceContext context_;
+  CloseInChild commands_;
+  CloseInChild async_events_;
+  RdmaHandle<ibv_pd, &RdmaCore::ibv_dealloc_pd> domain_;
+  PortTables tables_;
+  std::uint16_t pkey_index_ = 0;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,133 @@
+#include "fabric/verbs/verbs_fabric.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "base/mgid.hpp"
+#include "fabric/verbs/peer_book.hpp"
+#include "fabric/verbs/verbs_link.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+/// Joins groups and carries nothing: the caller has a queue pair of its own.
+class JoiningFabric : public Fabric {
+ public:
+  JoiningFabric(const FabricConfig& config, const RdmaPort& port)
+      : device_(config, port),
+        manager_(config),
+        links_{device_, manager_, nullptr, IpMemberships(config.interface.index)} {}
+
+  [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
+    return mgid_on(device_.port(), group);
+  }
+  std::unique_ptr<Link> join(const Group& group, Role role) override {
+    return std::make_unique<VerbsLink>(links_, group, role);
+  }
+  [[nodiscard]] int progress_fd() const noexcept override { return manager_.fd(); }
+  void progress(std::vector<Link*>& changed) override {
+    manager_.dispatch();
+    changed.insert(changed.end(), links_.changed.begin(), links_.changed.end());
+    links_.changed.clear();
+  }
+  void set_qkey(QKey /*qkey*/) override {}
+
+  std::size_t receive(std::span<Packet> /*packets*/) noexcept override { return 0; }
+  [[nodiscard]] SlotPool* receive_pool() noexcept override { return nullptr; }
+  [[nodiscard]] int receive_fd() const noexcept override { return -1; }
+  bool arm_receive() noexcept override { return true; }
+
+  [[nodiscard]] std::uint32_t max_payload() const noexcept override { return device_.port().mtu; }
+  [[nodiscard]] PayloadLimits limits_to(const Peer& /*peer*/) const noexcept override {
+    return {max_payload(), max_payload()};
+  }
+  SendResult send_to(const Peer& /*peer*/, std::span<const Message> /*batch*/) noexcept override {
+    return {.status = Status::unsupported};
+  }
+  std::unique_ptr<Registration> register_memory(Bytes /*memory*/) override {
+    throw Error(Status::unsupported, "this endpoint only joins; it has no queue pair to send with");
+  }
+  [[nodiscard]] std::uint64_t send_mark() const noexcept override { return 0; }
+  std::uint64_t completed_mark() noexcept override { return 0; }
+  bool has_room() noexcept override { return true; }
+  bool drained() noexcept override { return true; }
+  [[nodiscard]] int send_fd() const noexcept override { return -1; }
+  void arm_send(bool /*wanted*/) noexcept override {}
+  [[nodiscard]] Counters counters() const noexcept override { return {}; }
+
+ protected:
+  [[nodiscard]] VerbsLinkContext& links() noexcept { return links_; }
+
+ private:
+  Device device_;
+  ConnectionManager manager_;
+  VerbsLinkContext links_;
+};
+
+class VerbsFabric final : public JoiningFabric {
+ public:
+  VerbsFabric(const FabricConfig& config, const RdmaPort& port)
+      : JoiningFabric(config, port),
+        qp_(links().device, counters_),
+        peers_(links().device, links().manager, qp_, counters_),
+        enough_room_(std::max<std::size_t>(config.send_depth / 4, 1)) {
+    links().qp = &qp_;
+  }
+
+  void progress(std::vector<Link*>& changed) override {
+    JoiningFabric::progress(changed);
+    peers_.release_waiting();
+  }
+  void set_qkey(QKey qkey) override { qp_.set_qkey(qkey); }
+
+  std::size_t receive(std::span<Packet> packets) noexcept override {
+    if (!peers_.idle()) [[unlikely]]
+      peers_.release_waiting();
+    return qp_.receive(packets);
+  }
+  [[nodiscard]] SlotPool* receive_pool() noexcept override { return &qp_.receives().pool(); }
+  [[nodiscard]] int receive_fd() const noexcept override {
+    return qp_.receives().completions().fd();
+  }
+  bool arm_receive() noexcept override { return qp_.receives().arm(); }
+
+  SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept override {
+    return peers_.send(peer, batch);
+  }
+  std::unique_ptr<Registration> register_memory(Bytes memory) override {
+    return links().device.register_memory(memory, 0);
+  }
+  [[nodiscard]] std::uint64_t send_mark() const noexcept override { return qp_.sends().posted(); }
+  std::uint64_t completed_mark() noexcept override { return qp_.reap(); }
+
+  bool has_room() noexcept override {
+    peers_.release_waiting();
+    qp_.reap();
+    return qp_.sends().room() >= enough_room_ && peers_.has_room();
+  }
+  bool drained() noexcept override {
+    peers_.release_waiting();
+    return qp_.reap() == send_mark() && peers_.idle();
+  }
+  [[nodiscard]] int send_fd() const noexcept override { return qp_.sends().completions().fd(); }
+  void arm_send(bool wanted) noexcept override {
+    qp_.sends().completions().quiet();
+    if (wanted) qp_.sends().completions().arm();
+  }
+  [[nodiscard]] Counters counters() const noexcept override { return counters_; }
+
+ private:
+  Counters counters_;
+  QueuePair qp_;
+  PeerBook peers_;
+  std::size_t enough_room_;  // So that a sender does not wake for one free slot at a time.
+};
+
+}  // namespace
+
+std::unique_ptr<Fabric> open_verbs_fabric(const FabricConfig& config, const RdmaPort& port) {
+  if (config.data_path) return std::make_unique<VerbsFabric>(config, port);
+  return std::make_unique<JoiningFabric>(config, port);
+}
+
+}  // namespace verbcast::detail

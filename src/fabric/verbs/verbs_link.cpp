@@ -1,0 +1,116 @@
+#include "fabric/verbs/verbs_link.hpp"
+
+#include "base/bytes.hpp"
+#include "base/errors.hpp"
+#include "base/mgid.hpp"
+
+namespace verbcast::detail {
+
+VerbsLink::VerbsLink(VerbsLinkContext& context, const Group& group, Role role)
+    : context_(context), group_(group), role_(role), requested_role_(role) {
+  if (device().infiniband() || group.address().is_ipv4()) {
+    request(role);
+    return;
+  }
+  // The kernel refuses IPv6 groups on RoCE v2. All that it would add is MLD, and a socket does
+  // that.
+  const ibv_ah_attr path = device().path_to(group.address().gid, 0);
+  if (role == Role::full) listener_.emplace(context.listeners, group.address());
+  establish(path, std::nullopt);
+}
+
+VerbsLink::~VerbsLink() {
+  std::erase(context_.changed, this);
+  if (handle_) context_.qp->sends().retire(std::move(handle_));
+  const auto& joined = info();
+  const auto sibling = joined ? context_.send_only.find(joined->mgid) : context_.send_only.end();
+  if (sibling == context_.send_only.end()) return;
+  if (sibling->second == this) {
+    context_.send_only.erase(sibling);
+  } else if (role_ == Role::full && !error()) {
+    // If a port leaves as a full member while it is a send-only one too, OpenSM ends both and leaks
+    // the group. So we only detach now, and leave in the other order.
+    membership_->ignore_events();
+    sibling->second->outlived_ = std::move(membership_);
+  }
+}
+
+SendResult VerbsLink::send(std::span<const Message> batch, const Registration* in_place) noexcept {
+  if (context_.qp == nullptr) return {.status = Status::unsupported};
+  // NOLINTNEXTLINE(*-static-cast-downcast): this fabric made it
+  const auto* const region = static_cast<const MemoryRegion*>(in_place);
+  return context_.qp->send({handle_.get(), multicast_qpn}, batch, region);
+}
+
+void VerbsLink::request(Role role) {
+  const FabricConfig& config = device().config();
+  const bool infiniband = device().infiniband();
+  requested_role_ = role;
+  membership_ = context_.manager.join(
+      infiniband ? config.interface.addresses.front().address : require_source(config, true),
+      group_, infiniband ? port_space_of(group_) : PortSpace::udp, role,
+      [this](const CmEvent& event) { on_event(event); });
+}
+
+void VerbsLink::on_event(const CmEvent& event) {
+  if (error() || event.type == RDMA_CM_EVENT_ADDR_CHANGE) return;
+  const bool infiniband = device().infiniband();
+  try {
+    if (event.type == RDMA_CM_EVENT_MULTICAST_JOIN) {
+      // On RoCE the event's Q_Key is only librdmacm's habit.
+      establish(device().with_settings(event.path),
+                infiniband ? std::optional(event.qkey) : std::nullopt);
+    } else if (infiniband && !info() && requested_role_ == Role::send_only &&
+               (event.error == EINVAL || event.error == EOPNOTSUPP)) {
+      // An older SA has no send-only full members. A full member that is not attached will do.
+      request(Role::full);
+      return;
+    } else {
+      fail(explain(event));
+    }
+  } catch (const Error& cause) {
+    fail(cause);
+  }
+  context_.changed.push_back(this);
+}
+
+void VerbsLink::establish(const ibv_ah_attr& path, std::optional<QKey> qkey) {
+  const RdmaPort& port = device().port();
+  const auto mgid = load<Gid>(&path.grh.dgid);
+  path_ = path;
+  Peer source{.gid = device().source_for(group_.address().gid), .lid = port.lid};
+  if (context_.qp != nullptr) {
+    handle_ = device().create_handle(path);
+    if (role_ == Role::full) attachment_.emplace(port, context_.qp->get(), mgid, path.dlid);
+    source.qpn = context_.qp->qpn();
+  }
+  if (device().infiniband() && role_ == Role::send_only) context_.send_only[mgid] = this;
+  complete({mgid, source, {port.mtu, port.mtu}, qkey});
+}
+
+Error VerbsLink::explain(const CmEvent& event) const {
+  const std::string& name = device().port().device;
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+    return make_error(Status::network_down, "the RDMA device {} is being removed", name);
+  }
+  if (event.error == ENETRESET) {
+    return make_error(Status::network_down,
+                      "the port of {} was reset, or the subnet manager restarted", name);
+  }
+  if (device().infiniband() && event.error == ETIMEDOUT) {
+    return make_error(Status::timed_out,
+                      "cannot join {}: the subnet administrator does not answer; is a subnet "
+                      "manager running?",
+                      group_.to_string());
+  }
+  if (device().infiniband() && event.error == EINVAL) {
+    return make_error(
+        Status::system,
+        "cannot join {}: the subnet administrator refused; it may be out of multicast "
+        "LIDs, or the group has a Q_Key, MTU or rate that this join cannot match",
+        group_.to_string());
+  }
+  return errno_error(fmt::format("join {}", group_.to_string()), event.error);
+}
+
+}  // namespace verbcast::detail

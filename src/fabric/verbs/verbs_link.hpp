@@ -1,0 +1,59 @@
+// One membership on InfiniBand or RoCE.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "fabric/ip_memberships.hpp"
+#include "fabric/verbs/attachment.hpp"
+#include "fabric/verbs/connection_manager.hpp"
+#include "fabric/verbs/queue_pair.hpp"
+
+namespace verbcast::detail {
+
+class VerbsLink;
+
+/// What the links of one fabric share.
+struct VerbsLinkContext {
+  const Device& device;
+  ConnectionManager& manager;
+  QueuePair* qp;  ///< Null if the caller brings its own.
+  IpMemberships listeners;
+  std::map<Gid, VerbsLink*> send_only{};
+  std::vector<Link*> changed{};
+};
+
+class VerbsLink final : public Link {
+ public:
+  VerbsLink(VerbsLinkContext& context, const Group& group, Role role);
+  VerbsLink(const VerbsLink&) = delete;
+  VerbsLink& operator=(const VerbsLink&) = delete;
+  ~VerbsLink() override;
+
+  SendResult send(std::span<const Message> batch, const Registration* in_place) noexcept override;
+
+  /// Once the join is complete.
+  [[nodiscard]] const ibv_ah_attr& path() const noexcept { return path_; }
+  [[nodiscard]] const Device& device() const noexcept { return context_.device; }
+
+ private:
+  void request(Role role);
+  void on_event(const CmEvent& event);
+  void establish(const ibv_ah_attr& path, std::optional<QKey> qkey);
+  [[nodiscard]] Error explain(const CmEvent& event) const;
+
+  VerbsLinkContext& context_;
+  Group group_;
+  Role role_;
+  Role requested_role_;
+  ibv_ah_attr path_{};
+  std::unique_ptr<CmRequest> outlived_;  // A full membership that must end after this one.
+  std::unique_ptr<CmRequest> membership_;
+  std::optional<IpMemberships::Hold> listener_;
+  AddressHandle handle_;
+  std::optional<Attachment> attachment_;
+};
+
+}  // namespace verbcast::detail
