@@ -1,0 +1,21 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_executable(verbcast_cli
+  arguments.cpp
+  bench.cpp
+  console.cpp
+  datagrams.cpp
+  escape.cpp
+  interfaces.cpp
+  line_reader.cpp
+  main.cpp
+  session.cpp
+  stop.cpp
+)
+target_link_libraries(verbcast_cli
+  PRIVATE verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
+install(TARGETS verbcast_cli)

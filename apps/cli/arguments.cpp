@@ -1,0 +1,237 @@
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <functional>
+#include <iostream>
+#include <limits>
+#include <span>
+
+#include <fmt/core.h>
+#include <CLI/CLI.hpp>
+
+#include "commands.hpp"
+#include "console.hpp"
+
+namespace cli {
+namespace {
+
+using verbcast::Error;
+using verbcast::Status;
+
+// CLI11 gives a meaning to words such as "[a,b]" and "++", and a message may be any word. No real
+// argument holds a NUL, so one in front makes a word plain.
+constexpr char shield = '\0';
+
+std::vector<std::string> shielded_in_reverse(std::span<char*> words) {
+  std::vector<std::string> result;
+  bool only_operands = false;
+  for (const std::string word : words) {
+    if (word == "--" && !only_operands) {
+      only_operands = true;
+    } else if (only_operands || word.empty() || word.find_first_of("[+%{") == 0) {
+      result.push_back(shield + word);
+    } else {
+      result.push_back(word);
+    }
+  }
+  std::ranges::reverse(result);
+  return result;
+}
+
+std::string bare(std::string word) {
+  std::erase(word, shield);
+  return word;
+}
+
+/// Decimal, or hexadecimal after "0x".
+template <typename T>
+T parse_integer(const std::string& option, const std::string& text, T low, T high) {
+  const bool hexadecimal = text.starts_with("0x") || text.starts_with("0X");
+  const char* const end = text.data() + text.size();
+  T value = 0;
+  const auto parsed =
+      std::from_chars(text.data() + (hexadecimal ? 2 : 0), end, value, hexadecimal ? 16 : 10);
+  if (parsed.ec == std::errc{} && parsed.ptr == end && value >= low && value <= high) return value;
+  throw Error(Status::invalid_argument,
+              fmt::format("{} takes a whole number from {} to {}, not '{}'", option, low, high,
+                          text.substr(0, 40)));
+}
+
+std::chrono::nanoseconds parse_seconds(const std::string& option, const std::string& text) {
+  constexpr double longest = 1e9;
+  const char* const end = text.data() + text.size();
+  double seconds = 0;
+  const auto parsed = std::from_chars(text.data(), end, seconds);
+  if (parsed.ec == std::errc{} && parsed.ptr == end && seconds >= 0 && seconds <= longest) {
+    return std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(seconds));
+  }
+  throw Error(Status::invalid_argument,
+              fmt::format("{} takes seconds from 0 to {}, such as 5 or 0.25, not '{}'", option,
+                          longest, text.substr(0, 40)));
+}
+
+verbcast::FabricKind parse_fabric(std::string name) {
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (name == "verbs") return verbcast::FabricKind::verbs;
+  if (name == "udp") return verbcast::FabricKind::udp;
+  if (name == "shm") {
+    throw Error(Status::unsupported,
+                "this version has no shm fabric; '-i local' stays on this host");
+  }
+  throw Error(Status::invalid_argument,
+              fmt::format("--fabric takes verbs, udp or shm, not '{}'", name.substr(0, 40)));
+}
+
+/// Declares one command's options, which write straight into the Arguments.
+class Command {
+ public:
+  Command(CLI::App& parent, const std::string& name, const std::string& help,
+          Exit (*run)(const Arguments&), Arguments& arguments)
+      : app_(*parent.add_subcommand(name, help)), arguments_(arguments) {
+    app_.callback([&arguments, run] { arguments.command = run; });
+    text("-i,--interface", "NAME",
+         "A name, an IP address, DEVICE:PORT[:PKEY], auto or local [$VERBCAST_INTERFACE, or local]",
+         [&arguments](const std::string& value) { arguments.endpoint.interface = value; });
+    seconds("--timeout", "End the command after this long", arguments.timeout);
+    app_.add_flag("--json", arguments.json, "Print one JSON object a line");
+  }
+
+  Command& groups(bool several) {
+    app_.add_option_function<std::vector<std::string>>(
+            "GROUP",
+            [&all = arguments_.groups](const std::vector<std::string>& words) {
+              for (const std::string& word : words)
+                all.push_back(verbcast::Group::parse(bare(word)));
+            },
+            "239.1.2.3, ff15::1, mgid:ff12:401b:ffff::1, any or any:sa; then settings such as "
+            ",qkey=0xb1b")
+        ->required()
+        ->type_name("")
+        ->expected(1, several ? -1 : 1)
+        ->allow_extra_args(several);
+    return endpoint_options();
+  }
+
+  Command& messages() {
+    app_.add_option("MESSAGE", arguments_.messages, "What to send; with none, each line of input")
+        ->type_name("")
+        ->transform(bare);
+    return *this;
+  }
+
+  Command& count() {
+    return integer<std::uint64_t>("--count", "End after this many datagrams", arguments_.count);
+  }
+
+  Command& immediate() {
+    return integer<std::uint32_t>("--immediate", "Send this 32-bit value with each datagram",
+                                  arguments_.immediate);
+  }
+
+  Command& switch_off(const std::string& name, const std::string& help, bool& setting) {
+    app_.add_flag_callback(name, [&setting] { setting = false; }, help);
+    return *this;
+  }
+
+  template <typename T>
+  Command& integer(const std::string& name, const std::string& help, auto& target, T low = 0,
+                   T high = std::numeric_limits<T>::max()) {
+    return text(name, "N", help, [=, &target](const std::string& value) {
+      target = parse_integer<T>(name, value, low, high);
+    });
+  }
+
+  Command& seconds(const std::string& name, const std::string& help, auto& target) {
+    return text(name, "SECONDS", help,
+                [=, &target](const std::string& value) { target = parse_seconds(name, value); });
+  }
+
+ private:
+  Command& text(const std::string& name, const std::string& type, const std::string& help,
+                const std::function<void(const std::string&)>& store) {
+    app_.add_option_function<std::string>(name, store, help)
+        ->type_name(type)
+        ->transform(bare)
+        ->take_last();
+    return *this;
+  }
+
+  Command& endpoint_options() {
+    verbcast::EndpointOptions& to = arguments_.endpoint;
+    text("--fabric", "NAME", "verbs, udp or shm [the interface's own]",
+         [&to](const std::string& value) { to.fabric = parse_fabric(value); });
+    text("--range", "CIDR", "Where 'any' comes from on IP networks [239.192.0.0/14]",
+         [&to](const std::string& value) { to.range = verbcast::Prefix::parse(value); });
+    text("--claim-time", "SECONDS", "How long 'any' waits for an address to be defended [0.036]",
+         [&to](const std::string& value) {
+           to.claim_time =
+               std::chrono::ceil<std::chrono::milliseconds>(parse_seconds("--claim-time", value));
+         });
+    text("--qkey", "N", "The endpoint's Q_Key [that of the first group]",
+         [&to](const std::string& value) {
+           to.qkey = verbcast::QKey{parse_integer<std::uint32_t>("--qkey", value, 0, 0xffffffff)};
+         });
+    integer<std::uint8_t>("--hop-limit", "How far datagrams go [1]", to.hop_limit, 1);
+    integer<std::uint8_t>("--traffic-class", "DSCP and ECN bits", to.traffic_class);
+    integer<std::uint8_t>("--service-level", "For verbs", to.service_level, 0, 15);
+    integer<std::uint16_t>("--udp-port", "For udp [4791, or 4792 on local]", to.udp_port, 1);
+    return switch_off("--no-udp-offload", "Use neither UDP_SEGMENT nor UDP_GRO", to.udp_offload);
+  }
+
+  CLI::App& app_;
+  Arguments& arguments_;
+};
+
+void declare(CLI::App& app, Arguments& to) {
+  app.set_version_flag("--version", fmt::format("verbcast {}", verbcast::version()));
+  app.footer("Exit status: 0 done, 1 failed, 2 wrong usage, 3 the timeout came first.");
+  app.require_subcommand(0, 1);
+  const Command interfaces(app, "interfaces", "List interfaces, their addresses and RDMA ports",
+                           run_interfaces, to);
+  Command(app, "recv", "Join groups and print each datagram", run_recv, to).groups(true).count();
+  Command(app, "send", "Join send-only and send messages, or lines of input", run_send, to)
+      .groups(false)
+      .messages()
+      .immediate();
+  Command(app, "join", "Send lines of input to the first group, and print what arrives", run_join,
+          to)
+      .groups(true)
+      .count()
+      .immediate()
+      .switch_off("--no-loopback", "Do not print our own lines", to.endpoint.loopback);
+
+  CLI::App& bench = *app.add_subcommand("bench", "Measure the datagram rate");
+  Command(bench, "send", "Send datagrams as fast as possible", run_bench_send, to)
+      .groups(false)
+      .integer<std::uint16_t>("--size", "Bytes in each [64]", to.size)
+      .integer<std::uint16_t>("--batch", "Datagrams in each call [128]", to.batch, 1)
+      .seconds("--seconds", "For how long [1]", to.seconds);
+  Command(bench, "recv", "Count datagrams, and end one second after the last", run_bench_recv, to)
+      .groups(false);
+}
+
+}  // namespace
+
+std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Multicast on InfiniBand, RoCE and plain Ethernet.", "verbcast");
+  declare(app, arguments);
+  try {
+    app.parse(shielded_in_reverse(std::span(argv, static_cast<std::size_t>(argc)).subspan(1)));
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return Exit::done;
+  } catch (const CLI::ParseError& error) {
+    // what() would end at a shield.
+    std::string unexpected;
+    for (const std::string& word : app.remaining(true))
+      unexpected += " " + bare(word).substr(0, 40);
+    say((unexpected.empty() ? error.what() : "not expected here:" + unexpected) + "; see --help");
+    return Exit::usage;
+  }
+  if (arguments.command != nullptr) return arguments;
+  std::cerr << app.help();
+  return Exit::usage;
+}
+
+}  // namespace cli

@@ -1,0 +1,80 @@
+// The commands bench send and bench recv.
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "session.hpp"
+#include "stop.hpp"
+
+namespace cli {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// How long a wait may be before we look for a stop.
+constexpr auto patience = 20ms;
+
+void report(const Arguments& arguments, Session& session, std::uint64_t messages,
+            std::uint64_t bytes, Clock::duration elapsed) {
+  const double seconds = std::chrono::duration<double>(elapsed).count();
+  if (arguments.json) {
+    session.output().json(
+        {{"event", "result"}, {"messages", messages}, {"seconds", seconds}, {"bytes", bytes}});
+  } else {
+    const auto rate = [&](std::uint64_t count) {
+      return seconds > 0 ? static_cast<double>(count) / seconds : 0;
+    };
+    session.output().line(fmt::format("{} datagrams in {:.3f} s: {:.0f} a second, {:.1f} Mbit/s",
+                                      messages, seconds, rate(messages), rate(bytes) * 8 / 1e6));
+  }
+  session.output().flush();
+  session.report_events();
+}
+
+}  // namespace
+
+Exit run_bench_send(const Arguments& arguments) {
+  Session session(arguments, verbcast::Role::send_only);
+  if (const auto exit = session.await_joins()) return *exit;
+  const std::vector<std::byte> payload(arguments.size, std::byte{'x'});
+  const std::vector<verbcast::Message> batch(arguments.batch, {.payload = payload});
+
+  const Clock::time_point start = Clock::now();
+  while (!stop::requested() && Clock::now() - start < arguments.seconds) {
+    const verbcast::SendResult result = session.first().send(batch);
+    if (result.status == verbcast::Status::queue_full) {
+      session.endpoint().wait_writable(patience);
+    } else if (!result) {
+      throw verbcast::Error(result.status, "cannot send: " + result.message());
+    }
+  }
+  session.drain();
+  const Clock::duration elapsed = Clock::now() - start;
+  const verbcast::Counters counters = session.endpoint().counters();
+  report(arguments, session, counters.sent, counters.sent_bytes, elapsed);
+  return Exit::done;
+}
+
+Exit run_bench_recv(const Arguments& arguments) {
+  Session session(arguments, verbcast::Role::full);
+  if (const auto exit = session.await_joins()) return *exit;
+
+  std::optional<Clock::time_point> first;
+  Clock::time_point last;
+  while (!stop::requested()) {
+    if (!session.endpoint().receive_batch(patience).empty()) {
+      last = Clock::now();
+      first = first.value_or(last);
+    } else if (first && Clock::now() - last >= 1s) {
+      break;
+    } else {
+      session.report_events();
+    }
+  }
+  const verbcast::Counters counters = session.endpoint().counters();
+  report(arguments, session, counters.received, counters.received_bytes,
+         last - first.value_or(last));
+  return Exit::done;
+}
+
+}  // namespace cli

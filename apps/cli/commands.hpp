@@ -1,0 +1,43 @@
+// The commands, and what the command line tells them.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <verbcast/verbcast.hpp>
+
+namespace cli {
+
+enum class Exit : std::uint8_t { done = 0, failed = 1, usage = 2, timed_out = 3 };
+
+struct Arguments {
+  Exit (*command)(const Arguments&) = nullptr;
+  verbcast::EndpointOptions endpoint;
+  std::optional<std::chrono::nanoseconds> timeout;
+  bool json = false;
+
+  std::vector<verbcast::Group> groups;
+  std::vector<std::string> messages;
+  std::optional<std::uint64_t> count;
+  std::optional<std::uint32_t> immediate;
+
+  std::size_t size = 64;
+  std::size_t batch = 128;
+  std::chrono::nanoseconds seconds = std::chrono::seconds(1);
+};
+
+/// An Exit if there is nothing to run: help was asked for, or the usage is wrong. May throw Error.
+std::variant<Arguments, Exit> parse_arguments(int argc, char** argv);
+
+Exit run_interfaces(const Arguments& arguments);
+Exit run_send(const Arguments& arguments);
+Exit run_recv(const Arguments& arguments);
+Exit run_join(const Arguments& arguments);
+Exit run_bench_send(const Arguments& arguments);
+Exit run_bench_recv(const Arguments& arguments);
+
+}  // namespace cli

@@ -1,0 +1,77 @@
+#include "console.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include <nlohmann/json.hpp>
+
+#include "escape.hpp"
+#include "stop.hpp"
+
+namespace cli {
+namespace {
+
+/// Returns 0 or an errno.
+int write_all(int fd, std::string_view bytes) noexcept {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno != EINTR && errno != EAGAIN) {
+      return errno;
+    } else if (stop::overdue()) {
+      return ETIMEDOUT;
+    } else {
+      pollfd writable{fd, POLLOUT, 0};
+      poll(&writable, 1, -1);
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+void occupy_standard_descriptors() {
+  // Read-only, so that writing to a closed output still fails.
+  int fd = 0;
+  while (fd >= 0 && fd <= STDERR_FILENO) fd = open("/dev/null", O_RDONLY);
+  if (fd >= 0) close(fd);
+}
+
+void say(std::string_view line) { write_all(STDERR_FILENO, "verbcast: " + escaped(line) + "\n"); }
+
+Output::Output() : terminal_(isatty(STDOUT_FILENO) == 1) {}
+
+void Output::line(std::string_view bytes) {
+  if (terminal_) {
+    buffer_ += escaped(bytes);
+  } else {
+    buffer_ += bytes;
+  }
+  end_line();
+}
+
+void Output::json(const Json& object) {
+  // All in ASCII, so that it is as safe on a terminal as in a pipe.
+  buffer_ += object.dump(-1, ' ', true, Json::error_handler_t::replace);
+  end_line();
+}
+
+void Output::end_line() {
+  constexpr std::size_t worth_writing = std::size_t{64} * 1024;
+  buffer_ += '\n';
+  if (buffer_.size() >= worth_writing) flush();
+}
+
+void Output::flush() {
+  const int error = write_all(STDOUT_FILENO, buffer_);
+  buffer_.clear();
+  if (error != 0)
+    throw std::system_error(error, std::generic_category(), "cannot write the output");
+}
+
+}  // namespace cli

@@ -1,0 +1,37 @@
+// Standard output and standard error.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace cli {
+
+using Json = nlohmann::ordered_json;
+
+/// If one of them was closed, a socket would get its number, and with it our output.
+void occupy_standard_descriptors();
+
+/// One line of status on standard error, escaped.
+void say(std::string_view line);
+
+/// Standard output, buffered until flush().
+class Output {
+ public:
+  Output();
+
+  /// As it is, unless it goes to a terminal; there it is escaped.
+  void line(std::string_view bytes);
+  void json(const Json& object);
+  /// Throws if the output cannot be written, or is still blocked a second after a stop.
+  void flush();
+
+ private:
+  void end_line();
+
+  bool terminal_;
+  std::string buffer_;
+};
+
+}  // namespace cli

@@ -1,0 +1,98 @@
+#include "session.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "stop.hpp"
+
+namespace cli {
+
+using namespace std::chrono_literals;
+using verbcast::EventKind;
+
+Exit cut_short() noexcept { return stop::by_timeout() ? Exit::timed_out : Exit::done; }
+
+Session::Session(const Arguments& arguments, verbcast::Role role)
+    : arguments_(arguments), endpoint_(arguments.endpoint) {
+  for (const verbcast::Group& group : arguments.groups) {
+    members_.push_back(endpoint_.join(group, {.role = role}));
+  }
+}
+
+std::optional<Exit> Session::await_joins() {
+  // Datagrams of the groups that are already joined would keep fd() readable, so it is not used.
+  while (joined_ < members_.size()) {
+    report_events(10ms);
+    if (joined_ < members_.size() && stop::requested()) return cut_short();
+  }
+  return std::nullopt;
+}
+
+void Session::report_events(std::chrono::milliseconds patience) {
+  bool reported = false;
+  for (auto event = endpoint_.next_event(patience); event; event = endpoint_.next_event()) {
+    if (event->kind == EventKind::joined) {
+      report_joined(*std::ranges::find(members_, event->id, &verbcast::Membership::id));
+    } else if (event->kind == EventKind::failed) {
+      output_.flush();
+      throw verbcast::Error(event->status, event->reason);
+    } else if (event->kind == EventKind::lost || event->kind == EventKind::conflict) {
+      report_trouble(*event);
+    }
+    reported = true;
+  }
+  if (reported) output_.flush();
+  if (lost_ == members_.size()) throw std::runtime_error("no group is left");
+}
+
+void Session::report_joined(const verbcast::Membership& member) {
+  ++joined_;
+  const std::string group = member.group().to_string();
+  const char* const fabric = to_string(endpoint_.fabric());
+  if (!arguments_.json) {
+    say(fmt::format("joined {} on {} ({}, up to {} bytes a datagram)", group,
+                    endpoint_.interface().name, fabric, member.max_payload()));
+    return;
+  }
+  const verbcast::QKey qkey = member.group().qkey().value_or(verbcast::default_qkey);
+  output_.json({{"event", "joined"},
+                {"group", group},
+                {"mgid", member.mgid().to_string()},
+                {"qkey", static_cast<std::uint32_t>(qkey)},
+                {"fabric", fabric},
+                {"max_payload", member.max_payload()},
+                {"interface", endpoint_.interface().name},
+                {"source", member.source().to_string()}});
+}
+
+void Session::report_trouble(const verbcast::Event& event) {
+  if (event.kind == EventKind::lost) ++lost_;
+  const std::string group = event.group.to_string();
+  if (arguments_.json) {
+    output_.json({{"event", to_string(event.kind)}, {"group", group}, {"reason", event.reason}});
+  } else {
+    say(fmt::format("{} {}: {}", to_string(event.kind), group, event.reason));
+  }
+}
+
+bool Session::sleep(int input, std::optional<std::chrono::milliseconds> timeout) {
+  output_.flush();
+  std::array<pollfd, 3> fds{
+      {{input, POLLIN, 0}, {endpoint_.fd(), POLLIN, 0}, {stop::fd(), POLLIN, 0}}};
+  poll(fds.data(), fds.size(), timeout ? static_cast<int>(timeout->count()) : -1);
+  return fds[0].revents != 0;
+}
+
+bool Session::drain() {
+  while (!endpoint_.flush(50ms)) {
+    if (stop::requested()) return false;
+  }
+  return true;
+}
+
+}  // namespace cli
