@@ -1,0 +1,131 @@
+// One side of one measurement; datagrams.py starts the sides and compares them.
+//
+//     datagram_bench ROLE TRANSPORT SOURCE SIZE BATCH SECONDS
+//
+// It prints "ready" once it has joined, and then its one figure.
+#include <algorithm>
+#include <ctime>
+#include <iostream>
+#include <map>
+#include <vector>
+
+#include <verbcast/verbcast.hpp>
+
+#include "transport.hpp"
+
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+// So that nothing runs for ever if its other side has failed.
+constexpr Seconds patience = 30s;
+constexpr Seconds silence = 300ms;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.at(values.size() / 2);
+}
+
+/// Datagrams sent a second.
+double blast(bench::Transport& transport, std::size_t batch, Seconds duration) {
+  double sent = 0;
+  const auto start = Clock::now();
+  for (; Clock::now() - start < duration; sent += static_cast<double>(batch)) transport.send();
+  return sent / Seconds(Clock::now() - start).count();
+}
+
+/// Datagrams received a second, from the first to the last.
+double sink(bench::Transport& transport, bool answer) {
+  const auto start = Clock::now();
+  while (transport.receive() == 0) {
+    if (Clock::now() - start > patience) throw std::runtime_error("nothing came");
+  }
+  const auto first = Clock::now();
+  auto last = first;
+  std::size_t count = 0;
+  for (std::size_t got = 1, calls = 0; last - first < patience; got = transport.receive()) {
+    if (got > 0 && answer) transport.send();
+    count += got;
+    // A clock read for each datagram would weigh on the transport that gets them one at a time.
+    if (got > 0 && calls++ % 16 != 0) continue;
+    if (got > 0) last = Clock::now();
+    if (Clock::now() - last > silence) break;
+  }
+  return static_cast<double>(count) / Seconds(last - first).count();
+}
+
+/// The median round trip in microseconds.
+double ping(bench::Transport& transport, Seconds duration) {
+  std::vector<double> trips;
+  trips.reserve(1'000'000);
+  for (const auto start = Clock::now(); Clock::now() - start < duration;) {
+    const auto sent = Clock::now();
+    transport.send();
+    while (transport.receive() == 0) {
+      if (Clock::now() - sent > patience) throw std::runtime_error("no answer came");
+    }
+    trips.push_back(Seconds(Clock::now() - sent).count() * 1e6);
+  }
+  return median(trips);
+}
+
+/// Milliseconds from opening an endpoint to having joined `any`.
+double claim(const std::string& source) {
+  const auto start = Clock::now();
+  verbcast::Endpoint endpoint({.interface = source});
+  auto member = endpoint.join(verbcast::Group::any());
+  member.wait(10s);
+  return Seconds(Clock::now() - start).count() * 1e3;
+}
+
+/// The percentage of a core that a process takes while it waits in `group` and nothing comes.
+double idle(const std::string& source, const char* group, Seconds duration) {
+  verbcast::Endpoint endpoint({.interface = source});
+  auto member = endpoint.join(verbcast::Group::parse(group));
+  member.wait(10s);
+  const std::clock_t before = std::clock();
+  endpoint.receive_batch(std::chrono::duration_cast<std::chrono::nanoseconds>(duration));
+  return 100.0 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / duration.count();
+}
+
+double measure(const std::vector<std::string>& words) {
+  const std::string& role = words.at(1);
+  const Seconds duration(std::stod(words.at(6)));
+  const char* const there = "239.1.0.1";
+  const char* const back = "239.1.0.2";
+  bench::Setup setup{words.at(3),
+                     "",
+                     "",
+                     std::stoul(words.at(4)),
+                     std::stoul(words.at(5)),
+                     role == "ping" || role == "pong"};
+  if (role == "claim") return claim(setup.source);
+  if (role == "idle-member") return idle(setup.source, there, duration);
+  if (role == "idle-owner") return idle(setup.source, "any", duration);
+
+  const bool leads = role == "blast" || role == "ping";
+  (leads ? setup.send_to : setup.receive_from) = there;
+  if (setup.spin) (leads ? setup.receive_from : setup.send_to) = back;
+  const std::map<std::string, decltype(&bench::ours)> transports{
+      {"plain", bench::plain_udp},
+      {"segmented", bench::segmented_udp},
+      {"verbs", bench::bare_verbs},
+      {"verbcast", bench::ours}};
+  const auto transport = transports.at(words.at(2))(setup);
+  std::cout << "ready\n" << std::flush;
+  if (!leads) return sink(*transport, setup.spin);
+  return setup.spin ? ping(*transport, duration) : blast(*transport, setup.batch, duration);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const double figure = measure({argv, argv + argc});
+  std::cout << figure << '\n';
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "datagram_bench: " << error.what() << '\n';
+  return 1;
+}

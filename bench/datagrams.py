@@ -1,0 +1,122 @@
+"""Datagram benchmarks, each beside its baselines. Exits with 1 if a target is missed."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from report import Report, medians
+from testbed import Cluster, Node
+
+PROGRAM = Path(__file__).resolve().parents[1] / "build/release/bin/datagram_bench"
+# The most frames of that payload that one UDP_SEGMENT call takes. Every contender gets this batch.
+SEGMENTS = {64: 128, 1400: 45}
+TIMES_PLAIN = {64: 25, 1400: 6}
+
+
+def command(node: Node, role: str, transport: str = "verbcast", size: int = 0, batch: int = 1,
+            seconds: float = 0) -> list[str]:
+    return [str(word) for word in (PROGRAM, role, transport, node.ipv4, size, batch, seconds)]
+
+
+def figure(output: str) -> float:
+    return float(output.split()[-1])
+
+
+def exchange(leader: Node, followers: Sequence[Node], roles: tuple[str, str], transport: str,
+             size: int, batch: int, seconds: float) -> tuple[float, float]:
+    """The leader's figure, and that of the slowest follower."""
+    started = [node.popen(command(node, roles[1], transport, size, batch), stdout=subprocess.PIPE,
+                          text=True) for node in followers]
+    for each in started:
+        if each.stdout is None or each.stdout.readline() != "ready\n":
+            raise RuntimeError(f"a {transport} receiver did not start")
+    led = leader.run(command(leader, roles[0], transport, size, batch, seconds)).stdout
+    return figure(led), min(figure(each.communicate(timeout=90)[0]) for each in started)
+
+
+def delivered(runs: int, transports: Sequence[str], sender: Node, receivers: Sequence[Node],
+              size: int, batch: int, seconds: float) -> list[float]:
+    return medians(runs, transports, lambda transport: exchange(
+        sender, receivers, ("blast", "sink"), transport, size, batch, seconds)[1])
+
+
+def round_trips(runs: int, transports: Sequence[str], here: Node, there: Node,
+                seconds: float) -> list[float]:
+    return medians(runs, transports, lambda transport: exchange(
+        here, [there], ("ping", "pong"), transport, 64, 1, seconds)[0])
+
+
+def udp_rate(report: Report, runs: int) -> None:
+    report.table("`udp`: thousands of datagrams delivered a second", "offloads", "receivers",
+                 "bytes", "plain", "segmented", "verbcast", "× plain", "× segmented")
+    for offloads in (True, False):
+        for count in (1, 4):
+            with Cluster() as cluster:
+                sender, *receivers = hosts = [cluster.add_host() for _ in range(1 + count)]
+                for host in hosts:
+                    host.offloads(offloads)
+                for size, batch in SEGMENTS.items():
+                    rates = delivered(runs, ("plain", "segmented", "verbcast"), sender, receivers,
+                                      size, batch, 0.5)
+                    plain, segmented, ours = rates
+                    report.row("on" if offloads else "off", count, size,
+                               *(f"{rate / 1e3:,.0f}" for rate in rates),
+                               report.at_least(ours / plain, TIMES_PLAIN[size] if offloads else None),
+                               report.at_least(ours / segmented, 0.55 if offloads else None))
+
+
+def udp_latency(report: Report, runs: int) -> None:
+    report.table("`udp`: spinning round trip of 64 bytes, in µs", "plain", "verbcast", "× plain")
+    with Cluster() as cluster:
+        plain, ours = round_trips(runs, ("plain", "verbcast"), cluster.add_host(),
+                                  cluster.add_host(), 0.5)
+    report.row(f"{plain:.2f}", f"{ours:.2f}", report.at_most(ours / plain, 1.3))
+
+
+def verbs(report: Report, runs: int) -> None:
+    report.table("`verbs` between emulated Soft-RoCE guests", "measure", "bare verbs", "verbcast",
+                 "× bare")
+    contenders = ("verbs", "verbcast")
+    with Cluster() as cluster:
+        sender, receiver = cluster.add_guests(2)
+        for size in (64, 1024):
+            bare, ours = delivered(runs, contenders, sender, [receiver], size, 64, 2)
+            report.row(f"datagrams of {size} bytes delivered a second", f"{bare:,.0f}",
+                       f"{ours:,.0f}", report.at_least(ours / bare, 0.9))
+        bare, ours = round_trips(runs, contenders, sender, receiver, 1)
+        report.row("spinning round trip of 64 bytes, in µs", f"{bare:.0f}", f"{ours:.0f}",
+                   report.at_most(ours / bare, 1.1))
+
+
+def membership(report: Report, runs: int) -> None:
+    report.table("Membership, on `udp`", "measure", "result")
+    with Cluster() as cluster:
+        host = cluster.add_host()
+
+        def alone(role: str) -> float:
+            return figure(host.run(command(host, role, seconds=10)).stdout)
+
+        claim, = medians(runs, ["claim"], alone)
+        report.row("ms to open an endpoint and join `any`", report.at_most(claim, 50))
+        report.row("% of a core for an idle member", report.at_most(alone("idle-member"), 0.01))
+        report.row("% of a core for an idle owner of an IPv4 `any`, which announces it",
+                   report.at_most(alone("idle-owner"), 0.02))
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (udp_rate, udp_latency, membership, verbs)}
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--runs", type=int, default=9, help="runs behind each median")
+    parser.add_argument("--only", choices=parts, action="append", help="just this part")
+    options = parser.parse_args()
+    report = Report()
+    for name in options.only or parts:
+        parts[name](report, options.runs)
+    print(f"\n{report.missed} targets missed")
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

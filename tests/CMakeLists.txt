@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# Needs no network and no device.
+add_executable(unit_tests
+  unit/claims_test.cpp
+  unit/discovery_test.cpp
+  unit/fake_infiniband.cpp
+  unit/frame_test.cpp
+  unit/group_test.cpp
+  unit/infiniband_data_test.cpp
+  unit/infiniband_join_test.cpp
+)
+target_include_directories(unit_tests PRIVATE .)
+target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")
+target_link_libraries(unit_tests PRIVATE verbcast_objects GTest::gmock_main rapidcheck)
+add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
+set_tests_properties(unit PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;DISABLED")
+
+# These use the public API on a real network. system/test_conformance.py gives them one.
+add_executable(conformance_tests
+  conformance/allocation_count.cpp
+  conformance/buffers_test.cpp
+  conformance/c_api_test.cpp
+  conformance/datagram_test.cpp
+  conformance/fixture.cpp
+  conformance/membership_test.cpp
+  conformance/process_test.cpp
+  conformance/udp_test.cpp
+  conformance/verbs_test.cpp
+)
+target_include_directories(conformance_tests PRIVATE .)
+target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_main ibverbs)
+
+add_executable(echo_peer conformance/echo_peer.cpp)
+target_link_libraries(echo_peer PRIVATE verbcast::verbcast)
+
+# The tests' own speed does not matter, and the time to build them does.
+foreach(suite unit_tests conformance_tests)
+  target_compile_options(${suite} PRIVATE -O0)
+  target_precompile_headers(${suite} PRIVATE <gmock/gmock.h>)
+endforeach()

@@ -1,0 +1,88 @@
+// What only the `udp` fabric does.
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "conformance/fixture.hpp"
+
+namespace verbcast::test {
+namespace {
+
+/// The socket that `member` sends from. Its port is the low half of its QPN.
+int socket_of(const Membership& member) {
+  for (int fd = 0; fd < 256; ++fd) {
+    sockaddr_in address{};
+    socklen_t size = sizeof address;
+    if (getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size) == 0 &&
+        ntohs(address.sin_port) == static_cast<std::uint16_t>(member.source().qpn)) {
+      return fd;
+    }
+  }
+  throw std::runtime_error("no socket has that port");
+}
+
+void expect_batch_arrives(Endpoint& sender, Membership& speaking, Endpoint& receiver) {
+  std::vector<std::string> texts(130);
+  std::vector<Message> batch;
+  for (std::string& text : texts) batch.push_back({as_bytes(text = pattern(20, batch.size()))});
+  send_all(sender, speaking, batch);
+  for (const std::string& text : texts) ASSERT_EQ(receive_one(receiver).text, text);
+}
+
+TEST(Udp, EndpointsWithAndWithoutOffloadsUnderstandEachOther) {
+  Endpoint with = open({.loopback = false});
+  Endpoint without = open({.loopback = false, .udp_offload = false});
+  Membership first = joined(with, "239.77.50.1");
+  Membership second = joined(without, "239.77.50.1");
+  expect_batch_arrives(with, first, without);
+  expect_batch_arrives(without, second, with);
+}
+
+TEST(Udp, FallsBackWhenTheKernelRefusesToSegment) {
+  Endpoint endpoint = open();
+  Membership member = joined(endpoint, "239.77.50.2");
+  const int on = 1;  // The kernel does not segment for a socket that sends no checksums.
+  ASSERT_EQ(setsockopt(socket_of(member), SOL_SOCKET, SO_NO_CHECK, &on, sizeof on), 0);
+  expect_batch_arrives(endpoint, member, endpoint);
+  expect_batch_arrives(endpoint, member, endpoint);
+}
+
+TEST(Udp, AnOverflowIsCounted) {
+  Endpoint endpoint = open({.udp_offload = false, .receive_depth = 1});
+  Membership member = joined(endpoint, "239.77.50.3");
+  const std::string text = pattern(1000);
+  send_all(endpoint, member, std::vector<Message>(100, {as_bytes(text)}));
+  EXPECT_TRUE(eventually([&] {
+    endpoint.receive_batch();
+    const Counters counters = endpoint.counters();
+    return counters.dropped_overflow > 0 && counters.received + counters.dropped_overflow == 100;
+  }));
+}
+
+TEST(Udp, ABusyGroupDoesNotStarveOneOnAnotherSocket) {
+  Endpoint endpoint = open();
+  Membership busy = joined(endpoint, "239.77.50.4");
+  send_text(busy, "flood");
+  receive_one(endpoint);
+  endpoint.reply(busy.source(), as_bytes("quiet"));
+  int rounds = 0;
+  for (bool heard = false; !heard && rounds < 1000; ++rounds) {
+    send_text(busy, "flood");
+    endpoint.receive([&](const Datagram& datagram) { heard = heard || datagram.is_reply(); },
+                     patience);
+  }
+  EXPECT_LT(rounds, 20);
+}
+
+TEST(Udp, AThousandIpv6GroupsNeedNoSysctlEither) {
+  Endpoint endpoint = open();
+  std::vector<Membership> members(1000);
+  for (std::size_t i = 0; i < members.size(); ++i)
+    members[i] = joined(endpoint, "ff15::78:" + std::to_string(i));
+  for (Membership& member : members) {
+    send_text(member, "six");
+    ASSERT_EQ(receive_one(endpoint).group, member.group());
+  }
+}
+
+}  // namespace
+}  // namespace verbcast::test

@@ -1,0 +1,41 @@
+"""The test beds, and the rule that no test may be skipped."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from programs import Programs
+from testbed import Cluster
+
+
+@pytest.fixture
+def cluster():
+    with Cluster() as made:
+        yield made
+
+
+@pytest.fixture
+def host(cluster):
+    return cluster.add_host()
+
+
+@pytest.fixture(scope="session")
+def roce():
+    """Two Soft-RoCE guests and a plain host on one bridge. Booted once: leave it as you found it."""
+    with Cluster() as made:
+        yield SimpleNamespace(cluster=made, guests=made.add_guests(2), host=made.add_host())
+
+
+@pytest.fixture
+def start():
+    """Starts programs in the background, and ends those that outlast the test."""
+    with Programs() as programs:
+        yield programs
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"a skipped test is a failed one: {report.longrepr}"
