@@ -70,8 +70,9 @@ def udp_rate(report: Report, runs: int) -> None:
 def udp_latency(report: Report, runs: int) -> None:
     report.table("`udp`: spinning round trip of 64 bytes, in µs", "plain", "verbcast", "× plain")
     with Cluster() as cluster:
-        plain, ours = round_trips(runs, ("plain", "verbcast"), cluster.add_host(),
-                                  cluster.add_host(), 0.5)
+        # Each run has thousands of trips. What varies is the machine, so they are many and short.
+        plain, ours = round_trips(3 * runs, ("plain", "verbcast"), cluster.add_host(),
+                                  cluster.add_host(), 0.15)
     report.row(f"{plain:.2f}", f"{ours:.2f}", report.at_most(ours / plain, 1.3))
 
 

@@ -4,7 +4,7 @@ set -euo pipefail
 verbcast=${1:?usage: demo.sh PATH-TO-VERBCAST}
 export VERBCAST_INTERFACE=local
 work=$(mktemp -d)
-trap 'jobs -p | xargs -r kill 2>/dev/null; rm -rf "$work"' EXIT
+trap 'jobs -p | xargs -r kill 2>/dev/null || true; rm -rf "$work"' EXIT
 mkfifo "$work/input"
 
 # Prints the group of the `joined` event in a file, once it is there.

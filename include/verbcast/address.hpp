@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,12 @@ struct VERBCAST_API Gid {
   [[nodiscard]] std::string to_string() const;
   [[nodiscard]] std::size_t hash() const noexcept;
   friend auto operator<=>(const Gid&, const Gid&) = default;
+  friend constexpr bool operator==(const Gid& a, const Gid& b) noexcept {
+    // The default would call memcmp, once for every datagram.
+    const auto x = std::bit_cast<std::array<std::uint64_t, 2>>(a);
+    const auto y = std::bit_cast<std::array<std::uint64_t, 2>>(b);
+    return x[0] == y[0] && x[1] == y[1];
+  }
 };
 
 /// An IPv4 or IPv6 address, held as the GID that RoCE gives it (IPv4 as ::ffff:a.b.c.d).

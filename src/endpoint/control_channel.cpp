@@ -131,17 +131,22 @@ void ControlChannel::pump() {
   timer_.set(unread ? now : next);
 }
 
+bool ControlChannel::is_from_another(const Packet& packet) const noexcept {
+  if (!link_) return false;
+  const auto& joined = link_->info();
+  return joined && packet.source != joined->source;
+}
+
 // Returns whether it read all. The bound keeps a flood from holding the lock.
 bool ControlChannel::read_packets(Time now) {
   constexpr int max_batches = 64;
   std::array<Packet, 32> packets;
   std::vector<ClaimRecord> records;
-  const std::optional<Link::Info> joined = link_ ? link_->info() : std::nullopt;
   for (int batch = 0; batch < max_batches; ++batch) {
     const std::size_t count = fabric_->receive(packets);
     if (count == 0 && fabric_->arm_receive()) return true;
     for (const Packet& packet : std::span(packets).first(count)) {
-      if (!joined || packet.source == joined->source) continue;
+      if (!is_from_another(packet)) continue;
       if (!read_claims(packet.payload, records)) ++dropped_;
       protocol_.handle(records, now);
     }

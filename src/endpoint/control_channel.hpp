@@ -61,6 +61,7 @@ class ControlChannel {
   template <typename Start>
   ClaimToken start(Mailbox& mailbox, Start start_protocol);
   void pump();
+  [[nodiscard]] bool is_from_another(const Packet& packet) const noexcept;
   bool read_packets(Time now);
   void write_packets();
   void notify(const ClaimNotice& notice);

@@ -34,7 +34,11 @@ std::size_t Inbox::filter(std::span<const Packet> packets) noexcept {
     } else if (subscription->filtered == packet.source) {
       ++own_echo_;
     } else {
-      datagrams_[kept++] = {subscription->group, packet.source, packet.payload, packet.immediate};
+      Datagram& datagram = datagrams_[kept++];
+      datagram.group = subscription->group;
+      datagram.source = packet.source;
+      datagram.payload = packet.payload;
+      datagram.immediate = packet.immediate;
       bytes += packet.payload.size();
     }
   }

@@ -72,12 +72,13 @@ std::vector<Capture> captures() {
 
 TEST(Frame, ReadsWhatSoftRoceSends) {
   for (const Capture& capture : captures()) {
-    frame::Contents contents;
-    ASSERT_EQ(frame::read(capture.frame, contents), frame::Verdict::datagram);
-    EXPECT_THAT(capture.payload, testing::ElementsAreArray(contents.payload));
-    EXPECT_EQ(contents.immediate, capture.immediate);
-    EXPECT_EQ(contents.addressing.qkey, default_qkey);
-    EXPECT_EQ(contents.addressing.destination, multicast_qpn);
+    const frame::View view(capture.frame);
+    ASSERT_EQ(view.verdict(), frame::Verdict::datagram);
+    EXPECT_THAT(capture.payload, testing::ElementsAreArray(view.payload()));
+    EXPECT_EQ(view.has_immediate() ? std::optional(view.immediate()) : std::nullopt,
+              capture.immediate);
+    EXPECT_EQ(view.addressing().qkey, default_qkey);
+    EXPECT_EQ(view.addressing().destination, multicast_qpn);
   }
 }
 
@@ -85,11 +86,10 @@ TEST(Frame, IsWrittenByteForByteAsCaptured) {
   int compared = 0;
   for (const Capture& capture : captures()) {
     if (!capture.has_our_id()) continue;
-    frame::Contents contents;
-    frame::read(capture.frame, contents);
     Buffer ours(frame::size_for(capture.payload.size(), capture.immediate.has_value()),
                 std::byte{0xee});
-    frame::write(ours.data(), contents.addressing, load_big<std::uint32_t>(&capture.frame[8]), {},
+    frame::write(ours.data(), frame::View(capture.frame).addressing(),
+                 load_big<std::uint32_t>(&capture.frame[8]), {},
                  {.payload = capture.payload, .immediate = capture.immediate});
     Icrc(capture.flow, ours.size()).seal(ours, 0);
     EXPECT_EQ(ours, capture.frame);
@@ -101,7 +101,7 @@ TEST(Frame, IsWrittenByteForByteAsCaptured) {
 TEST(Icrc, CatchesAChangeInAnyBitThatItCovers) {
   for (Capture& capture : captures()) {
     if (capture.flow.source.is_ipv4()) continue;
-    const Icrc icrc(capture.flow, capture.frame.size());
+    Icrc icrc(capture.flow, capture.frame.size());
     for (std::size_t bit = 0; bit < capture.frame.size() * 8; ++bit) {
       capture.frame[bit / 8] ^= std::byte{1} << (bit % 8);
       EXPECT_EQ(icrc.verify(capture.frame), bit / 8 == 4) << "bit " << bit;
@@ -118,9 +118,8 @@ RC_GTEST_PROP(Frame, NeverPointsOutsideArbitraryBytes,
     bytes[1] &= 0xf0;
   }
   const Bytes whole = std::as_bytes(std::span(bytes));
-  frame::Contents contents;
-  if (frame::read(whole, contents) == frame::Verdict::datagram) {
-    RC_ASSERT(contains(whole.subspan(20, whole.size() - 24), contents.payload));
+  if (const frame::View view(whole); view.verdict() == frame::Verdict::datagram) {
+    RC_ASSERT(contains(whole.subspan(20, whole.size() - 24), view.payload()));
   } else {
     RC_ASSERT(bytes.size() < 32U);
   }

@@ -69,36 +69,49 @@ inline void write(std::byte* out, const Addressing& addressing, std::uint32_t ps
   std::memcpy(out, &headers, sizeof headers);
 }
 
-struct Contents {
-  Addressing addressing{};
-  Bytes payload{};
-  std::optional<std::uint32_t> immediate{};
-};
-
 enum class Verdict : std::uint8_t { datagram, malformed, foreign };
 
-/// Does not check the ICRC.
-inline Verdict read(Bytes frame, Contents& contents) noexcept {
-  if (frame.size() < overhead || frame.size() % 4 != 0) return Verdict::malformed;
-  const auto headers = load<Headers>(frame.data());
-  const bool immediate = headers.opcode == send_only_with_immediate;
-  if ((headers.opcode != send_only && !immediate) || (headers.flags & 0x0f) != 0) {
-    return Verdict::foreign;
-  }
-  const std::size_t start = sizeof(Headers) + (immediate ? immediate_size : 0);
-  const std::size_t trailer = ((headers.flags >> 4) & 3U) + icrc_size;
-  if (frame.size() < start + trailer) return Verdict::malformed;
+/// Reads a frame where it lies. The other members hold only if verdict() is `datagram`.
+class View {
+ public:
+  explicit View(Bytes frame) noexcept : frame_(frame) {}
 
-  contents.addressing = {
-      .destination = Qpn{big_endian(headers.destination_qp) & low_24_bits},
-      .source = Qpn{big_endian(headers.source_qp) & low_24_bits},
-      .qkey = QKey{big_endian(headers.qkey)},
-      .pkey = PKey{big_endian(headers.pkey)},
-  };
-  contents.payload = frame.subspan(start, frame.size() - start - trailer);
-  contents.immediate = std::nullopt;
-  if (immediate) contents.immediate = load_big<std::uint32_t>(&frame[sizeof(Headers)]);
-  return Verdict::datagram;
-}
+  /// Does not check the ICRC.
+  [[nodiscard]] Verdict verdict() const noexcept {
+    if (frame_.size() < overhead || frame_.size() % 4 != 0) return Verdict::malformed;
+    if ((opcode() != send_only && !has_immediate()) || (flags() & 0x0fU) != 0)
+      return Verdict::foreign;
+    return frame_.size() < start() + trailer() ? Verdict::malformed : Verdict::datagram;
+  }
+
+  [[nodiscard]] Addressing addressing() const noexcept {
+    return {.destination = Qpn{word(offsetof(Headers, destination_qp)) & low_24_bits},
+            .source = Qpn{word(offsetof(Headers, source_qp)) & low_24_bits},
+            .qkey = QKey{word(offsetof(Headers, qkey))},
+            .pkey = PKey{load_big<std::uint16_t>(&frame_[offsetof(Headers, pkey)])}};
+  }
+  [[nodiscard]] Bytes payload() const noexcept {
+    return frame_.subspan(start(), frame_.size() - start() - trailer());
+  }
+  [[nodiscard]] bool has_immediate() const noexcept { return opcode() == send_only_with_immediate; }
+  [[nodiscard]] std::uint32_t immediate() const noexcept { return word(sizeof(Headers)); }
+
+ private:
+  [[nodiscard]] std::uint32_t word(std::size_t offset) const noexcept {
+    return load_big<std::uint32_t>(&frame_[offset]);
+  }
+  [[nodiscard]] std::uint8_t opcode() const noexcept {
+    return load<std::uint8_t>(&frame_[offsetof(Headers, opcode)]);
+  }
+  [[nodiscard]] std::uint8_t flags() const noexcept {
+    return load<std::uint8_t>(&frame_[offsetof(Headers, flags)]);
+  }
+  [[nodiscard]] std::size_t start() const noexcept {
+    return sizeof(Headers) + (has_immediate() ? immediate_size : 0);
+  }
+  [[nodiscard]] std::size_t trailer() const noexcept { return (flags() >> 4U & 3U) + icrc_size; }
+
+  Bytes frame_;
+};
 
 }  // namespace verbcast::detail::frame

@@ -68,9 +68,13 @@ std::uint32_t crc_of_ipv6(const Flow& flow, std::size_t frame_size) noexcept {
 // A CRC is linear, so an id changes the sum of the headers in the same way whatever else they hold.
 std::uint32_t change_by_id(std::size_t id) noexcept {
   static const auto table = [] {
+    const auto through_first_word = [](std::size_t with_id) {
+      return crc32(crc_of_ipv4({}, 0, static_cast<std::uint16_t>(with_id)),
+                   std::array<std::byte, variant_byte>{});
+    };
     std::array<std::uint32_t, Icrc::max_segments> changes{};
     for (std::size_t each = 0; each < changes.size(); ++each) {
-      changes[each] = crc_of_ipv4({}, 0, static_cast<std::uint16_t>(each)) ^ crc_of_ipv4({}, 0, 0);
+      changes[each] = through_first_word(each) ^ through_first_word(0);
     }
     return changes;
   }();
@@ -84,21 +88,26 @@ Icrc::Icrc(const Flow& flow, std::size_t frame_size) noexcept
                                         : crc_of_ipv6(flow, frame_size)),
       ipv4_(flow.source.is_ipv4()) {}
 
-void Icrc::seal(std::span<std::byte> frame, std::size_t segment) const noexcept {
-  const auto covered = frame.first(frame.size() - frame::icrc_size);
-  covered[variant_byte] = std::byte{0xff};
-  const std::uint32_t icrc =
-      htole32(crc32(of_headers_ ^ (ipv4_ ? change_by_id(segment) : 0), covered));
-  covered[variant_byte] = std::byte{0};
-  std::memcpy(&frame[covered.size()], &icrc, sizeof icrc);
+// The byte after the first word counts as all ones. To store that would stall the vector load that
+// follows, and cost more than the sum itself; but the next byte of a reflected CRC is simply added
+// to the low byte of its state, so the change can be made there.
+std::uint32_t Icrc::sum(Bytes frame, std::size_t segment) noexcept {
+  if (const auto word = load<std::uint32_t>(frame.data()); word != first_word_) {
+    first_word_ = word;
+    through_first_word_ = crc32(of_headers_, frame.first(variant_byte));
+  }
+  const auto to_ones = std::to_integer<std::uint32_t>(~frame[variant_byte]);
+  return crc32(through_first_word_ ^ to_ones ^ (ipv4_ ? change_by_id(segment) : 0),
+               frame.subspan(variant_byte, frame.size() - variant_byte - frame::icrc_size));
 }
 
-bool Icrc::verify(Bytes frame) const noexcept {
-  auto start = load<std::array<std::byte, sizeof(frame::Headers)>>(frame.data());
-  start[variant_byte] = std::byte{0xff};
-  const Bytes rest = frame.subspan(start.size(), frame.size() - frame::overhead);
-  return crc32(crc32(of_headers_, start), rest) ==
-         le32toh(load<std::uint32_t>(frame.last(frame::icrc_size).data()));
+void Icrc::seal(std::span<std::byte> frame, std::size_t segment) noexcept {
+  const std::uint32_t icrc = htole32(sum(frame, segment));
+  std::memcpy(frame.last(frame::icrc_size).data(), &icrc, sizeof icrc);
+}
+
+bool Icrc::verify(Bytes frame) noexcept {
+  return sum(frame, 0) == le32toh(load<std::uint32_t>(frame.last(frame::icrc_size).data()));
 }
 
 }  // namespace verbcast::detail

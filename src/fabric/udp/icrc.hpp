@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include <verbcast/datagram.hpp>
@@ -26,13 +27,17 @@ class Icrc {
 
   /// Fills in the last four bytes. `segment` is the frame's place in its call to the kernel, which
   /// an unconnected socket that sets DF makes its IPv4 id.
-  void seal(std::span<std::byte> frame, std::size_t segment) const noexcept;
+  void seal(std::span<std::byte> frame, std::size_t segment) noexcept;
   /// For IPv6, which has no id that a socket cannot see.
-  [[nodiscard]] bool verify(Bytes frame) const noexcept;
+  [[nodiscard]] bool verify(Bytes frame) noexcept;
 
  private:
+  std::uint32_t sum(Bytes frame, std::size_t segment) noexcept;
+
   std::uint32_t of_headers_;
   bool ipv4_;
+  std::optional<std::uint32_t> first_word_;  // Of the last frame. The next seldom has another.
+  std::uint32_t through_first_word_ = 0;
 };
 
 }  // namespace verbcast::detail

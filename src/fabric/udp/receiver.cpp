@@ -13,7 +13,10 @@ namespace verbcast::detail {
 namespace {
 
 constexpr std::size_t max_burst_size = 65536;
-constexpr int turns_per_socket = 8;
+constexpr unsigned turns_per_socket = 16;
+// While one socket has all the traffic, a program that spins looks at the others only this often.
+constexpr std::uint64_t long_streak = 8;
+constexpr Duration spin_interval = std::chrono::microseconds(50);
 
 /// What the kernel says beside a burst.
 struct Ancillary {
@@ -25,9 +28,9 @@ struct Ancillary {
 Ancillary read_ancillary(msghdr& header) noexcept {
   Ancillary result;
   for (cmsghdr* each = CMSG_FIRSTHDR(&header); each != nullptr; each = CMSG_NXTHDR(&header, each)) {
-    if (each->cmsg_level == IPPROTO_IP && each->cmsg_type == IP_PKTINFO) {
+    if (each->cmsg_level == IPPROTO_IP && each->cmsg_type == IP_ORIGDSTADDR) {
       result.destination =
-          IpAddress::from_ipv4(ntohl(load<in_pktinfo>(CMSG_DATA(each)).ipi_addr.s_addr));
+          IpAddress::from_ipv4(ntohl(load<sockaddr_in>(CMSG_DATA(each)).sin_addr.s_addr));
     } else if (each->cmsg_level == IPPROTO_IPV6 && each->cmsg_type == IPV6_PKTINFO) {
       const auto info = load<in6_pktinfo>(CMSG_DATA(each));
       result.destination = std::bit_cast<IpAddress>(info.ipi6_addr);
@@ -59,7 +62,7 @@ void UdpReceiver::remove(int fd) noexcept {
   overflow_of_closed_ += overflow_of(fd);
   poller_.forget(fd);
   sockets_.erase(fd);
-  if (fd == busy_socket_) turns_ = 0;
+  if (fd == busy_socket_) busy_socket_ = -1;
 }
 
 std::uint64_t UdpReceiver::overflow() const noexcept {
@@ -83,29 +86,44 @@ std::size_t UdpReceiver::receive(std::span<Packet> packets, QKey qkey) noexcept 
   return count;
 }
 
-// A level-triggered epoll names its ready sockets in turn, so none can starve the others.
+bool UdpReceiver::arm() noexcept {
+  polled_at_ = {};
+  return !holds_frames();
+}
+
+// The socket that had something last is tried first. A level-triggered epoll names its ready
+// sockets in turn, so none can starve the others.
 bool UdpReceiver::refill() noexcept {
+  // After silence, a second datagram is unlikely, and asking for one would delay the first.
+  const std::size_t wanted = filled_ == 0 ? 1 : bursts_per_call;
   for (std::size_t i = 0; i < filled_; ++i) {
     pool_->give_back(buffers_[i].slot);
     reset_buffer(i);
   }
   filled_ = next_ = 0;
-  if (turns_ > 0 && read(busy_socket_)) return true;
+  const bool has_turn = busy_socket_ >= 0 && reads_since_poll_ < turns_per_socket;
+  if (has_turn && read(wanted)) return true;
 
+  const Time now = Clock::now();
+  if (has_turn && streak_ >= long_streak && now - polled_at_ < spin_interval) return false;
+  polled_at_ = now;
+  reads_since_poll_ = 0;
   epoll_event event{};
   if (poller_.ready({&event, 1}).empty()) return false;
+  if (event.data.fd != busy_socket_) streak_ = 0;
   busy_socket_ = event.data.fd;
   addressee_ = sockets_.find(busy_socket_)->second;
-  turns_ = turns_per_socket;
   if ((event.events & EPOLLERR) != 0) clear_errors(busy_socket_);
-  return read(busy_socket_);
+  return read(wanted);
 }
 
-bool UdpReceiver::read(int fd) noexcept {
-  const int count = recvmmsg(fd, headers_.data(), bursts_per_call, 0, nullptr);
+bool UdpReceiver::read(std::size_t bursts) noexcept {
+  const int count =
+      recvmmsg(busy_socket_, headers_.data(), static_cast<unsigned>(bursts), 0, nullptr);
   if (count <= 0) return false;
   filled_ = static_cast<std::size_t>(count);
-  --turns_;
+  ++streak_;
+  ++reads_since_poll_;
   return true;
 }
 
@@ -152,22 +170,30 @@ void UdpReceiver::open_burst(std::size_t index) noexcept {
   }
 }
 
-bool UdpReceiver::accept(Bytes frame, QKey qkey, Packet& packet) noexcept {
-  frame::Contents contents;
-  const frame::Verdict verdict = frame::read(frame, contents);
-  const frame::Addressing& addressing = contents.addressing;
-  if (verdict == frame::Verdict::malformed) [[unlikely]] {
-    ++counters_.dropped_malformed;
-  } else if (verdict == frame::Verdict::foreign || addressing.destination != addressee_)
+inline bool UdpReceiver::accept(Bytes bytes, QKey qkey, Packet& packet) noexcept {
+  const frame::View view(bytes);
+  if (const frame::Verdict verdict = view.verdict(); verdict != frame::Verdict::datagram)
       [[unlikely]] {
+    ++(verdict == frame::Verdict::malformed ? counters_.dropped_malformed
+                                            : counters_.dropped_foreign);
+    return false;
+  }
+  const frame::Addressing addressing = view.addressing();
+  if (addressing.destination != addressee_) [[unlikely]] {
     ++counters_.dropped_foreign;
   } else if (!same_partition(addressing.pkey, default_pkey)) [[unlikely]] {
     ++counters_.dropped_wrong_pkey;
   } else if (addressing.qkey != qkey) [[unlikely]] {
     ++counters_.dropped_wrong_qkey;
   } else {
-    packet = {
-        burst_.group, {burst_.source.gid, addressing.source}, contents.payload, contents.immediate};
+    // Field by field: a temporary would be stored in small pieces and loaded in large ones.
+    packet.group = burst_.group;
+    packet.source.gid = burst_.source.gid;
+    packet.source.qpn = addressing.source;
+    packet.source.lid = 0;
+    packet.payload = view.payload();
+    packet.immediate.reset();
+    if (view.has_immediate()) packet.immediate.emplace(view.immediate());
     return true;
   }
   return false;

@@ -24,8 +24,8 @@ class UdpReceiver {
   void remove(int fd) noexcept;
 
   std::size_t receive(std::span<Packet> packets, QKey qkey) noexcept;
-  /// Whether frames have been read that receive() has not yet given out.
-  [[nodiscard]] bool holds_frames() const noexcept { return !unread_.empty() || next_ < filled_; }
+  /// As Fabric::arm_receive().
+  bool arm() noexcept;
 
   [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
   [[nodiscard]] SlotPool& pool() const noexcept { return *pool_; }
@@ -48,11 +48,12 @@ class UdpReceiver {
     std::size_t frame_size = 0;
   };
 
+  [[nodiscard]] bool holds_frames() const noexcept { return !unread_.empty() || next_ < filled_; }
   bool refill() noexcept;
-  bool read(int fd) noexcept;
+  bool read(std::size_t bursts) noexcept;
   void reset_buffer(std::size_t index) noexcept;
   void open_burst(std::size_t index) noexcept;
-  bool accept(Bytes frame, QKey qkey, Packet& packet) noexcept;
+  bool accept(Bytes bytes, QKey qkey, Packet& packet) noexcept;
 
   unsigned interface_;
   std::uint16_t group_port_;
@@ -62,9 +63,11 @@ class UdpReceiver {
   std::map<int, Qpn> sockets_;
   std::uint64_t overflow_of_closed_ = 0;
 
-  int busy_socket_ = -1;  // Read without asking the poller, while it has turns.
-  int turns_ = 0;
+  int busy_socket_ = -1;
   Qpn addressee_{};
+  std::uint64_t streak_ = 0;  // Reads that it has had in a row.
+  unsigned reads_since_poll_ = 0;
+  Time polled_at_{};
 
   std::array<Buffer, bursts_per_call> buffers_;
   std::array<mmsghdr, bursts_per_call> headers_{};

@@ -25,6 +25,27 @@ bool can_segment(int fd) noexcept {
   return getsockopt(fd, SOL_UDP, UDP_SEGMENT, &size, &length) == 0;
 }
 
+ssize_t send_segments(int fd, SocketAddress to, std::span<std::byte> bytes,
+                      std::size_t segment_size) noexcept {
+  const auto size = static_cast<std::uint16_t>(segment_size);
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof size)> control{};
+  auto* const option = reinterpret_cast<cmsghdr*>(control.data());
+  option->cmsg_level = SOL_UDP;
+  option->cmsg_type = UDP_SEGMENT;
+  option->cmsg_len = CMSG_LEN(sizeof size);
+  std::memcpy(CMSG_DATA(option), &size, sizeof size);
+
+  iovec data{bytes.data(), bytes.size()};
+  msghdr header{};
+  header.msg_name = to.get();
+  header.msg_namelen = to.size();
+  header.msg_iov = &data;
+  header.msg_iovlen = 1;
+  header.msg_control = control.data();
+  header.msg_controllen = control.size();
+  return sendmsg(fd, &header, 0);
+}
+
 Peer identity_of(int fd) {
   SocketAddress address;
   socklen_t size = address.size();
@@ -109,7 +130,7 @@ UdpSender::Run UdpSender::stage(const Route& route, QKey qkey,
 // A pass of its own: summing each frame as it is written would wait for its stores to retire.
 void UdpSender::seal(const Route& route, const Run& run) noexcept {
   std::span<std::byte> rest = staging_.bytes().first(run.bytes);
-  const Icrc icrc(route.flow, run.frame_size);
+  Icrc icrc(route.flow, run.frame_size);
   std::size_t segment = 0;
   for (; rest.size() >= run.frame_size; rest = rest.subspan(run.frame_size)) {
     icrc.seal(rest.first(run.frame_size), segment++);
@@ -118,31 +139,15 @@ void UdpSender::seal(const Route& route, const Run& run) noexcept {
 }
 
 int UdpSender::transmit(const Route& route, const Run& run) noexcept {
-  iovec data{staging_.bytes().data(), run.bytes};
-  SocketAddress address = route.address;
-  msghdr header{};
-  header.msg_name = address.get();
-  header.msg_namelen = address.size();
-  header.msg_iov = &data;
-  header.msg_iovlen = 1;
-
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(std::uint16_t))> control{};
-  if (run.frames > 1) {
-    auto* const option = reinterpret_cast<cmsghdr*>(control.data());
-    option->cmsg_level = SOL_UDP;
-    option->cmsg_type = UDP_SEGMENT;
-    option->cmsg_len = CMSG_LEN(sizeof(std::uint16_t));
-    const auto size = static_cast<std::uint16_t>(run.frame_size);
-    std::memcpy(CMSG_DATA(option), &size, sizeof size);
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-  }
-
+  const std::span<std::byte> bytes = staging_.bytes().first(run.bytes);
   // The error may be an old one: an ICMP answer to a reply, whose peer had gone.
   constexpr int attempts = 8;
   int error = 0;
   for (int attempt = 0; attempt < attempts; ++attempt) {
-    if (sendmsg(fd(), &header, 0) >= 0) return 0;
+    const ssize_t sent = run.frames > 1 ? send_segments(fd(), route.address, bytes, run.frame_size)
+                                        : sendto(fd(), bytes.data(), bytes.size(), 0,
+                                                 route.address.get(), route.address.size());
+    if (sent >= 0) return 0;
     error = errno;
     if (error == EAGAIN || error == ENOBUFS || !clear_errors(fd())) break;
   }

@@ -29,7 +29,7 @@ void prepare_to_receive(const FabricConfig& config, int fd, int family) {
              static_cast<int>(config.receive_depth) * bytes_per_datagram);
   if (config.udp_offload) try_option(fd, SOL_UDP, UDP_GRO, 1);  // Since Linux 5.0.
   if (family == AF_INET) {
-    set_option(fd, IPPROTO_IP, IP_PKTINFO);
+    set_option(fd, IPPROTO_IP, IP_RECVORIGDSTADDR);  // IP_PKTINFO would cost a route look-up.
     set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0);
   } else {
     set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);

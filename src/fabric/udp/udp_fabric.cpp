@@ -41,7 +41,7 @@ class UdpFabric final : public Fabric {
   }
   [[nodiscard]] SlotPool* receive_pool() noexcept override { return &receiver_.pool(); }
   [[nodiscard]] int receive_fd() const noexcept override { return receiver_.fd(); }
-  bool arm_receive() noexcept override { return !receiver_.holds_frames(); }
+  bool arm_receive() noexcept override { return receiver_.arm(); }
 
   [[nodiscard]] std::uint32_t max_payload() const noexcept override {
     return udp_limits(config_.interface.mtu, true).plain;
