@@ -61,10 +61,11 @@ def udp_rate(report: Report, runs: int) -> None:
                     rates = delivered(runs, ("plain", "segmented", "verbcast"), sender, receivers,
                                       size, batch, 0.5)
                     plain, segmented, ours = rates
+                    targets = (TIMES_PLAIN[size], 0.55) if offloads else (None, None)
                     report.row("on" if offloads else "off", count, size,
                                *(f"{rate / 1e3:,.0f}" for rate in rates),
-                               report.at_least(ours / plain, TIMES_PLAIN[size] if offloads else None),
-                               report.at_least(ours / segmented, 0.55 if offloads else None))
+                               report.at_least(ours / plain, targets[0]),
+                               report.at_least(ours / segmented, targets[1]))
 
 
 def udp_latency(report: Report, runs: int) -> None:

@@ -28,6 +28,7 @@ void report(const Arguments& arguments, Session& session, std::uint64_t messages
                                       messages, seconds, rate(messages), rate(bytes) * 8 / 1e6));
   }
   session.output().flush();
+  warn_of_drops(session.endpoint().counters());
   session.report_events();
 }
 
@@ -51,7 +52,8 @@ Exit run_bench_send(const Arguments& arguments) {
   session.drain();
   const Clock::duration elapsed = Clock::now() - start;
   const verbcast::Counters counters = session.endpoint().counters();
-  report(arguments, session, counters.sent, counters.sent_bytes, elapsed);
+  const std::uint64_t left = counters.sent - counters.dropped_unsent;
+  report(arguments, session, left, left * arguments.size, elapsed);
   return Exit::done;
 }
 

@@ -15,8 +15,8 @@
 namespace cli {
 namespace {
 
-/// Returns 0 or an errno.
-int write_all(int fd, std::string_view bytes) noexcept {
+/// Returns 0 or an errno, and leaves in `bytes` what it could not write.
+int write_all(int fd, std::string_view& bytes) noexcept {
   while (!bytes.empty()) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());
     if (written >= 0) {
@@ -42,7 +42,11 @@ void occupy_standard_descriptors() {
   if (fd >= 0) close(fd);
 }
 
-void say(std::string_view line) { write_all(STDERR_FILENO, "verbcast: " + escaped(line) + "\n"); }
+void say(std::string_view line) {
+  const std::string text = "verbcast: " + escaped(line) + "\n";
+  std::string_view rest = text;
+  write_all(STDERR_FILENO, rest);
+}
 
 Output::Output() : terminal_(isatty(STDOUT_FILENO) == 1) {}
 
@@ -68,8 +72,13 @@ void Output::end_line() {
 }
 
 void Output::flush() {
-  const int error = write_all(STDOUT_FILENO, buffer_);
+  std::string_view rest = buffer_;
+  const int error = write_all(STDOUT_FILENO, rest);
+  const std::size_t left = rest.size();
   buffer_.clear();
+  if (error == ETIMEDOUT) {
+    throw CutShort("nothing reads the output, so " + std::to_string(left) + " bytes were dropped");
+  }
   if (error != 0)
     throw std::system_error(error, std::generic_category(), "cannot write the output");
 }

@@ -1,6 +1,7 @@
 // Standard output and standard error.
 #pragma once
 
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,11 @@ void occupy_standard_descriptors();
 /// One line of status on standard error, escaped.
 void say(std::string_view line);
 
+/// A stop ended the command before it could finish.
+struct CutShort : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 /// Standard output, buffered until flush().
 class Output {
  public:
@@ -24,7 +30,8 @@ class Output {
   /// As it is, unless it goes to a terminal; there it is escaped.
   void line(std::string_view bytes);
   void json(const Json& object);
-  /// Throws if the output cannot be written, or is still blocked a second after a stop.
+  /// Throws if the output cannot be written, and CutShort if it is still blocked a second after a
+  /// stop.
   void flush();
 
  private:

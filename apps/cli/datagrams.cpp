@@ -128,18 +128,6 @@ class Listener {
   std::optional<std::uint64_t> left_;
 };
 
-void warn_of_drops(const verbcast::Counters& counters) {
-  const auto warn = [](std::uint64_t count, const char* cause) {
-    if (count > 0) say(fmt::format("dropped {}: {}", count, cause));
-  };
-  warn(counters.dropped_overflow, "the receive buffer was full");
-  warn(counters.dropped_wrong_qkey, "the sender has another Q_Key");
-  warn(counters.dropped_wrong_pkey, "the sender has another P_Key");
-  warn(counters.dropped_too_large, "too large for this port's MTU");
-  warn(counters.dropped_malformed + counters.dropped_foreign, "malformed, or not meant for us");
-  warn(counters.dropped_unsent, "lost before leaving this host");
-}
-
 void converse(Session& session, Listener& listener, Speaker* speaker, bool stays) {
   while (!stop::requested()) {
     session.report_events();

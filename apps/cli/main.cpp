@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "session.hpp"
 #include "stop.hpp"
 
 namespace {
@@ -17,6 +18,9 @@ cli::Exit run(int argc, char** argv) try {
   cli::say(error.what());
   return error.status() == verbcast::Status::invalid_argument ? cli::Exit::usage
                                                               : cli::Exit::failed;
+} catch (const cli::CutShort& error) {
+  cli::say(error.what());
+  return cli::cut_short();
 } catch (const std::exception& error) {
   cli::say(error.what());
   return cli::Exit::failed;

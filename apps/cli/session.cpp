@@ -17,6 +17,18 @@ using verbcast::EventKind;
 
 Exit cut_short() noexcept { return stop::by_timeout() ? Exit::timed_out : Exit::done; }
 
+void warn_of_drops(const verbcast::Counters& counters) {
+  const auto warn = [](std::uint64_t count, const char* cause) {
+    if (count > 0) say(fmt::format("dropped {}: {}", count, cause));
+  };
+  warn(counters.dropped_overflow, "the receive buffer was full");
+  warn(counters.dropped_wrong_qkey, "the sender has another Q_Key");
+  warn(counters.dropped_wrong_pkey, "the sender has another P_Key");
+  warn(counters.dropped_too_large, "too large for this port's MTU");
+  warn(counters.dropped_malformed + counters.dropped_foreign, "malformed, or not meant for us");
+  warn(counters.dropped_unsent, "lost before leaving this host");
+}
+
 Session::Session(const Arguments& arguments, verbcast::Role role)
     : arguments_(arguments), endpoint_(arguments.endpoint) {
   for (const verbcast::Group& group : arguments.groups) {

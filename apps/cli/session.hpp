@@ -41,6 +41,9 @@ class Session {
   std::size_t lost_ = 0;
 };
 
+/// Says on standard error what was dropped that the user would want to know of.
+void warn_of_drops(const verbcast::Counters& counters);
+
 /// The exit status of a command that was stopped before it had done what was asked.
 Exit cut_short() noexcept;
 

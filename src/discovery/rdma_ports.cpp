@@ -76,6 +76,12 @@ DeviceContext open_device(std::string_view name) {
   throw make_error(Status::network_down, "the RDMA device {} is gone", name);
 }
 
+ibv_port_attr query_port(ibv_context& device, std::uint8_t port) noexcept {
+  ibv_port_attr attributes{};
+  rdma().ibv_query_port(&device, port, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
+  return attributes;
+}
+
 std::vector<PortTables> read_ports(ibv_context& device) {
   ibv_device_attr limits{};
   if (rdma().ibv_query_device(&device, &limits) != 0) return {};
@@ -84,7 +90,7 @@ std::vector<PortTables> read_ports(ibv_context& device) {
   std::vector<ibv_port_attr> attributes(limits.phys_port_cnt);
   std::size_t gid_capacity = 0;
   for (std::uint8_t i = 0; i < limits.phys_port_cnt; ++i) {
-    rdma().ibv_query_port(&device, i + 1, reinterpret_cast<_compat_ibv_port_attr*>(&attributes[i]));
+    attributes[i] = query_port(device, i + 1);
     gid_capacity += static_cast<std::size_t>(attributes[i].gid_tbl_len);
   }
 

@@ -27,6 +27,8 @@ using DeviceContext = RdmaHandle<ibv_context, &RdmaCore::ibv_close_device>;
 
 /// Throws Error.
 DeviceContext open_device(std::string_view name);
+/// All zero if the device does not answer.
+ibv_port_attr query_port(ibv_context& device, std::uint8_t port) noexcept;
 std::vector<PortTables> read_ports(ibv_context& device);
 /// The ports of every device that this user may open.
 std::vector<PortTables> read_all_ports();

@@ -62,6 +62,10 @@ void ClaimProtocol::release(ClaimToken token) noexcept {
   }
 }
 
+void ClaimProtocol::discount_probe() noexcept {
+  for (auto& [token, claim] : claims_) claim.probes_sent -= std::min(claim.probes_sent, 1U);
+}
+
 void ClaimProtocol::handle(std::span<const ClaimRecord> records, Time now) {
   for (const ClaimRecord& record : records) {
     if (record.kind == Kind::probe) {

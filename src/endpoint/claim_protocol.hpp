@@ -49,6 +49,8 @@ class ClaimProtocol {
   ClaimToken claim(const Prefix& range, Duration claim_time, Time now);
   ClaimToken hold(std::uint32_t address);
   void release(ClaimToken token) noexcept;
+  /// A packet never left the host, so each claim sends one probe more.
+  void discount_probe() noexcept;
 
   /// The records of one packet from another process.
   void handle(std::span<const ClaimRecord> records, Time now);

@@ -1,10 +1,9 @@
 #include "endpoint/control_channel.hpp"
 
-#include <sys/stat.h>
-
 #include <array>
 #include <tuple>
 
+#include "base/network_namespace.hpp"
 #include "base/random.hpp"
 #include "base/reserved.hpp"
 
@@ -13,19 +12,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// An interface index means something only within its network namespace.
-using ChannelKey = std::tuple<ino_t, unsigned, FabricKind, std::uint16_t, std::uint8_t>;
+// The source address is a part of it, so that a channel never depends on an address that none of
+// its endpoints uses.
+using ChannelKey = std::tuple<ino_t, unsigned, IpAddress, FabricKind, std::uint16_t, std::uint8_t>;
 
 struct Channels {
   std::mutex mutex;
   std::map<ChannelKey, std::weak_ptr<ControlChannel>> open;
 };
 
-ChannelKey key_of(const FabricConfig& config) noexcept {
-  struct stat network_namespace{};
-  stat("/proc/thread-self/ns/net", &network_namespace);
-  return {network_namespace.st_ino, config.interface.index, config.kind, config.udp_port,
-          config.hop_limit};
+ChannelKey key_of(const FabricConfig& config) {
+  return {network_namespace(), config.interface.index, require_source(config, true),
+          config.kind,         config.udp_port,        config.hop_limit};
 }
 
 FabricConfig control_config(FabricConfig config) {
@@ -121,6 +119,7 @@ void ControlChannel::pump() {
   }
 
   write_packets();
+  discount_unsent();
   if (outbox_.empty()) {
     const ClaimProtocol::Output output = protocol_.poll(now);
     for (auto& packet : write_claims(output.records)) outbox_.push_back(std::move(packet));
@@ -159,8 +158,26 @@ void ControlChannel::write_packets() {
     const Message message{.payload = outbox_.front()};
     const SendResult result = link_->send({&message, 1}, nullptr);
     if (result.status == Status::queue_full) return;
+    has_sent_ = true;
     // A probe that never left must not pass for one that nobody answered.
     if (!result) fail_waiting(Error(result.status, result.message()));
+  }
+}
+
+// A send may succeed and its packet still be dropped on the way out of this host.
+void ControlChannel::discount_unsent() {
+  constexpr unsigned most_in_a_row = 50;
+  if (!std::exchange(has_sent_, false) && fabric_->completed_mark() == unsent_checked_at_) return;
+  unsent_checked_at_ = fabric_->completed_mark();
+  const std::uint64_t unsent = fabric_->counters().dropped_unsent;
+  if (std::exchange(unsent_, unsent) == unsent) {
+    unsent_in_a_row_ = 0;
+  } else if (++unsent_in_a_row_ < most_in_a_row) {
+    protocol_.discount_probe();
+  } else {
+    unsent_in_a_row_ = 0;
+    fail_waiting(
+        Error(Status::network_down, "its packets are dropped before they leave this host"));
   }
 }
 

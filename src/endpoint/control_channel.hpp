@@ -64,6 +64,7 @@ class ControlChannel {
   [[nodiscard]] bool is_from_another(const Packet& packet) const noexcept;
   bool read_packets(Time now);
   void write_packets();
+  void discount_unsent();
   void notify(const ClaimNotice& notice);
   void fail_waiting(const Error& cause);
 
@@ -75,6 +76,10 @@ class ControlChannel {
   std::map<ClaimToken, Client> clients_;
   std::deque<std::vector<std::byte>> outbox_;
   std::uint64_t dropped_ = 0;
+  bool has_sent_ = false;  // Since the last look at what was dropped.
+  std::uint64_t unsent_checked_at_ = 0;
+  std::uint64_t unsent_ = 0;
+  unsigned unsent_in_a_row_ = 0;
   std::optional<Service> service_;  // Last, so that it stops first.
 };
 

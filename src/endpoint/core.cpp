@@ -28,7 +28,8 @@ void Core::close() noexcept {
 // On the service thread, which must never make the owner's own work wait on it for long.
 bool Core::serve() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) {
+  // A chore may open a socket, and that must be in the endpoint's network namespace.
+  if (!lock || network_namespace() != network_namespace_) {
     chores_due_.store(true, std::memory_order_relaxed);
     return false;
   }

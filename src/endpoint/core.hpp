@@ -6,8 +6,8 @@
 #include <mutex>
 #include <optional>
 
+#include "base/network_namespace.hpp"
 #include "base/poller.hpp"
-#include "endpoint/event_queue.hpp"
 #include "endpoint/inbox.hpp"
 #include "endpoint/roster.hpp"
 #include "endpoint/service_thread.hpp"
@@ -56,10 +56,11 @@ class Core {
 
   Settings settings_;
   ForkStamp stamp_;
+  ino_t network_namespace_ = network_namespace();
   std::mutex mutex_;
   std::unique_ptr<Parts> parts_;
   bool sleeping_ = false;                // The owner is waiting in a call, and does its own chores.
-  std::atomic<bool> chores_due_{false};  // The service thread found the lock taken.
+  std::atomic<bool> chores_due_{false};  // The service thread could not do them.
   Time next_chores_{};                   // With manual progress.
   std::optional<Service> service_;
 };

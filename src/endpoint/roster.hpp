@@ -7,15 +7,17 @@
 #include <unordered_map>
 #include <vector>
 
+#include <verbcast/event.hpp>
 #include <verbcast/membership.hpp>
 
+#include "base/bounded_queue.hpp"
 #include "endpoint/address_keeper.hpp"
-#include "endpoint/event_queue.hpp"
 #include "endpoint/settings.hpp"
 #include "fabric/fabric.hpp"
 
 namespace verbcast::detail {
 
+using EventQueue = BoundedQueue<Event>;
 struct Subscription;
 
 /// One join. Its handle owns it, and the roster points to it until it has ended.

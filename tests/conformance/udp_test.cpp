@@ -1,6 +1,9 @@
 // What only the `udp` fabric does.
 #include <netinet/in.h>
+#include <sched.h>
 #include <sys/socket.h>
+
+#include <thread>
 
 #include "conformance/fixture.hpp"
 
@@ -71,6 +74,37 @@ TEST(Udp, ABusyGroupDoesNotStarveOneOnAnotherSocket) {
                      patience);
   }
   EXPECT_LT(rounds, 20);
+}
+
+TEST(Udp, AThreadInAnotherNetworkNamespaceJoinsThere) {
+  const Endpoint starts_the_service_thread_here = open();
+  std::thread([] {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    ASSERT_EQ(std::system("ip link set lo up"), 0);
+    Endpoint endpoint = open({.interface = "local"});
+    Membership member = endpoint.join(Group::any());
+    // Sleeping outside the library gives the service thread its chance to do it wrong.
+    ASSERT_TRUE(eventually([&] { return member.state() == Membership::State::joined; }));
+    send_text(member, "here");
+    EXPECT_EQ(receive_one(endpoint).text, "here");
+  }).join();
+}
+
+TEST(Udp, ClaimsDoNotDependOnTheAddressOfAnEndpointThatHasGone) {
+  Child child([](const auto&) {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    ASSERT_EQ(
+        std::system("ip link add a type veth peer name b && ip link set b up && ip link set a up"
+                    " && ip address add 10.1.0.1/24 dev a && ip address add 10.2.0.1/24 dev a"),
+        0);
+    std::optional<Endpoint> first = open({.interface = "10.2.0.1"});
+    Endpoint second = open({.interface = "10.1.0.1"});
+    const std::array members{joined(*first, "239.77.50.5"), joined(second, "239.77.50.6")};
+    first.reset();
+    ASSERT_EQ(std::system("ip address delete 10.2.0.1/24 dev a"), 0);
+    joined(second, "any");
+  });
+  EXPECT_TRUE(child.succeeded());
 }
 
 TEST(Udp, AThousandIpv6GroupsNeedNoSysctlEither) {

@@ -21,7 +21,7 @@ def host(cluster):
 
 @pytest.fixture(scope="session")
 def roce():
-    """Two Soft-RoCE guests and a plain host on one bridge. Booted once: leave it as you found it."""
+    """Two Soft-RoCE guests and a plain host on one bridge. Booted once: leave it as it was."""
     with Cluster() as made:
         yield SimpleNamespace(cluster=made, guests=made.add_guests(2), host=made.add_host())
 

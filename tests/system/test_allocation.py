@@ -48,7 +48,7 @@ def test_a_group_lives_from_first_join_to_last_leave(start):
         assert not is_free(stranger)
         full.stop(signal.SIGINT)
         assert not is_free(stranger)
-        wait_until(lambda: ONLY not in cluster.multicast_groups(b), "the switch to forget the group")
+        wait_until(lambda: ONLY not in cluster.multicast_groups(b), "the switch to forget it")
         send_only.stop(signal.SIGKILL)
         assert is_free(stranger)
 
@@ -66,6 +66,12 @@ def test_a_probe_that_cannot_leave_does_not_win_an_address(host):
         type filter hook output priority 0; udp dport 4791 drop; }; }""")
     result = claim_the_only_address(host)
     assert result.returncode == 1 and "cannot use the control group" in result.stderr
+
+
+def test_a_probe_that_the_hosts_own_queue_drops_does_not_either(host):
+    host.run(["tc", "qdisc", "add", "dev", "eth0", "root", "pfifo", "limit", "0"])
+    result = verbcast(host, "send", "any", "-i", "eth0", input="", check=False)
+    assert result.returncode == 1 and "dropped before they leave this host" in result.stderr
 
 
 def test_verbs_and_udp_members_respect_each_others_addresses(start, roce):

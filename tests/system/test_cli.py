@@ -89,7 +89,8 @@ def test_a_terminal_gets_control_bytes_escaped(host):
     with open(master, "rb") as screen:
         shown = screen.readline() + screen.readline()
     os.close(terminal)
-    assert shown.decode() == "two\\nlines\né\\x1b]0;x\\x07\\r\\x7f\\xc2\\x9b\\xe2\\x80\\xae\\x9b\\xff\n"
+    assert shown.decode() == \
+        "two\\nlines\né\\x1b]0;x\\x07\\r\\x7f\\xc2\\x9b\\xe2\\x80\\xae\\x9b\\xff\n"
 
 
 def test_join_hears_itself_unless_told_not_to(start, host):
@@ -128,6 +129,16 @@ def test_send_fails_if_the_hosts_own_queue_dropped_datagrams(host):
     assert result.returncode == 1 and "lost before leaving this host" in result.stderr
 
 
+def test_a_sender_learns_a_short_device_queue_and_bench_counts_only_what_left(start, cluster):
+    sender, receiver = cluster.add_host(), cluster.add_host()
+    sender.shape(mbit=20, queue_bytes=30_000)
+    counting = start.member(receiver, "bench", "recv", GROUP)
+    result = verbcast(sender, "bench", "send", GROUP, "--size", 1400, "--seconds", 0.5,
+                      "-i", "eth0", "--no-udp-offload", "--json")
+    assert json_lines(result.stdout)[1]["messages"] == counting.event("result")["messages"]
+    assert "dropped 1: lost before leaving this host" in result.stderr
+
+
 @pytest.mark.parametrize("arguments, status", [
     (["recv", GROUP], 0),
     (["recv", GROUP, "--count", 1], 3),
@@ -150,8 +161,8 @@ def test_a_reader_that_is_stuck_does_not_defeat_a_signal(host):
     send_bytes(host, (b"x" * 60_000 + b"\n") * 3)
     wait_until(lambda: "pipe_write" in open(f"/proc/{receiver.pid}/wchan").read(), "a full pipe")
     receiver.terminate()
-    assert receiver.wait(PATIENCE) == 1
-    assert b"cannot write the output" in receiver.communicate()[1]
+    assert receiver.wait(PATIENCE) == 0
+    assert b"nothing reads the output" in receiver.communicate()[1]
 
 
 def test_a_full_disk_is_an_error(host):
@@ -181,7 +192,8 @@ def test_a_full_disk_is_an_error(host):
     (["recv", GROUP, "-i", "eth0", "--fabric", "verbs"], 1, "needs an RDMA device"),
     (["recv", "any:sa"], 1, "subnet administrator"),
     (["recv", GROUP + ",qkey=1", "239.1.2.4,qkey=2"], 1, "0x2, but this endpoint has 0x1"),
-    (["send", GROUP, "-i", "eth0", "ok", "x" * 1449], 1, "message 2 has 1449 bytes, above the limit of 1448"),
+    (["send", GROUP, "-i", "eth0", "ok", "x" * 1449], 1,
+     "message 2 has 1449 bytes, above the limit of 1448"),
     (["bench", "send", GROUP, "-i", "eth0", "--size", 1449], 1, "limit of 1448"),
 ])
 def test_bad_input_is_named(host, arguments, status, words):

@@ -31,7 +31,8 @@ def test_a_plain_host_lists_every_address(host):
     }.items()
     assert listed["lo"]["addresses"] == ["127.0.0.1/8", "::1/128"]
     assert interfaces(host, "-i", "eth0:b")["eth0"]["addresses"][0] == "10.77.0.200/24"
-    assert "eth0: up, MTU 1500, fabric udp\n    10.77.0.1/24\n" in verbcast(host, "interfaces").stdout
+    text = verbcast(host, "interfaces").stdout
+    assert "eth0: up, MTU 1500, fabric udp\n    10.77.0.1/24\n" in text
 
 
 def test_a_down_interface_is_listed_and_refused(host):

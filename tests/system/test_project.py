@@ -34,7 +34,8 @@ def test_an_installed_tree_runs_and_builds_programs_wherever_it_is_moved(host, t
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     installed = prefix / "bin" / "verbcast"
     assert str(prefix) in host.run(["env", "-i", "ldd", installed]).stdout
-    assert host.run(["env", "-i", installed, "join", "any", "--count", "1"], input="x").stdout == "x\n"
+    echoed = host.run(["env", "-i", installed, "join", "any", "--count", "1"], input="x")
+    assert echoed.stdout == "x\n"
     for compiler, source in ((["c++", "-std=c++20"], "hello.cpp"), (["cc"], "event_loop.c")):
         host.run([*compiler, "-Wall", "-Wextra", "-Werror", ROOT / "examples" / source,
                   f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib",
@@ -43,7 +44,8 @@ def test_an_installed_tree_runs_and_builds_programs_wherever_it_is_moved(host, t
 
 
 def test_the_library_exports_its_api_and_nothing_else():
-    listing = subprocess.run(["nm", "-DC", "--defined-only", ROOT / "build/release/lib/libverbcast.so"],
+    library = ROOT / "build/release/lib/libverbcast.so"
+    listing = subprocess.run(["nm", "-DC", "--defined-only", library],
                              check=True, capture_output=True, text=True).stdout
     symbols = {line.split(maxsplit=2)[2].split("@")[0] for line in listing.splitlines()}
     headers = "".join(path.read_text() for path in (ROOT / "include/verbcast").glob("*.h"))

@@ -9,6 +9,7 @@ from programs import built, require_clean_pass, sanitizable
 
 @pytest.mark.parametrize("preset", ["release", "asan"])
 def test_the_unit_tests_pass(preset):
-    result = subprocess.run(sanitizable(built("unit_tests", preset)), capture_output=True, text=True)
+    result = subprocess.run(sanitizable(built("unit_tests", preset)), capture_output=True,
+                            text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     require_clean_pass(result.stdout)

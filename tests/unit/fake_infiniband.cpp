@@ -147,7 +147,7 @@ struct FakeVerbs {
       port.state = IBV_PORT_ACTIVE;
       port.active_mtu = IBV_MTU_2048;
       port.link_layer = IBV_LINK_LAYER_INFINIBAND;
-      port.lid = FakeInfiniband::lid;
+      port.lid = fake->lid;
       port.gid_tbl_len = 1;
       port.pkey_tbl_len = pkeys.size();
       port.active_width = 2;

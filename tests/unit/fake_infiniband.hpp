@@ -19,7 +19,6 @@ namespace verbcast::test {
 /// Its endpoints have manual progress, so nothing happens unless the test makes it.
 class FakeInfiniband : public testing::Test {
  public:
-  static constexpr std::uint16_t lid = 7;
   static constexpr std::uint32_t mtu = 2048;
 
   struct Join {
@@ -62,6 +61,7 @@ class FakeInfiniband : public testing::Test {
   static void deliver(QueuePair& qp, const std::optional<Gid>& destination, const Peer& source,
                       const std::string& payload, std::optional<__be32> immediate = {});
 
+  std::uint16_t lid = 7;
   bool sa_answers_at_once = true;
   bool sa_has_send_only = true;
   bool transmits_at_once = true;

@@ -37,6 +37,14 @@ TEST_F(InfinibandData, OnlyOurOwnEchoIsFiltered) {
   EXPECT_EQ(endpoint.counters().dropped_own_echo, 1U);
 }
 
+TEST_F(InfinibandData, OurEchoIsStillKnownAfterTheLidHasChanged) {
+  lid = 8;
+  member = joined(endpoint, "239.1.2.4", {.loopback = false});
+  send_text(member, "ours");
+  EXPECT_TRUE(endpoint.receive_batch().empty());
+  EXPECT_EQ(member.source().lid, 8);
+}
+
 TEST_F(InfinibandData, AGroupThatSharesOurMlidIsDropped) {
   deliver(qps.front(), gid("ff12:4001:ffff::9"), stranger, "theirs");
   EXPECT_TRUE(endpoint.receive_batch().empty());

@@ -16,7 +16,6 @@ namespace {
 constexpr std::uint32_t max_ip_packet = 65535;
 constexpr std::uint32_t ipv4_and_udp_headers = 28;
 constexpr std::uint32_t ipv6_and_udp_headers = 48;
-constexpr std::size_t max_run_bytes = max_ip_packet - ipv6_and_udp_headers;
 constexpr std::size_t older_kernels_max_segments = 64;
 
 bool can_segment(int fd) noexcept {
@@ -46,6 +45,11 @@ ssize_t send_segments(int fd, SocketAddress to, std::span<std::byte> bytes,
   return sendmsg(fd, &header, 0);
 }
 
+int queued_bytes(int fd) noexcept {
+  int queued = 0;
+  return ioctl(fd, SIOCOUTQ, &queued) < 0 ? 0 : queued;
+}
+
 Peer identity_of(int fd) {
   SocketAddress address;
   socklen_t size = address.size();
@@ -68,6 +72,7 @@ UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counte
       self_(identity_of(fd())),
       interface_(config.interface.index),
       max_segments_(config.udp_offload && can_segment(fd()) ? Icrc::max_segments : 1),
+      max_run_bytes_(max_ip_packet - ipv6_and_udp_headers),
       staging_(max_ip_packet),
       counters_(counters) {}
 
@@ -88,7 +93,10 @@ SendResult UdpSender::send(const Route& route, QKey qkey, std::span<const Messag
     const int error = transmit(route, run);
     if (error == 0 || error == ENOBUFS) {
       // A queue further down dropped it, but after this host's members got it: no second try.
-      if (error == ENOBUFS) counters_.dropped_unsent += run.frames;
+      if (error == ENOBUFS) {
+        counters_.dropped_unsent += run.frames;
+        fit_device_queue();
+      }
       max_segments_ = segments;
       psn_ += static_cast<std::uint32_t>(run.frames);
       sent += run.frames;
@@ -115,7 +123,7 @@ UdpSender::Run UdpSender::stage(const Route& route, QKey qkey,
         frame::size_for(route.prefix.size() + message.size(), message.immediate.has_value());
     if (run.frames == 0) {
       run.frame_size = size;
-    } else if (size > run.frame_size || run.bytes + size > max_run_bytes) {
+    } else if (size > run.frame_size || run.bytes + size > max_run_bytes_) {
       break;
     }
     frame::write(out + run.bytes, addressing, psn_ + static_cast<std::uint32_t>(run.frames),
@@ -154,15 +162,21 @@ int UdpSender::transmit(const Route& route, const Run& run) noexcept {
   return error;
 }
 
+// The device's queue is shorter than our socket's. From now on the socket fills first, and says so.
+void UdpSender::fit_device_queue() noexcept {
+  constexpr int least = 2048;
+  const int queued = queued_bytes(fd());
+  const int share = queued / 8;  // The kernel doubles it, and lets one run overshoot.
+  if (share < least || setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &share, sizeof share) < 0) return;
+  max_run_bytes_ = std::min(max_run_bytes_, static_cast<std::size_t>(share));
+}
+
 bool UdpSender::has_room() noexcept {
   pollfd writable{fd(), POLLOUT, 0};
   if (blocked_ && poll(&writable, 1, 0) > 0) blocked_ = false;
   return !blocked_;
 }
 
-bool UdpSender::drained() const noexcept {
-  int queued = 0;
-  return ioctl(fd(), SIOCOUTQ, &queued) < 0 || queued == 0;
-}
+bool UdpSender::drained() const noexcept { return queued_bytes(fd()) == 0; }
 
 }  // namespace verbcast::detail

@@ -47,11 +47,13 @@ class UdpSender {
   Run stage(const Route& route, QKey qkey, std::span<const Message> batch) noexcept;
   void seal(const Route& route, const Run& run) noexcept;
   int transmit(const Route& route, const Run& run) noexcept;
+  void fit_device_queue() noexcept;
 
   Fd socket_;
   Peer self_;
   unsigned interface_;
   std::size_t max_segments_;
+  std::size_t max_run_bytes_;
   Pages staging_;
   Counters& counters_;
   std::uint32_t psn_ = 0;

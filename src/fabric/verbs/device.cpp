@@ -71,6 +71,10 @@ Error Device::pinning_error(std::string_view action, int error) const {
   return errno_error(fmt::format("{} with {}", action, port_.device), error);
 }
 
+std::uint16_t Device::lid() const noexcept {
+  return infiniband() ? query_port(*context_, port_.port).lid : 0;
+}
+
 Gid Device::source_for(const Gid& destination) const {
   return infiniband() ? port_.gid : require_source(config_, IpAddress{destination}.is_ipv4()).gid;
 }

@@ -34,6 +34,8 @@ class Device {
   [[nodiscard]] bool infiniband() const noexcept { return port_.link == LinkType::infiniband; }
   [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
   [[nodiscard]] ibv_pd* domain() const noexcept { return domain_.get(); }
+  /// As it is now: a subnet manager may change it, which ends every membership.
+  [[nodiscard]] std::uint16_t lid() const noexcept;
   [[nodiscard]] std::uint16_t pkey_index() const noexcept { return pkey_index_; }
 
   [[nodiscard]] std::unique_ptr<MemoryRegion> register_memory(Bytes memory, int access) const;

@@ -5,12 +5,11 @@
 #include <optional>
 #include <utility>
 
-#include <verbcast/event.hpp>
-
 namespace verbcast::detail {
 
-/// Bounded, since a program that only waits on its memberships never reads it.
-class EventQueue {
+/// For events, which a program may never read. The oldest make way, and are counted.
+template <typename Event>
+class BoundedQueue {
  public:
   static constexpr std::size_t capacity = 65536;
 
