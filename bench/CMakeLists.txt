@@ -1,2 +1,10 @@
 add_executable(datagram_bench bare_udp.cpp bare_verbs.cpp datagram_bench.cpp ours.cpp)
 target_link_libraries(datagram_bench PRIVATE verbcast::verbcast ibverbs rdmacm)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
+add_executable(message_bench message_bench.cpp)
+target_link_libraries(message_bench PRIVATE verbcast::verbcast PkgConfig::zmq)
+
+add_executable(protocol_bench protocol_bench.cpp)
+target_link_libraries(protocol_bench PRIVATE verbcast_objects)

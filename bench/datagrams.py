@@ -1,15 +1,12 @@
-"""Datagram benchmarks, each beside its baselines. Exits with 1 if a target is missed."""
+"""Datagram benchmarks, each beside its baselines."""
 
-import argparse
 import subprocess
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from report import Report, medians
+from report import BIN, Report, medians
 from testbed import Cluster, Node
 
-PROGRAM = Path(__file__).resolve().parents[1] / "build/release/bin/datagram_bench"
+PROGRAM = BIN / "datagram_bench"
 # The most frames of that payload that one UDP_SEGMENT call takes. Every contender gets this batch.
 SEGMENTS = {64: 128, 1400: 45}
 TIMES_PLAIN = {64: 25, 1400: 6}
@@ -107,18 +104,4 @@ def membership(report: Report, runs: int) -> None:
                    report.at_most(alone("idle-owner"), 0.02))
 
 
-def main() -> int:
-    parts = {part.__name__: part for part in (udp_rate, udp_latency, membership, verbs)}
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--runs", type=int, default=9, help="runs behind each median")
-    parser.add_argument("--only", choices=parts, action="append", help="just this part")
-    options = parser.parse_args()
-    report = Report()
-    for name in options.only or parts:
-        parts[name](report, options.runs)
-    print(f"\n{report.missed} targets missed")
-    return 1 if report.missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+PARTS = (udp_rate, udp_latency, membership, verbs)

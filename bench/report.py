@@ -2,6 +2,9 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from pathlib import Path
+
+BIN = Path(__file__).resolve().parents[1] / "build/release/bin"
 
 
 def medians(runs: int, contenders: Sequence[str], measure: Callable[[str], float]) -> list[float]:

@@ -51,10 +51,28 @@ add_library(verbcast_objects OBJECT
   endpoint/service_thread.cpp
   endpoint/settings.cpp
   endpoint/transmitter.cpp
+  stream/assembler.cpp
+  stream/audience.cpp
+  stream/congestion.cpp
+  stream/control.cpp
+  stream/driver.cpp
+  stream/follower.cpp
+  stream/packet.cpp
+  stream/parity.cpp
+  stream/receive_window.cpp
+  stream/receiver_protocol.cpp
+  stream/repair_plan.cpp
+  stream/send_window.cpp
+  stream/sender_driver.cpp
+  stream/sender_feedback.cpp
+  stream/sender_transmit.cpp
+  stream/stream_receiver.cpp
+  stream/stream_sender.cpp
   c/addresses.cpp
   c/boundary.cpp
   c/datagrams.cpp
   c/endpoint.cpp
+  c/streams.cpp
   c/verbs.cpp
 )
 set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)

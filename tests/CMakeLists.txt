@@ -10,10 +10,15 @@ add_executable(unit_tests
   unit/group_test.cpp
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
+  unit/stream_network.cpp
+  unit/stream_rate_test.cpp
+  unit/stream_test.cpp
 )
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")
 target_link_libraries(unit_tests PRIVATE verbcast_objects GTest::gmock_main rapidcheck)
+# A simulation of a thousand receivers spends its time here.
+set_source_files_properties(unit/stream_network.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;DISABLED")
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <iostream>
 #include <limits>
+#include <map>
 #include <span>
 
 #include <fmt/core.h>
@@ -68,6 +69,23 @@ std::chrono::nanoseconds parse_seconds(const std::string& option, const std::str
   throw Error(Status::invalid_argument,
               fmt::format("{} takes seconds from 0 to {}, such as 5 or 0.25, not '{}'", option,
                           longest, text.substr(0, 40)));
+}
+
+std::uint64_t parse_rate(const std::string& text) {
+  const char* const end = text.data() + text.size();
+  double rate = 0;
+  const auto parsed = std::from_chars(text.data(), end, rate);
+  const std::map<std::string, double> units{{"", 1},    {"k", 1e3}, {"K", 1e3}, {"m", 1e6},
+                                            {"M", 1e6}, {"g", 1e9}, {"G", 1e9}};
+  const auto unit = units.find(std::string(parsed.ptr, end));
+  if (parsed.ec == std::errc{} && unit != units.end() && rate * unit->second >= 1e5 &&
+      rate * unit->second <= 1e15) {
+    return static_cast<std::uint64_t>(rate * unit->second);
+  }
+  throw Error(
+      Status::invalid_argument,
+      fmt::format("--max-rate takes bits a second from 100k, such as 200M or 2.5G, not '{}'",
+                  text.substr(0, 40)));
 }
 
 verbcast::FabricKind parse_fabric(std::string name) {
@@ -141,32 +159,44 @@ class Command {
     });
   }
 
-  Command& seconds(const std::string& name, const std::string& help, auto& target) {
-    return text(name, "SECONDS", help,
-                [=, &target](const std::string& value) { target = parse_seconds(name, value); });
+  Command& word(const std::string& name, const std::string& type, const std::string& help,
+                std::string& target) {
+    return text(name, type, help, [&target](const std::string& value) { target = value; });
   }
 
- private:
+  /// Of the option that was declared last.
+  Command& required() {
+    app_.get_options().back()->required();
+    return *this;
+  }
+
+  template <typename Duration = std::chrono::nanoseconds>
+  Command& seconds(const std::string& name, const std::string& help, auto& target) {
+    return text(name, "SECONDS", help, [=, &target](const std::string& value) {
+      target = std::chrono::ceil<Duration>(parse_seconds(name, value));
+    });
+  }
+
   Command& text(const std::string& name, const std::string& type, const std::string& help,
                 const std::function<void(const std::string&)>& store) {
     app_.add_option_function<std::string>(name, store, help)
         ->type_name(type)
         ->transform(bare)
-        ->take_last();
+        ->multi_option_policy(name.starts_with('-') ? CLI::MultiOptionPolicy::TakeLast
+                                                    : CLI::MultiOptionPolicy::Throw);
     return *this;
   }
 
+ private:
   Command& endpoint_options() {
     verbcast::EndpointOptions& to = arguments_.endpoint;
     text("--fabric", "NAME", "verbs, udp or shm [the interface's own]",
          [&to](const std::string& value) { to.fabric = parse_fabric(value); });
     text("--range", "CIDR", "Where 'any' comes from on IP networks [239.192.0.0/14]",
          [&to](const std::string& value) { to.range = verbcast::Prefix::parse(value); });
-    text("--claim-time", "SECONDS", "How long 'any' waits for an address to be defended [0.036]",
-         [&to](const std::string& value) {
-           to.claim_time =
-               std::chrono::ceil<std::chrono::milliseconds>(parse_seconds("--claim-time", value));
-         });
+    seconds<std::chrono::milliseconds>("--claim-time",
+                                       "How long 'any' waits for an address to be defended [0.036]",
+                                       to.claim_time);
     text("--qkey", "N", "The endpoint's Q_Key [that of the first group]",
          [&to](const std::string& value) {
            to.qkey = verbcast::QKey{parse_integer<std::uint32_t>("--qkey", value, 0, 0xffffffff)};
@@ -200,6 +230,25 @@ void declare(CLI::App& app, Arguments& to) {
       .immediate()
       .switch_off("--no-loopback", "Do not print our own lines", to.endpoint.loopback);
 
+  Command(app, "put", "Send a file reliably to many hosts at once", run_put, to)
+      .word("FILE", "", "What to send; - is standard input", to.file)
+      .required()
+      .groups(false)
+      .integer<std::size_t>("--receivers", "How many to wait for", to.receivers, 1, 65536)
+      .required()
+      .text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
+            [&to](const std::string& value) { to.max_rate = parse_rate(value); })
+      .seconds<std::chrono::milliseconds>(
+          "--deadline", "Go on without a receiver that is silent or stuck for so long [10]",
+          to.deadline);
+  Command(app, "get", "Receive a file from put", run_get, to)
+      .groups(false)
+      .word("-o,--output", "FILE", "Where to write it; - is standard output", to.file)
+      .required()
+      .word("--name", "NAME", "What the sender calls this receiver [the host's name]", to.name)
+      .seconds<std::chrono::milliseconds>(
+          "--deadline", "Give up on a sender that is silent for so long [10]", to.deadline);
+
   CLI::App& bench = *app.add_subcommand("bench", "Measure the datagram rate");
   Command(bench, "send", "Send datagrams as fast as possible", run_bench_send, to)
       .groups(false)
@@ -214,6 +263,7 @@ void declare(CLI::App& app, Arguments& to) {
 
 std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
   Arguments arguments;
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it misreads a std::function in CLI11
   CLI::App app("Multicast on InfiniBand, RoCE and plain Ethernet.", "verbcast");
   declare(app, arguments);
   try {

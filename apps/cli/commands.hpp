@@ -25,6 +25,12 @@ struct Arguments {
   std::optional<std::uint64_t> count;
   std::optional<std::uint32_t> immediate;
 
+  std::string file;
+  std::string name;
+  std::size_t receivers = 0;
+  std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
+  std::uint64_t max_rate = 0;
+
   std::size_t size = 64;
   std::size_t batch = 128;
   std::chrono::nanoseconds seconds = std::chrono::seconds(1);
@@ -37,6 +43,8 @@ Exit run_interfaces(const Arguments& arguments);
 Exit run_send(const Arguments& arguments);
 Exit run_recv(const Arguments& arguments);
 Exit run_join(const Arguments& arguments);
+Exit run_put(const Arguments& arguments);
+Exit run_get(const Arguments& arguments);
 Exit run_bench_send(const Arguments& arguments);
 Exit run_bench_recv(const Arguments& arguments);
 

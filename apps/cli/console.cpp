@@ -13,9 +13,7 @@
 #include "stop.hpp"
 
 namespace cli {
-namespace {
 
-/// Returns 0 or an errno, and leaves in `bytes` what it could not write.
 int write_all(int fd, std::string_view& bytes) noexcept {
   while (!bytes.empty()) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());
@@ -33,8 +31,6 @@ int write_all(int fd, std::string_view& bytes) noexcept {
   return 0;
 }
 
-}  // namespace
-
 void occupy_standard_descriptors() {
   // Read-only, so that writing to a closed output still fails.
   int fd = 0;
@@ -48,7 +44,8 @@ void say(std::string_view line) {
   write_all(STDERR_FILENO, rest);
 }
 
-Output::Output() : terminal_(isatty(STDOUT_FILENO) == 1) {}
+Output::Output(Stream stream)
+    : fd_(stream == Stream::output ? STDOUT_FILENO : STDERR_FILENO), terminal_(isatty(fd_) == 1) {}
 
 void Output::line(std::string_view bytes) {
   if (terminal_) {
@@ -73,7 +70,7 @@ void Output::end_line() {
 
 void Output::flush() {
   std::string_view rest = buffer_;
-  const int error = write_all(STDOUT_FILENO, rest);
+  const int error = write_all(fd_, rest);
   const std::size_t left = rest.size();
   buffer_.clear();
   if (error == ETIMEDOUT) {

@@ -1,6 +1,7 @@
 // Standard output and standard error.
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -14,6 +15,10 @@ using Json = nlohmann::ordered_json;
 /// If one of them was closed, a socket would get its number, and with it our output.
 void occupy_standard_descriptors();
 
+/// Returns 0 or an errno, which is ETIMEDOUT if it is still blocked a second after a stop. Leaves
+/// in `bytes` what it could not write.
+int write_all(int fd, std::string_view& bytes) noexcept;
+
 /// One line of status on standard error, escaped.
 void say(std::string_view line);
 
@@ -25,7 +30,8 @@ struct CutShort : std::runtime_error {
 /// Standard output, buffered until flush().
 class Output {
  public:
-  Output();
+  enum class Stream : std::uint8_t { output, error };
+  explicit Output(Stream stream = Stream::output);
 
   /// As it is, unless it goes to a terminal; there it is escaped.
   void line(std::string_view bytes);
@@ -37,6 +43,7 @@ class Output {
  private:
   void end_line();
 
+  int fd_;
   bool terminal_;
   std::string buffer_;
 };

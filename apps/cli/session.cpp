@@ -29,6 +29,37 @@ void warn_of_drops(const verbcast::Counters& counters) {
   warn(counters.dropped_unsent, "lost before leaving this host");
 }
 
+void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membership& member,
+                   const Arguments& arguments, Output& output) {
+  const std::string group = member.group().to_string();
+  const char* const fabric = to_string(endpoint.fabric());
+  if (!arguments.json) {
+    say(fmt::format("joined {} on {} ({}, up to {} bytes a datagram)", group,
+                    endpoint.interface().name, fabric, member.max_payload()));
+    return;
+  }
+  const verbcast::QKey qkey = member.group().qkey().value_or(verbcast::default_qkey);
+  output.json({{"event", "joined"},
+               {"group", group},
+               {"mgid", member.mgid().to_string()},
+               {"qkey", static_cast<std::uint32_t>(qkey)},
+               {"fabric", fabric},
+               {"max_payload", member.max_payload()},
+               {"interface", endpoint.interface().name},
+               {"source", member.source().to_string()}});
+}
+
+Exit transfer_cut_short(const std::string& when) {
+  say((stop::by_timeout() ? "timed out " : "interrupted ") + when);
+  return stop::by_timeout() ? Exit::timed_out : Exit::failed;
+}
+
+bool sleep_on(int fd, int input) {
+  std::array<pollfd, 3> fds{{{input, POLLIN, 0}, {fd, POLLIN, 0}, {stop::fd(), POLLIN, 0}}};
+  poll(fds.data(), fds.size(), -1);
+  return fds[0].revents != 0;
+}
+
 Session::Session(const Arguments& arguments, verbcast::Role role)
     : arguments_(arguments), endpoint_(arguments.endpoint) {
   for (const verbcast::Group& group : arguments.groups) {
@@ -49,7 +80,9 @@ void Session::report_events(std::chrono::milliseconds patience) {
   bool reported = false;
   for (auto event = endpoint_.next_event(patience); event; event = endpoint_.next_event()) {
     if (event->kind == EventKind::joined) {
-      report_joined(*std::ranges::find(members_, event->id, &verbcast::Membership::id));
+      ++joined_;
+      report_joined(endpoint_, *std::ranges::find(members_, event->id, &verbcast::Membership::id),
+                    arguments_, output_);
     } else if (event->kind == EventKind::failed) {
       output_.flush();
       throw verbcast::Error(event->status, event->reason);
@@ -62,26 +95,6 @@ void Session::report_events(std::chrono::milliseconds patience) {
   if (lost_ == members_.size()) throw std::runtime_error("no group is left");
 }
 
-void Session::report_joined(const verbcast::Membership& member) {
-  ++joined_;
-  const std::string group = member.group().to_string();
-  const char* const fabric = to_string(endpoint_.fabric());
-  if (!arguments_.json) {
-    say(fmt::format("joined {} on {} ({}, up to {} bytes a datagram)", group,
-                    endpoint_.interface().name, fabric, member.max_payload()));
-    return;
-  }
-  const verbcast::QKey qkey = member.group().qkey().value_or(verbcast::default_qkey);
-  output_.json({{"event", "joined"},
-                {"group", group},
-                {"mgid", member.mgid().to_string()},
-                {"qkey", static_cast<std::uint32_t>(qkey)},
-                {"fabric", fabric},
-                {"max_payload", member.max_payload()},
-                {"interface", endpoint_.interface().name},
-                {"source", member.source().to_string()}});
-}
-
 void Session::report_trouble(const verbcast::Event& event) {
   if (event.kind == EventKind::lost) ++lost_;
   const std::string group = event.group.to_string();
@@ -92,12 +105,9 @@ void Session::report_trouble(const verbcast::Event& event) {
   }
 }
 
-bool Session::sleep(int input, std::optional<std::chrono::milliseconds> timeout) {
+bool Session::sleep(int input) {
   output_.flush();
-  std::array<pollfd, 3> fds{
-      {{input, POLLIN, 0}, {endpoint_.fd(), POLLIN, 0}, {stop::fd(), POLLIN, 0}}};
-  poll(fds.data(), fds.size(), timeout ? static_cast<int>(timeout->count()) : -1);
-  return fds[0].revents != 0;
+  return sleep_on(endpoint_.fd(), input);
 }
 
 bool Session::drain() {

@@ -1,12 +1,15 @@
 // An endpoint with its groups, as every command that joins needs one.
 #pragma once
 
+#include <poll.h>
+
 #include <chrono>
 #include <optional>
 #include <vector>
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "stop.hpp"
 
 namespace cli {
 
@@ -23,14 +26,12 @@ class Session {
   std::optional<Exit> await_joins();
   /// Reports the events that are waiting. Throws if a join failed, or the last group is lost.
   void report_events(std::chrono::milliseconds patience = {});
-  /// Flushes the output, and sleeps until the endpoint has work, `input` is readable, a stop, or
-  /// the timeout. Returns whether `input` is readable.
-  bool sleep(int input = -1, std::optional<std::chrono::milliseconds> timeout = {});
+  /// Flushes the output, and then sleeps on the endpoint as sleep_on() does.
+  bool sleep(int input);
   /// Waits until all that was sent has left. False if that was cut short by a stop.
   bool drain();
 
  private:
-  void report_joined(const verbcast::Membership& member);
   void report_trouble(const verbcast::Event& event);
 
   const Arguments& arguments_;
@@ -43,6 +44,28 @@ class Session {
 
 /// Says on standard error what was dropped that the user would want to know of.
 void warn_of_drops(const verbcast::Counters& counters);
+
+void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membership& member,
+                   const Arguments& arguments, Output& output);
+
+/// Waits for the join of a stream's sender or receiver, and reports it. False if stopped first.
+template <typename Stream>
+bool await_join(Stream& stream, const Arguments& arguments, Output& output) {
+  while (stream.membership().state() == verbcast::Membership::State::joining) {
+    if (stop::requested()) return false;
+    poll(nullptr, 0, 1);  // The service thread completes it.
+  }
+  stream.wait_joined({});
+  report_joined(stream.endpoint(), stream.membership(), arguments, output);
+  output.flush();
+  return true;
+}
+
+/// Sleeps until `fd` or `input` is readable, or a stop. Returns whether `input` is; -1 is none.
+bool sleep_on(int fd, int input);
+
+/// Says so, and gives the exit status. A transfer that a signal ends has failed.
+Exit transfer_cut_short(const std::string& when);
 
 /// The exit status of a command that was stopped before it had done what was asked.
 Exit cut_short() noexcept;

@@ -1,4 +1,5 @@
-/* verbcast: multicast on InfiniBand, RoCE and plain Ethernet. This header is the C API.
+/* verbcast: multicast on InfiniBand, RoCE and plain Ethernet. This header is the C API;
+ * <verbcast/stream.h> adds reliable streams.
  *
  * It mirrors the C++ API, whose headers say more of each call. Throughout:
  *

@@ -17,6 +17,14 @@ Error make_error(Status status, fmt::format_string<Args...> format, Args&&... ar
   return {status, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+/// Throws Error unless the option `name` is in its range.
+template <typename T>
+void require_within(const char* name, T value, T low, T high) {
+  if (value >= low && value <= high) return;
+  throw make_error(Status::invalid_argument, "{} must be from {} to {}, not {}", name, low, high,
+                   value);
+}
+
 const char* describe(Status status) noexcept;
 Status status_of_errno(int error) noexcept;
 std::string errno_text(int error);

@@ -84,6 +84,40 @@ void write_result(Result* to, Result result, const char* name) {
   std::memcpy(to, &result, std::min(result.size, sizeof result));
 }
 
+// C lets any int into an enum, where C++ assumes that it holds an enumerator.
+template <typename Enum>
+int checked(const Enum& field, Enum last, const char* name) {
+  int value = 0;
+  std::memcpy(&value, &field, sizeof value);
+  if (value >= 0 && value <= static_cast<int>(last)) return value;
+  throw detail::make_error(Status::invalid_argument, "{} is not a {}", value, name);
+}
+
+inline Bytes bytes_at(const void* start, std::size_t size) {
+  if (start == nullptr && size > 0) throw Error(Status::invalid_argument, "a payload is null");
+  return {static_cast<const std::byte*>(start), size};
+}
+
+inline int code_of_send(const SendResult& result) {
+  if (result) return VERBCAST_OK;
+  if (result.status == Status::queue_full) return fail(result.status);
+  return fail(result.status, result.message());
+}
+
+inline int code_of_wait(bool in_time) noexcept {
+  return in_time ? VERBCAST_OK : fail(Status::timed_out);
+}
+
+/// The C struct lists the same counters in the same order, after its size.
+template <typename CCounters, typename CppCounters>
+void write_counters(CCounters* to, const CppCounters& counters) {
+  struct Sized {
+    std::size_t size;
+    CppCounters counters;
+  };
+  write_result(to, std::bit_cast<CCounters>(Sized{0, counters}), "counters");
+}
+
 EndpointOptions to_cpp(const verbcast_endpoint_options* given);
 
 static_assert(sizeof(Group) <= sizeof(verbcast_group) && std::is_trivially_copyable_v<Group>);

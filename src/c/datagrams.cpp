@@ -18,17 +18,6 @@ std::optional<std::uint32_t> immediate_of(const auto& from) noexcept {
   return from.has_immediate ? std::optional(from.immediate) : std::nullopt;
 }
 
-Bytes bytes_at(const void* start, std::size_t size) {
-  if (start == nullptr && size > 0) throw Error(Status::invalid_argument, "a payload is null");
-  return {static_cast<const std::byte*>(start), size};
-}
-
-int code_of_send(const SendResult& result) {
-  if (result) return VERBCAST_OK;
-  if (result.status == Status::queue_full) return fail(result.status);
-  return fail(result.status, result.message());
-}
-
 /// Calls `send_part` with what is left of `items`, until all is sent or it stops short.
 template <typename Item, typename SendPart>
 int send_in_parts(Item* items, std::size_t count, SendPart send_part) {
@@ -81,8 +70,6 @@ Handle* handle_in(auto& holder) noexcept {
                 alignof(Handle) <= alignof(std::uint64_t));
   return reinterpret_cast<Handle*>(&holder.opaque);
 }
-
-int code_of_wait(bool in_time) noexcept { return in_time ? VERBCAST_OK : fail(Status::timed_out); }
 
 }  // namespace
 

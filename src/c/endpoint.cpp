@@ -11,15 +11,6 @@ static_assert(static_cast<int>(EventKind::completed) == VERBCAST_EVENT_COMPLETED
               static_cast<int>(FabricKind::udp) == VERBCAST_FABRIC_UDP &&
               Group::max_text_size < VERBCAST_TEXT_SIZE);
 
-// C lets any int into an enum, where C++ assumes that it holds an enumerator.
-template <typename Enum>
-int checked(const Enum& field, Enum last, const char* name) {
-  int value = 0;
-  std::memcpy(&value, &field, sizeof value);
-  if (value >= 0 && value <= static_cast<int>(last)) return value;
-  throw detail::make_error(Status::invalid_argument, "{} is not a {}", value, name);
-}
-
 std::optional<bool> loopback_of(const verbcast_loopback& loopback) {
   const int value = checked(loopback, VERBCAST_LOOPBACK_OFF, "verbcast_loopback");
   if (value == VERBCAST_LOOPBACK_DEFAULT) return std::nullopt;
@@ -74,15 +65,8 @@ int verbcast_endpoint_fd(verbcast_endpoint* endpoint) {
 }
 
 int verbcast_endpoint_counters(const verbcast_endpoint* endpoint, verbcast_counters* counters) {
-  // The two structs list the same counters in the same order.
-  struct Sized {
-    std::size_t size;
-    Counters counters;
-  };
-  return guarded([&] {
-    const Sized sized{0, required(endpoint, "endpoint").endpoint.counters()};
-    write_result(counters, std::bit_cast<verbcast_counters>(sized), "counters");
-  });
+  return guarded(
+      [&] { write_counters(counters, required(endpoint, "endpoint").endpoint.counters()); });
 }
 
 int verbcast_next_event(verbcast_endpoint* endpoint, verbcast_event* event, int64_t timeout) {

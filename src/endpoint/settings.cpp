@@ -13,12 +13,6 @@ constexpr std::uint16_t local_port = 4792;
 constexpr std::uint32_t max_depth = 65536;
 constexpr std::uint32_t retainable = 128;
 
-void require_within(const char* name, std::int64_t value, std::int64_t low, std::int64_t high) {
-  if (value >= low && value <= high) return;
-  throw make_error(Status::invalid_argument, "{} must be from {} to {}, not {}", name, low, high,
-                   value);
-}
-
 void check_range(const Prefix& range) {
   const bool ipv4 = range.address.is_ipv4();
   if (!range.address.is_multicast() || range.length < (ipv4 ? 4 : 8) ||
@@ -35,11 +29,11 @@ void check_range(const Prefix& range) {
 }
 
 void check(const EndpointOptions& options) {
-  require_within("send_depth", options.send_depth, 1, max_depth);
-  require_within("receive_depth", options.receive_depth, 1, max_depth);
-  require_within("the claim time in ms", options.claim_time.count(), 1, 60'000);
-  require_within("the hop limit", options.hop_limit, 1, 255);
-  require_within("the service level", options.service_level.value_or(0), 0, 15);
+  require_within<std::int64_t>("send_depth", options.send_depth, 1, max_depth);
+  require_within<std::int64_t>("receive_depth", options.receive_depth, 1, max_depth);
+  require_within<std::int64_t>("the claim time in ms", options.claim_time.count(), 1, 60'000);
+  require_within<std::int64_t>("the hop limit", options.hop_limit, 1, 255);
+  require_within<std::int64_t>("the service level", options.service_level.value_or(0), 0, 15);
   if (options.range) check_range(*options.range);
 }
 

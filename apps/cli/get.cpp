@@ -1,0 +1,139 @@
+// The command get.
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "destination.hpp"
+#include "session.hpp"
+#include "stop.hpp"
+#include "transfer.hpp"
+
+namespace cli {
+namespace {
+
+using namespace std::chrono_literals;
+using verbcast::Delivery;
+
+class Get {
+ public:
+  explicit Get(const Arguments& arguments)
+      : arguments_(arguments),
+        output_(arguments.file == "-" ? Output::Stream::error : Output::Stream::output),
+        destination_(arguments.file),
+        receiver_(arguments.groups.front(), {.endpoint = arguments.endpoint,
+                                             .name = arguments.name,
+                                             .max_streams = 1,
+                                             .deadline = arguments.deadline,
+                                             .max_message = transfer::chunk_size,
+                                             .confirm_at_end = false}) {}
+
+  Exit run() {
+    if (!await_join(receiver_, arguments_, output_))
+      return transfer_cut_short("while joining the group");
+    try {
+      while (!done_ && !stop::requested()) {
+        for (const Delivery& delivery : receiver_.receive(50ms)) take(delivery);
+      }
+    } catch (const std::system_error& error) {
+      say_goodbye(error.code().message());  // Our paths are none of the sender's business.
+      throw;
+    } catch (const std::exception& error) {
+      say_goodbye(error.what());
+      throw;
+    }
+    if (!done_) {
+      say_goodbye(stop::by_timeout() ? "its timeout came" : "it was interrupted");
+      return transfer_cut_short(stream_ ? "during the transfer" : "before any sender came");
+    }
+    report();
+    receiver_.flush(2s);
+    return Exit::done;
+  }
+
+ private:
+  enum class Part : std::uint8_t { header, body, trailer, end };
+
+  void take(const Delivery& delivery) {
+    using Kind = Delivery::Kind;
+    if (done_) return;
+    switch (delivery.kind) {
+      case Kind::started:
+        stream_ = delivery.stream;
+        if (delivery.number == 0) return;
+        [[fallthrough]];
+      case Kind::refused:
+        throw std::runtime_error(
+            "the transfer on this group began without this receiver, or has all its receivers");
+      case Kind::message: return take_message(delivery.payload);
+      case Kind::ended: return finish(delivery.stream);
+      case Kind::gap: throw std::runtime_error(not_a_file);
+      case Kind::evicted: throw std::runtime_error("the sender went on without this receiver");
+      case Kind::lost:
+        // A sender that went before it began leaves nothing to fail, and another may yet come.
+        if (part_ == Part::header) return stream_.reset();
+        throw std::runtime_error(delivery.status == verbcast::Status::timed_out
+                                     ? "the sender has fallen silent"
+                                     : "the sender gave the transfer up");
+      default: return;
+    }
+  }
+
+  void take_message(verbcast::Bytes message) {
+    if (part_ == Part::header) {
+      const auto header = transfer::read_header(message);
+      if (!header) throw std::runtime_error(not_a_file);
+      destination_.expect(header->size.value_or(0));
+      meter_.emplace(header->size, !arguments_.json);
+      part_ = Part::body;
+    } else if (part_ == Part::body) {
+      destination_.write(message);
+      digest_.add(message);
+      if (meter_) meter_->show(digest_.size());
+      if (message.empty()) part_ = Part::trailer;
+    } else if (part_ == Part::trailer && verbcast::as_text(message) == digest_.trailer()) {
+      part_ = Part::end;
+    } else {
+      throw std::runtime_error("what arrived does not have the sender's hash");
+    }
+  }
+
+  void finish(verbcast::StreamId stream) {
+    if (part_ != Part::end) throw std::runtime_error(not_a_file);
+    destination_.commit();
+    receiver_.confirm(stream);
+    done_ = true;
+  }
+
+  void say_goodbye(const std::string& reason) {
+    meter_.reset();
+    if (!stream_) return;
+    receiver_.leave(*stream_, reason);
+    receiver_.flush(500ms);
+  }
+
+  void report() {
+    if (!meter_) return;
+    meter_->clear();
+    if (!arguments_.json) return say("received " + meter_->summary(digest_.size()));
+    output_.json({{"event", "result"}, {"bytes", digest_.size()}, {"seconds", meter_->seconds()}});
+    output_.flush();
+  }
+
+  static constexpr const char* not_a_file =
+      "the stream on this group is not a whole file from 'verbcast put'";
+
+  const Arguments& arguments_;
+  Output output_;
+  Destination destination_;
+  verbcast::StreamReceiver receiver_;
+  std::optional<verbcast::StreamId> stream_;
+  Part part_ = Part::header;
+  transfer::Digest digest_;
+  std::optional<transfer::Meter> meter_;
+  bool done_ = false;
+};
+
+}  // namespace
+
+Exit run_get(const Arguments& arguments) { return Get(arguments).run(); }
+
+}  // namespace cli

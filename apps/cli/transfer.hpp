@@ -1,0 +1,66 @@
+// How put and get lay a file out as the messages of a stream. docs/wire-formats.md has the layout.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <verbcast/datagram.hpp>
+
+struct XXH3_state_s;
+
+namespace cli::transfer {
+
+/// The most bytes of the file in one message.
+inline constexpr std::size_t chunk_size = std::size_t{256} * 1024;
+
+/// The first message. The size is unknown for a pipe.
+std::string header(std::optional<std::uint64_t> size);
+struct Header {
+  std::optional<std::uint64_t> size;
+};
+/// Empty if the stream is not a file.
+std::optional<Header> read_header(verbcast::Bytes message);
+
+/// Sums the file, which ends with an empty message and then trailer().
+class Digest {
+ public:
+  Digest();
+  void add(verbcast::Bytes bytes) noexcept;
+  [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
+  [[nodiscard]] std::string trailer() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+  std::uint64_t size_ = 0;
+};
+
+/// A progress bar on standard error, if that is a terminal; and the time taken.
+class Meter {
+ public:
+  Meter(std::optional<std::uint64_t> total, bool wanted);
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
+  ~Meter() { clear(); }
+
+  void show(std::uint64_t done);
+  /// Before anything else is written there.
+  void clear();
+  [[nodiscard]] double seconds() const noexcept;
+  /// "64.0 MiB in 5.81 s (92.4 Mbit/s)"
+  [[nodiscard]] std::string summary(std::uint64_t done) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::optional<std::uint64_t> total_;
+  bool visible_;
+  bool drawn_ = false;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_drawn_{};
+};
+
+}  // namespace cli::transfer

@@ -1,0 +1,223 @@
+// Reliable, ordered messages from one sender to many receivers.
+//
+// A sender and a receiver each open an endpoint of their own, and follow its rules: one thread at a
+// time, no call waits for the network unless it takes a timeout, and a forked child finds them
+// closed. With automatic progress, the service thread repairs and acknowledges while the program
+// is away. With manual progress, make any call as soon as fd() is readable. One that was moved from
+// may only be assigned to or destroyed.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <verbcast/export.h>
+#include <verbcast/datagram.hpp>
+#include <verbcast/endpoint.hpp>
+#include <verbcast/group.hpp>
+#include <verbcast/options.hpp>
+
+namespace verbcast {
+
+namespace detail {
+class SenderDriver;
+class ReceiverDriver;
+}  // namespace detail
+
+/// Both are random, so a restarted program is never mistaken for the old one.
+enum class StreamId : std::uint64_t {};
+enum class ReceiverId : std::uint64_t {};
+
+/// What a sender does about a receiver that holds it up.
+enum class SlowReceiver : std::uint8_t {
+  evict = 0,      ///< Waits until the deadline, and then goes on without it.
+  wait = 1,       ///< Waits for as long as it takes. Both ends are told at the deadline.
+  run_ahead = 2,  ///< Never waits. The receiver sees a gap.
+};
+
+struct SenderOptions {
+  EndpointOptions endpoint{};
+  /// Sends say queue_full until so many receivers have joined. They all get the first message.
+  std::size_t min_receivers = 0;
+  /// Any more than this at a time are refused; up to 65,536.
+  std::size_t max_receivers = 4096;
+  SlowReceiver slow_receiver = SlowReceiver::evict;
+  /// How long a receiver may be silent, or make no progress while it has something to take.
+  std::chrono::milliseconds deadline{10'000};
+  /// The bytes kept for repair; up to 1 GiB. It is rounded up to at least 256 packets.
+  std::size_t window = std::size_t{4} << 20;
+  /// Up to 4 GiB less one byte.
+  std::size_t max_message = std::size_t{1} << 30;
+  /// A cap in bits a second on all that is sent, repairs included. 0: the slowest link decides.
+  std::uint64_t max_rate = 0;
+};
+
+struct ReceiverOptions {
+  EndpointOptions endpoint{};
+  /// What senders call this receiver; up to 128 bytes. Empty: the host's name.
+  std::string name{};
+  /// Each stream takes a window of its own. Senders beyond this many do not notice this receiver.
+  std::size_t max_streams = 16;
+  /// How long a sender may be silent before it counts as dead.
+  std::chrono::milliseconds deadline{10'000};
+  /// As for the sender.
+  std::size_t window = std::size_t{4} << 20;
+  /// A larger message is a gap with the status too_large.
+  std::size_t max_message = std::size_t{1} << 30;
+  /// False: after `ended`, the sender waits for StreamReceiver::confirm() or leave().
+  bool confirm_at_end = true;
+};
+
+/// Later versions may add kinds. Ignore those that you do not know.
+struct SenderEvent {
+  enum class Kind : std::uint8_t {
+    joined = 1,     ///< A receiver has joined.
+    confirmed = 2,  ///< It has taken the stream to its end.
+    left = 3,       ///< It has left before that, for `reason`.
+    stalled = 4,    ///< It has held the sender up for the deadline, and is still waited for.
+    evicted = 5,    ///< It is no longer a receiver, for `reason`.
+    overrun = 6,    ///< The sender ran ahead of it. At most one a second for each receiver.
+    writable = 7,   ///< A send had said queue_full, and now there is room.
+    finished = 8,   ///< After finish(): every receiver has confirmed, left or been evicted.
+    failed = 9,     ///< The group or the network is lost, for `reason`. The sender is closed.
+  };
+
+  Kind kind = Kind::joined;
+  ReceiverId receiver{};
+  Peer address{};
+  std::string name{};    ///< As the receiver sent it: escape it before you show it.
+  std::string reason{};  ///< Likewise.
+};
+
+/// What a receiver gets, in order within each stream. Later versions may add kinds.
+struct Delivery {
+  enum class Kind : std::uint8_t {
+    message = 1,  ///< Message `number`, once and intact.
+    started = 2,  ///< A stream was joined, and goes on from message `number`.
+    gap = 3,      ///< Exactly the `count` messages from `number` on will never come.
+    slow = 4,     ///< This receiver has held the sender up for the sender's deadline.
+    // Each of these is the last of its stream. `number` is the first message not delivered.
+    ended = 5,    ///< The sender finished.
+    lost = 6,     ///< The sender gave up (closed), or is silent (timed_out).
+    evicted = 7,  ///< The sender went on without this receiver.
+    refused = 8,  ///< The sender has all the receivers that it takes.
+  };
+
+  Kind kind = Kind::message;
+  Status status = Status::ok;
+  StreamId stream{};
+  std::uint64_t number = 0;  ///< A stream's messages count from 0.
+  std::uint64_t count = 0;
+  Bytes payload{};  ///< Valid until the next receive call.
+};
+
+/// The enumerator's name.
+VERBCAST_API const char* to_string(SenderEvent::Kind kind) noexcept;
+VERBCAST_API const char* to_string(Delivery::Kind kind) noexcept;
+
+/// A sender counts what it sent, and a receiver what it got.
+struct StreamCounters {
+  std::uint64_t messages = 0;
+  std::uint64_t message_bytes = 0;
+  std::uint64_t packets = 0;  ///< Of every kind, from the sender.
+  std::uint64_t packet_bytes = 0;
+  std::uint64_t retransmissions = 0;
+  std::uint64_t parities = 0;
+  std::uint64_t reports = 0;            ///< From receivers to the sender.
+  std::uint64_t dropped_malformed = 0;  ///< Not a stream's packet, or a wrong checksum.
+  std::uint64_t dropped_foreign = 0;    ///< Of a stream that is not followed.
+  std::uint64_t dropped_unneeded = 0;   ///< Already had, or beyond the window.
+};
+
+class VERBCAST_API StreamSender {
+ public:
+  /// Starts a send-only join, and returns at once. Several streams may share a group. Throws Error.
+  explicit StreamSender(const Group& group, const SenderOptions& options = {});
+  StreamSender(StreamSender&& other) noexcept;
+  StreamSender& operator=(StreamSender&& other) noexcept;
+  /// Receivers that have not yet confirmed are told that the stream is lost.
+  ~StreamSender();
+
+  /// As Membership::wait(). Until then sends say queue_full.
+  void wait_joined(std::chrono::nanoseconds timeout);
+  /// The join that carries the stream, for its group, MGID and limits.
+  [[nodiscard]] const Membership& membership() const noexcept;
+  [[nodiscard]] const Endpoint& endpoint() const noexcept;
+  [[nodiscard]] StreamId id() const noexcept;
+  [[nodiscard]] StreamCounters counters() const;
+
+  /// Copies whole messages, or says queue_full or too_large; `closed` after finish(). A lone
+  /// message leaves at once. Those that follow within microseconds share packets, and leave within
+  /// about a millisecond, or at the next call of any other kind.
+  SendResult send(std::span<const Bytes> messages);
+  SendResult send(Bytes message) { return send({&message, 1}); }
+  /// Makes no copy of a message that is larger than a packet. It must stay unchanged until
+  /// released() has passed its number, which is counters().messages before the call.
+  SendResult send_in_place(Bytes message);
+  /// Lets a device read in-place messages from `memory` itself, until the sender goes. Throws
+  /// Error.
+  void register_memory(Bytes memory);
+  /// How many messages need no more repair: all receivers have them, or were left behind.
+  [[nodiscard]] std::uint64_t released();
+  /// Sends now what is waiting to share a packet.
+  void push();
+  /// Ends the stream after the messages that it has. A `finished` event follows.
+  void finish();
+
+  /// These block, and return false at the timeout or if the sender is closed: until the refused
+  /// message would be taken; until every message is released; until finish() is complete.
+  bool wait_writable(std::chrono::nanoseconds timeout);
+  bool flush(std::chrono::nanoseconds timeout);
+  bool wait_finished(std::chrono::nanoseconds timeout);
+
+  /// The oldest unread event, waiting up to `timeout` for one. The last 65,536 are kept.
+  std::optional<SenderEvent> next_event(std::chrono::nanoseconds timeout = {});
+  /// Goes on without a receiver, whatever the policy.
+  void evict(ReceiverId receiver);
+  /// Level-triggered: readable while next_event() has work. Throws Error.
+  [[nodiscard]] int fd();
+
+ private:
+  std::unique_ptr<detail::SenderDriver> driver_;
+};
+
+/// Follows every stream on a group. A stream that is under way is joined at a message boundary.
+class VERBCAST_API StreamReceiver {
+ public:
+  /// Starts the join, and returns at once. Throws Error.
+  explicit StreamReceiver(const Group& group, const ReceiverOptions& options = {});
+  StreamReceiver(StreamReceiver&& other) noexcept;
+  StreamReceiver& operator=(StreamReceiver&& other) noexcept;
+  /// Tells its senders that it leaves, without waiting for their answer.
+  ~StreamReceiver();
+
+  /// As for the sender.
+  void wait_joined(std::chrono::nanoseconds timeout);
+  [[nodiscard]] const Membership& membership() const noexcept;
+  [[nodiscard]] const Endpoint& endpoint() const noexcept;
+  [[nodiscard]] ReceiverId id() const noexcept;
+  [[nodiscard]] StreamCounters counters() const;
+
+  /// What is ready, sleeping up to `timeout` for the first. Valid until the next call of this.
+  /// Throws Error once the group or the network is lost.
+  std::span<const Delivery> receive(std::chrono::nanoseconds timeout = {});
+  /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
+  void confirm(StreamId stream);
+  /// Stops following a stream, and tells its sender why, in up to 128 bytes.
+  void leave(StreamId stream, std::string_view reason);
+  /// Blocks until senders have heard every confirmation and leave, or returns false at the timeout.
+  /// Call it before exiting, since the last word may be lost like any other.
+  bool flush(std::chrono::nanoseconds timeout);
+  /// Level-triggered: readable while receive() has work. Throws Error.
+  [[nodiscard]] int fd();
+
+ private:
+  std::unique_ptr<detail::ReceiverDriver> driver_;
+};
+
+}  // namespace verbcast

@@ -1,0 +1,145 @@
+#include "stream/assembler.hpp"
+
+#include <utility>
+
+namespace verbcast::detail {
+namespace {
+
+// Below this a second copy costs less than keeping track of the message.
+constexpr std::size_t least_placed = std::size_t{16} * 1024;
+// So that the buffers of one batch are soon used again, while they are in the cache.
+constexpr std::size_t most_assembled_at_once = 16;
+
+bool has_room(const std::vector<Delivery>& out) noexcept {
+  return out.capacity() - out.size() >= 2;  // A gap, and the message after it.
+}
+
+}  // namespace
+
+std::shared_ptr<void> Assembler::place(Symbol& symbol) {
+  if (!symbol.fragment || symbol.total < least_placed || symbol.total > max_message_) return {};
+  const std::uint64_t number = widen(symbol.message, next_);
+  std::shared_ptr<Buffer> buffer = number == next_ ? partial_ : nullptr;
+  if (!buffer) {
+    if (const auto known = ahead_.find(number); known != ahead_.end()) {
+      buffer = known->second;
+    } else if (number >= next_ &&
+               (ahead_.empty() || ahead_bytes_ + symbol.total <= window_bytes_)) {
+      buffer = ahead_[number] = new_buffer(symbol.total);
+      ahead_bytes_ += symbol.total;
+    }
+  }
+  if (!buffer || buffer->size != symbol.total) return {};
+  append(&buffer->bytes[symbol.offset], symbol.body);
+  symbol.body = {&buffer->bytes[symbol.offset], symbol.body.size()};
+  return buffer;
+}
+
+void Assembler::mark(Sequence sent, std::uint64_t messages) noexcept {
+  if (sent < marked_packet_) return;
+  marked_packet_ = sent;
+  marked_messages_ = messages;
+}
+
+void Assembler::let_go(ReceiveWindow& window) noexcept {
+  delivered_.clear();
+  window.consume(cursor_);
+}
+
+void Assembler::take(ReceiveWindow& window, std::vector<Delivery>& out) {
+  const std::size_t before = out.size();
+  while (cursor_ < window.acknowledged() && has_room(out) &&
+         delivered_.size() < most_assembled_at_once) {
+    if (!window.holds(cursor_)) {
+      partial_.reset();
+      cursor_ = cursor_ >= window.limit() ? window.acknowledged() : cursor_ + 1;
+    } else if (const Symbol& symbol = window.symbol(cursor_); symbol.fragment) {
+      take_fragment(symbol, out);
+      ++cursor_;
+    } else if (take_packed(symbol, out)) {
+      ++cursor_;
+    }
+  }
+  if (owes_gap() && has_room(out)) skip_to(marked_messages_, out);
+  if (out.size() == before) window.consume(cursor_);
+}
+
+// Returns whether it reached the end of the packet.
+bool Assembler::take_packed(const Symbol& symbol, std::vector<Delivery>& out) {
+  std::uint64_t number = widen(symbol.message + taken_in_packet_, next_);
+  if (number < next_) return true;
+  skip_to(number, out);
+  Bytes rest = symbol.body.subspan(read_in_packet_);
+  for (; !rest.empty() && has_room(out); ++taken_in_packet_) {
+    const Bytes payload = rest.subspan(Symbol::length_size, load_big<std::uint16_t>(rest.data()));
+    rest = rest.subspan(Symbol::length_size + payload.size());
+    if (payload.size() > max_message_) [[unlikely]] {
+      skip_to(++number, out, Status::too_large);
+    } else {
+      out.push_back({.stream = stream_, .number = number, .payload = payload});
+      next_ = ++number;
+    }
+  }
+  read_in_packet_ = rest.empty() ? 0 : symbol.body.size() - rest.size();
+  if (rest.empty()) taken_in_packet_ = 0;
+  return rest.empty();
+}
+
+void Assembler::take_fragment(const Symbol& symbol, std::vector<Delivery>& out) {
+  const std::uint64_t number = widen(symbol.message, next_);
+  if (number < next_) return;
+  if (symbol.offset == 0) {
+    skip_to(number, out);
+    if (symbol.total > max_message_) return skip_to(number + 1, out, Status::too_large);
+    partial_ = claim_buffer(number, symbol.total);
+    filled_ = 0;
+  }
+  if (!partial_ || number != next_ || symbol.offset != filled_ || symbol.total != partial_->size) {
+    return skip_to(number + 1, out);
+  }
+  std::byte* const place = &partial_->bytes[filled_];
+  if (symbol.body.data() != place) append(place, symbol.body);
+  filled_ += symbol.body.size();
+  if (filled_ < partial_->size) return;
+  out.push_back(
+      {.stream = stream_, .number = next_++, .payload = {partial_->bytes.get(), filled_}});
+  delivered_.push_back(std::move(partial_));
+}
+
+void Assembler::skip_to(std::uint64_t number, std::vector<Delivery>& out, Status status) {
+  partial_.reset();
+  if (number > next_) out.push_back({Delivery::Kind::gap, status, stream_, next_, number - next_});
+  next_ = number;
+  while (!ahead_.empty() && ahead_.begin()->first < next_) {
+    ahead_bytes_ -= ahead_.extract(ahead_.begin()).mapped()->size;
+  }
+}
+
+std::shared_ptr<Assembler::Buffer> Assembler::claim_buffer(std::uint64_t number, std::size_t size) {
+  if (auto begun = ahead_.extract(number)) {
+    ahead_bytes_ -= begun.mapped()->size;
+    if (begun.mapped()->size == size) return std::move(begun.mapped());
+  }
+  return new_buffer(size);
+}
+
+std::shared_ptr<Assembler::Buffer> Assembler::new_buffer(std::size_t size) {
+  constexpr std::size_t most_recycled = 64;
+  const auto free = std::ranges::find_if(recycled_, [size](const auto& each) {
+    return each.use_count() == 1 && each->capacity >= size && each->capacity / 2 <= size;
+  });
+  if (free != recycled_.end()) {
+    (*free)->size = size;
+    return *free;
+  }
+  std::size_t kept = 0;
+  for (const auto& each : recycled_) kept += each->capacity;
+  while (recycled_.size() >= most_recycled || kept > window_bytes_ + (2 * size)) {
+    kept -= recycled_.front()->capacity;
+    recycled_.erase(recycled_.begin());
+  }
+  return recycled_.emplace_back(std::make_shared<Buffer>(
+      Buffer{std::make_unique_for_overwrite<std::byte[]>(size), size, size}));
+}
+
+}  // namespace verbcast::detail

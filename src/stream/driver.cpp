@@ -1,0 +1,148 @@
+#include "stream/driver.hpp"
+
+#include "stream/packet.hpp"
+
+namespace verbcast::detail {
+
+using namespace std::chrono_literals;
+
+void check_stream_options(std::chrono::milliseconds deadline, std::size_t window,
+                          std::size_t max_message) {
+  constexpr std::int64_t day_ms = 86'400'000;
+  require_within<std::int64_t>("the deadline in ms", deadline.count(), 300, day_ms);
+  require_within<std::size_t>("window", window, 1, std::size_t{1} << 30);
+  require_within<std::size_t>("max_message", max_message, 0, 0xffffffff);
+}
+
+Driver::Driver(const Group& group, const EndpointOptions& options, Role role)
+    : progress_(options.progress),
+      endpoint_(options),
+      endpoint_fd_(endpoint_.fd()),
+      member_(endpoint_.join(group, {.role = role, .loopback = false})) {}
+
+void Driver::start_service() {
+  pump();
+  if (error_) throw Error(*error_);
+  publish();
+  if (progress_ == Progress::automatic)
+    service_.emplace(std::vector{endpoint_fd_, timer_.fd()}, [this] { return serve(); });
+}
+
+std::size_t Driver::packet_size() const {
+  const std::size_t size = std::min(member_.max_payload(), max_packet_size);
+  if (size >= min_packet_size) return size;
+  throw make_error(Status::invalid_argument,
+                   "a stream needs datagrams of {} bytes, and {} allows {}", min_packet_size,
+                   member_.group().to_string(), size);
+}
+
+void Driver::wait_joined(Duration timeout) {
+  Turn turn(*this);
+  if (turn.wait(timeout, [this] { return joined_; })) return;
+  turn.check();
+  throw make_error(Status::timed_out, "the join to {} is still pending",
+                   member_.group().to_string());
+}
+
+int Driver::fd() {
+  const Turn turn(*this);
+  if (!turn.locked()) turn.check();
+  if (!outlet_) {
+    Outlet outlet;
+    for (const int fd : {outlet.work_waiting.fd(), endpoint_fd_, timer_.fd()})
+      outlet.poller.watch(fd);
+    outlet_.emplace(std::move(outlet));
+  }
+  return outlet_->poller.fd();
+}
+
+void Driver::pump(bool woken) {
+  // Bounded, so that a flood does not keep us from answering it.
+  constexpr int max_batches = 8;
+  bool heard = false;
+  for (int round = 0; round < max_batches; ++round) {
+    const auto batch = endpoint_.receive_batch();
+    read_clock();
+    if (batch.empty()) break;
+    heard = true;
+    if (!joined_) take_events();
+    if (!joined_ || error_) continue;
+    for (const Datagram& datagram : batch) handle(datagram);
+  }
+  // Events are rare, and asking costs system calls.
+  if (!joined_ || (!heard && (woken || outlet_))) take_events();
+  if (joined_ && !error_) transmit();
+}
+
+void Driver::take_events() {
+  while (const auto event = endpoint_.next_event()) {
+    if (event->id != member_.id() || error_) continue;
+    if (event->kind == EventKind::failed || event->kind == EventKind::lost) {
+      fail(Error(event->status, event->reason));
+    } else if (event->kind == EventKind::joined) {
+      try {
+        on_joined();
+        joined_ = true;
+      } catch (const Error& error) {
+        fail(error);
+      }
+    }
+  }
+}
+
+void Driver::fail(const Error& error) {
+  if (error_) return;
+  error_ = error;
+  on_failed(error);
+}
+
+bool Driver::serve() {
+  constexpr Duration away = 200us;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || sleeping_ || Clock::now() - owner_seen_ < away) return false;
+  serving_ = true;
+  pump(true);
+  serving_ = false;
+  publish();
+  return true;
+}
+
+void Driver::wake_by(Time time) noexcept {
+  if (time < timer_rings_) timer_.set(timer_rings_ = time);
+}
+
+// A timer that rings early does no harm, and so it is set only when it must be.
+void Driver::publish() noexcept {
+  if (timer_rings_ <= now_) {
+    timer_.set(timer_rings_ = next_wake());
+  } else {
+    wake_by(next_wake());
+  }
+  if (outlet_) outlet_->work_waiting.set(has_work());
+}
+
+Driver::Turn::Turn(Driver& driver) : driver_(driver) {
+  if (!driver.inherited()) lock_ = std::unique_lock(driver.mutex_);
+}
+
+Driver::Turn::~Turn() {
+  if (!lock_) return;
+  driver_.owner_seen_ = driver_.now_;
+  if (!brief_) driver_.publish();
+}
+
+void Driver::Turn::check() const {
+  if (!lock_) throw Error(Status::closed, describe(Status::closed));
+  if (driver_.error_) throw Error(*driver_.error_);
+}
+
+void Driver::Turn::sleep(Time deadline) {
+  const Time until = std::min(deadline, driver_.next_wake());
+  driver_.sleeping_ = true;
+  lock_.unlock();
+  sleep_on(driver_.endpoint_fd_, -1, until);
+  lock_.lock();
+  driver_.sleeping_ = false;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,135 @@
+// What connects either stream protocol to an endpoint, the clock and the service thread.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include <verbcast/endpoint.hpp>
+
+#include "base/poller.hpp"
+#include "endpoint/service_thread.hpp"
+
+namespace verbcast::detail {
+
+class Driver {
+ public:
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+  virtual ~Driver() = default;
+
+  [[nodiscard]] bool inherited() const noexcept { return stamp_.inherited(); }
+  [[nodiscard]] const Endpoint& endpoint() const noexcept { return endpoint_; }
+  [[nodiscard]] const Membership& membership() const noexcept { return member_; }
+  void wait_joined(Duration timeout);
+  int fd();
+
+ protected:
+  /// One call by the owner. It holds the lock, and at its end sets the timer and the descriptor.
+  class Turn {
+   public:
+    explicit Turn(Driver& driver);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    /// False in a forked child, and once the driver has failed.
+    explicit operator bool() const noexcept { return lock_.owns_lock() && !driver_.error_; }
+    [[nodiscard]] bool locked() const noexcept { return lock_.owns_lock(); }
+    /// Nothing that the timer or the descriptor depend on has changed.
+    void keep_brief() noexcept { brief_ = true; }
+    /// Throws Error in those cases.
+    void check() const;
+
+    /// Works, and sleeps without the lock, until `done()`, a failure or the timeout.
+    template <typename Done>
+    bool wait(Duration timeout, Done done) {
+      if (!*this) return false;
+      const Time deadline = deadline_after(timeout);
+      for (bool slept = false;; slept = true) {
+        driver_.pump(slept);
+        if (done()) return true;
+        if (!*this || driver_.now_ >= deadline) return false;
+        sleep(deadline);
+      }
+    }
+
+   private:
+    void sleep(Time deadline);
+
+    Driver& driver_;
+    std::unique_lock<std::mutex> lock_;
+    bool brief_ = false;
+  };
+
+  Driver(const Group& group, const EndpointOptions& options, Role role);
+
+  /// A derived class calls the first at the end of its constructor, and the second at the start of
+  /// its destructor.
+  void start_service();
+  void stop_service() noexcept { service_.reset(); }
+
+  /// Reads what has come, and sends what is due. `woken` says that a descriptor was readable.
+  void pump(bool woken = false);
+  /// Has the timer ring by then, whatever the protocol's deadline.
+  void wake_by(Time time) noexcept;
+  void fail(const Error& error);
+
+  [[nodiscard]] Endpoint& open_endpoint() noexcept { return endpoint_; }
+  [[nodiscard]] Membership& member() noexcept { return member_; }
+  [[nodiscard]] bool on_service_thread() const noexcept { return serving_; }
+  /// The last time that the clock was read.
+  [[nodiscard]] Time now() const noexcept { return now_; }
+  Time read_clock() noexcept { return now_ = Clock::now(); }
+  /// The largest packet that this member can take.
+  [[nodiscard]] std::size_t packet_size() const;
+
+ private:
+  virtual void on_joined() = 0;
+  virtual void on_failed(const Error& error) = 0;
+  /// Called between on_joined() and a failure.
+  virtual void handle(const Datagram& datagram) = 0;
+  virtual void transmit() = 0;
+  [[nodiscard]] virtual Time deadline() = 0;
+  /// Whether the program's descriptor should be readable.
+  [[nodiscard]] virtual bool has_work() = 0;
+
+  bool serve();
+  void take_events();
+  void publish() noexcept;
+  [[nodiscard]] Time next_wake() { return joined_ && !error_ ? deadline() : never; }
+
+  ForkStamp stamp_;
+  Progress progress_;
+  std::mutex mutex_;
+  Endpoint endpoint_;
+  int endpoint_fd_;
+  Membership member_;
+  bool joined_ = false;
+  std::optional<Error> error_;
+
+  Time now_{};
+  Time owner_seen_{};
+  bool sleeping_ = false;
+  bool serving_ = false;
+  Timer timer_;
+  Time timer_rings_ = never;
+  struct Outlet {
+    Poller poller;
+    Flag work_waiting;
+  };
+  std::optional<Outlet> outlet_;
+  std::optional<Service> service_;
+};
+
+/// Destroys the driver, unless it is a parent's.
+template <typename Derived>
+void dispose(std::unique_ptr<Derived>& driver) noexcept {
+  if (driver && driver->inherited()) abandon(std::move(driver));
+}
+
+/// Throws Error unless the option is in its range.
+void check_stream_options(std::chrono::milliseconds deadline, std::size_t window,
+                          std::size_t max_message);
+
+}  // namespace verbcast::detail

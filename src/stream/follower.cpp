@@ -1,0 +1,237 @@
+#include "stream/follower.hpp"
+
+#include <utility>
+
+namespace verbcast::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using State = Report::State;
+
+// So that every keepalive is answered.
+constexpr Duration idle_report_period = keepalive / 2;
+constexpr Duration max_spacing = 20s;
+
+}  // namespace
+
+void Follower::note(std::uint32_t serial, Time now) noexcept {
+  serial_ = serial;
+  last_heard_ = now;
+  ++heard_;
+}
+
+// A loss is reported once its block is complete, when one parity can mend it along with others'; or
+// at once if the sender pauses.
+void Follower::note_sent(Sequence end, bool pause) noexcept {
+  sent_ = std::max(sent_, end);
+  const Sequence edge = pause ? end : block_start(sent_);
+  if (edge <= ask_before_) return;
+  ask_before_ = edge;
+  urgent_ = urgent_ || (body_ && body_->window.acknowledged() < edge);
+}
+
+void Follower::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now) {
+  if (std::exchange(timed_out_, false)) {
+    // It was only cut off, and may still be waiting for us.
+    sender_done_ = false;
+    if (state_ < State::confirmed) {
+      state_ = State::leaving;
+      reason_ = "it lost contact with the sender";
+    }
+  }
+  if (sender_done_) {
+    last_heard_ = now;
+    return;
+  }
+  note(heartbeat.serial, now);
+  sender_ = source;
+  reply_group_ = heartbeat.reply_group;
+  spacing_ = std::min<Duration>(std::chrono::microseconds(heartbeat.spacing_us), max_spacing);
+  const bool poll = (heartbeat.flags & Heartbeat::poll) != 0;
+  urgent_ =
+      urgent_ || poll || state_ != State::following || now - last_report_ >= idle_report_period;
+  for (const Verdict& verdict : heartbeat.verdicts) {
+    if (verdict.receiver == context_.id) on_verdict(verdict);
+  }
+  if (body_ && !over_) {
+    note_sent(heartbeat.sent, poll);
+    ReceiveWindow& window = body_->window;
+    // Once a whole window behind, to chase the oldest packet would only fall behind again.
+    if (heartbeat.oldest > window.acknowledged() && !last_word_) {
+      window.give_up(heartbeat.oldest >= window.limit() ? heartbeat.sent : heartbeat.oldest);
+      ++overruns_;
+    }
+    if (!last_word_) body_->assembler.mark(heartbeat.sent, heartbeat.messages);
+    if ((heartbeat.flags & Heartbeat::finished) != 0) end_ = heartbeat.sent;
+  }
+  if ((heartbeat.flags & Heartbeat::closed) != 0) lose_sender(Delivery::Kind::lost, Status::closed);
+}
+
+void Follower::on_verdict(const Verdict& verdict) {
+  if (verdict.kind == Verdict::Kind::welcome && state_ == State::hello) {
+    body_.emplace(verdict, stream_, context_);
+    state_ = State::following;
+    sent_ = ask_before_ = reported_consumed_ = verdict.first_packet;
+    notices_.push_back(
+        {.kind = Delivery::Kind::started, .stream = stream_, .number = verdict.first_message});
+  } else if (verdict.kind == Verdict::Kind::refused && state_ == State::hello) {
+    lose_sender(Delivery::Kind::refused, Status::no_resources);
+  } else if (verdict.kind == Verdict::Kind::dismissed) {
+    lose_sender(Delivery::Kind::evicted, Status::closed);
+  } else if (verdict.kind == Verdict::Kind::slow && !over_ && !std::exchange(told_slow_, true)) {
+    notices_.push_back({.kind = Delivery::Kind::slow, .stream = stream_});
+  }
+}
+
+void Follower::lose_sender(Delivery::Kind kind, Status status) noexcept {
+  sender_done_ = true;
+  // A stream that never started needs no end.
+  if (state_ == State::hello && kind == Delivery::Kind::lost) over_ = true;
+  if (!over_ && !last_word_) last_word_ = {.kind = kind, .status = status, .stream = stream_};
+}
+
+void Follower::on_data(const PacketHeader& header, Bytes body, Time now) {
+  const Sequence sequence = widen(header.sequence, sent_);
+  if (!body_ || over_ || last_word_ || !body_->window.wants(sequence)) {
+    ++context_.counters.dropped_unneeded;
+  } else if (accept(*body_, sequence, body)) {
+    note_sent(sequence + 1, (header.flags & PacketHeader::pause) != 0);
+    if ((header.flags & PacketHeader::resent) != 0) ++context_.counters.retransmissions;
+    mend(*body_, block_start(sequence));
+  } else {
+    return;
+  }
+  note(header.serial, now);
+  has_news_ = state_ == State::following;
+}
+
+void Follower::on_parity(const PacketHeader& header, Bytes body, Time now) {
+  note(header.serial, now);
+  has_news_ = state_ == State::following;
+  const Sequence block = block_start(widen(header.sequence, sent_));
+  if (!body_ || over_ || last_word_ || body.size() < Symbol::packed_head ||
+      !body_->window.store_parity(block, header.row, body)) {
+    ++context_.counters.dropped_unneeded;
+    return;
+  }
+  ++context_.counters.parities;
+  mend(*body_, block);
+}
+
+bool Follower::accept(Body& body, Sequence sequence, Bytes bytes) {
+  std::optional<Symbol> symbol = Symbol::read(bytes, stream_, sequence);
+  if (!symbol) {
+    ++context_.counters.dropped_malformed;
+    return false;
+  }
+  std::shared_ptr<void> owner = body.assembler.place(*symbol);
+  body.window.store(sequence, bytes, *symbol, std::move(owner));
+  return true;
+}
+
+// A damaged parity restores symbols with wrong checksums. They are dropped, and asked for again.
+void Follower::mend(Body& body, Sequence block) {
+  BlockSet missing;
+  auto restored = body.window.restore(block, context_.coder, missing);
+  for (std::size_t i = 0; !restored.empty(); ++i) {
+    if (!missing[i]) continue;
+    accept(body, block + i, restored.front());
+    restored = restored.subspan(1);
+  }
+}
+
+void Follower::let_go() noexcept {
+  if (over_) body_.reset();
+  if (body_) body_->assembler.let_go(body_->window);
+}
+
+bool Follower::has_work() const noexcept {
+  return !over_ && (!notices_.empty() || last_word_ || at_end() ||
+                    (body_ && body_->assembler.has_work(body_->window)));
+}
+
+void Follower::take(std::vector<Delivery>& out) {
+  if (over_ || out.capacity() - out.size() <= notices_.size()) return;
+  out.insert(out.end(), notices_.begin(), notices_.end());
+  notices_.clear();
+  if (body_) {
+    body_->assembler.take(body_->window, out);
+    if (body_->assembler.has_work(body_->window)) return;
+  }
+  if ((!at_end() && !last_word_) || out.size() == out.capacity()) return;
+  // Whatever became of the sender, a stream that is all here has ended well.
+  out.push_back(at_end() ? Delivery{.kind = Delivery::Kind::ended, .stream = stream_}
+                         : last_word_.value_or(Delivery{}));
+  out.back().number = body_ ? body_->assembler.next_message() : 0;
+  over_ = true;
+  has_news_ = true;
+  if (out.back().kind != Delivery::Kind::ended) end_.reset();
+  if (context_.options.confirm_at_end) confirm();
+}
+
+void Follower::confirm() noexcept {
+  if (!over_ || !end_ || state_ != State::following) return;
+  state_ = State::confirmed;
+  urgent_ = true;
+}
+
+void Follower::leave(std::string_view reason) {
+  if (state_ >= State::confirmed) return;
+  state_ = State::leaving;
+  reason_ = reason.substr(0, max_text_size);
+  over_ = urgent_ = true;
+}
+
+Time Follower::report_due() const noexcept {
+  if (sender_done_) return never;
+  // The sender widens the spacing as hellos come in, so those of a crowd spread themselves out.
+  if (state_ == State::hello && urgent_) {
+    return std::max(first_heard_ + std::chrono::duration_cast<Duration>(4 * chance_ * spacing_),
+                    last_report_ + (4 * spacing_));
+  }
+  const Sequence freed = body_ ? body_->window.consumed() - reported_consumed_ : 0;
+  const Duration jittered = spacing_ + std::chrono::duration_cast<Duration>(chance_ / 4 * spacing_);
+  if (urgent_ || freed >= context_.slots() / 4) return last_report_ + jittered;
+  return has_news_ || freed > 0 ? last_report_ + std::max(jittered, report_period) : never;
+}
+
+Time Follower::deadline() const noexcept {
+  return sender_done_ ? never : std::min(report_due(), last_heard_ + context_.options.deadline);
+}
+
+bool Follower::poll(Report& report, Time now, bool at_once) {
+  if (!sender_done_ && now >= last_heard_ + context_.options.deadline) {
+    lose_sender(Delivery::Kind::lost, Status::timed_out);
+    timed_out_ = true;
+  }
+  if (sender_done_ || (!at_once && now < report_due())) return false;
+  report.stream = stream_;
+  report.receiver = context_.id;
+  report.state = state_;
+  report.serial = serial_;
+  report.held_us = static_cast<std::uint32_t>(std::chrono::duration_cast<std::chrono::microseconds>(
+                                                  std::min(now - last_heard_, max_spacing))
+                                                  .count());
+  report.heard = heard_;
+  report.overruns = overruns_;
+  report.acknowledged = report.consumed = over_ ? end_.value_or(0) : 0;
+  report.slots = static_cast<std::uint32_t>(context_.slots());
+  report.packet_size = static_cast<std::uint16_t>(context_.packet_size);
+  report.text = state_ == State::hello ? context_.options.name : reason_;
+  report.needs.clear();
+  if (body_ && !over_) {
+    report.acknowledged = body_->window.acknowledged();
+    report.consumed = body_->window.consumed();
+    const std::size_t room = std::min(context_.packet_size, max_control_size) - Report::fixed_size;
+    body_->window.list_needs(ask_before_, room / Need::wire_size, report.needs);
+  }
+  if (body_ && body_->window.consumed() > reported_consumed_) {
+    reported_consumed_ = body_->window.consumed();
+    told_slow_ = false;
+  }
+  last_report_ = now;
+  has_news_ = urgent_ = false;
+  return true;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,113 @@
+// A receiver's side of one stream, from its hello to its last word.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stream/assembler.hpp"
+#include "stream/receive_window.hpp"
+
+namespace verbcast::detail {
+
+/// What the followers of one receiver share.
+struct ReceiverContext {
+  ReceiverId id{};
+  ReceiverOptions options{};
+  std::size_t packet_size = 0;
+  ParityCoder coder{};
+  StreamCounters counters{};
+
+  [[nodiscard]] std::size_t slots() const noexcept {
+    return slots_for(options.window, packet_size);
+  }
+};
+
+class Follower {
+ public:
+  /// `chance` is from 0 to 1, and spreads receivers that would otherwise all report at once.
+  Follower(ReceiverContext& context, StreamId stream, double chance, Time now)
+      : context_(context), stream_(stream), chance_(chance), first_heard_(now), last_heard_(now) {}
+
+  void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
+  /// `body` follows the header.
+  void on_data(const PacketHeader& header, Bytes body, Time now);
+  void on_parity(const PacketHeader& header, Bytes body, Time now);
+
+  /// Ends the life of what take() gave.
+  void let_go() noexcept;
+  /// Appends to `out` while it has spare capacity.
+  void take(std::vector<Delivery>& out);
+  [[nodiscard]] bool has_work() const noexcept;
+  /// Only once the end has been taken.
+  void confirm() noexcept;
+  void leave(std::string_view reason);
+
+  /// Fills in `report` if one is due; with `at_once`, however recent the last was.
+  bool poll(Report& report, Time now, bool at_once = false);
+  [[nodiscard]] Time deadline() const noexcept;
+
+  [[nodiscard]] StreamId stream() const noexcept { return stream_; }
+  [[nodiscard]] const Peer& sender() const noexcept { return sender_; }
+  [[nodiscard]] const IpAddress& reply_group() const noexcept { return reply_group_; }
+  /// Whether it has, or may yet need, a window.
+  [[nodiscard]] bool is_active() const noexcept { return !over_ || body_.has_value(); }
+  /// Whether the sender has yet to hear that we have confirmed or left.
+  [[nodiscard]] bool owes_last_word() const noexcept {
+    return state_ >= Report::State::confirmed && !sender_done_;
+  }
+  [[nodiscard]] Time last_heard() const noexcept { return last_heard_; }
+
+ private:
+  struct Body {
+    Body(const Verdict& welcome, StreamId stream, const ReceiverContext& context)
+        : window(welcome.first_packet, context.slots(), context.packet_size),
+          assembler(stream, welcome, context.options) {}
+
+    ReceiveWindow window;
+    Assembler assembler;
+  };
+
+  void on_verdict(const Verdict& verdict);
+  void note(std::uint32_t serial, Time now) noexcept;
+  void note_sent(Sequence end, bool pause) noexcept;
+  bool accept(Body& body, Sequence sequence, Bytes bytes);
+  void mend(Body& body, Sequence block);
+  void lose_sender(Delivery::Kind kind, Status status) noexcept;
+  [[nodiscard]] bool at_end() const noexcept {
+    return body_ && end_ && body_->assembler.cursor() >= *end_;
+  }
+  [[nodiscard]] Time report_due() const noexcept;
+
+  ReceiverContext& context_;
+  StreamId stream_;
+  double chance_;
+  Peer sender_;
+  IpAddress reply_group_;
+  Report::State state_ = Report::State::hello;
+  std::string reason_;
+  std::optional<Body> body_;
+
+  std::vector<Delivery> notices_;      // These go ahead of messages,
+  std::optional<Delivery> last_word_;  // and this after all that can still be delivered.
+  std::optional<Sequence> end_;
+  bool over_ = false;         // The program has been told the last of it, or has left.
+  bool sender_done_ = false;  // The sender no longer listens to us.
+  bool timed_out_ = false;
+  bool told_slow_ = false;
+
+  Sequence sent_ = 0;  // As far as we know.
+  Sequence ask_before_ = 0;
+  Duration spacing_{};
+  std::uint32_t serial_ = 0;
+  std::uint32_t heard_ = 0;
+  std::uint8_t overruns_ = 0;
+  Time first_heard_;
+  Time last_heard_;
+  Time last_report_{};
+  Sequence reported_consumed_ = 0;
+  bool has_news_ = false;
+  bool urgent_ = false;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,68 @@
+// Spreads a sender's packets over time, in bursts large enough to share a system call.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "base/clock.hpp"
+
+namespace verbcast::detail {
+
+class Pacer {
+ public:
+  /// `rate` is in bytes a second.
+  void advance(Time now, double rate, std::size_t packet_size) noexcept {
+    const auto packet = static_cast<double>(packet_size);
+    const double elapsed = std::chrono::duration<double>(now - now_).count();
+    rate_ = rate;
+    burst_ = std::clamp(rate * burst_seconds, packet, max_burst_packets * packet);
+    credit_ = std::min(credit_ + (rate * elapsed), std::max(rate * catch_up_seconds, burst_));
+    now_ = now;
+
+    // Pauses do not count, or a sender that works in spurts would never seem to use its rate.
+    measured_seconds_ += std::min(elapsed, 2 * std::max(catch_up_seconds, burst_ / rate));
+    if (measured_seconds_ >= std::max(catch_up_seconds, 2 * burst_ / rate)) {
+      const double sample = measured_bytes_ / measured_seconds_;
+      send_rate_ = send_rate_ == 0 ? sample : (send_rate_ + sample) / 2;
+      measured_bytes_ = measured_seconds_ = 0;
+    }
+  }
+
+  void spend(std::size_t bytes) noexcept {
+    credit_ -= static_cast<double>(bytes);
+    measured_bytes_ += static_cast<double>(bytes);
+  }
+
+  /// How many full packets may go now. One may overdraw.
+  [[nodiscard]] std::size_t allowance(std::size_t packet_size) const noexcept {
+    constexpr double plenty = 1e6;
+    return static_cast<std::size_t>(
+        std::clamp(std::ceil(credit_ / static_cast<double>(packet_size)), 0.0, plenty));
+  }
+
+  /// When `bytes` of backlog, or a burst of it, may go.
+  [[nodiscard]] Time ready_for(std::size_t bytes) const noexcept {
+    const double lacking = std::min(static_cast<double>(bytes), burst_) - credit_;
+    return now_ + std::chrono::ceil<Duration>(
+                      std::chrono::duration<double>(std::max(lacking, 0.0) / rate_));
+  }
+
+  [[nodiscard]] double burst() const noexcept { return burst_; }
+  [[nodiscard]] double send_rate() const noexcept { return send_rate_; }
+
+ private:
+  static constexpr double burst_seconds = 250e-6;
+  static constexpr double max_burst_packets = 64;
+  static constexpr double catch_up_seconds = 3e-3;  // After the sender was kept from its core.
+
+  Time now_{};
+  double rate_ = 1;
+  double burst_ = 0;
+  double credit_ = 0;
+  double measured_bytes_ = 0;
+  double measured_seconds_ = 0;
+  double send_rate_ = 0;
+};
+
+}  // namespace verbcast::detail

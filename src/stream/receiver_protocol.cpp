@@ -1,0 +1,112 @@
+#include "stream/receiver_protocol.hpp"
+
+namespace verbcast::detail {
+
+ReceiverProtocol::ReceiverProtocol(ReceiverId id, const ReceiverOptions& options,
+                                   std::size_t packet_size)
+    : context_{id, options, packet_size}, random_(static_cast<std::uint64_t>(id)) {
+  batch_.reserve(max_batch);
+}
+
+Follower* ReceiverProtocol::find(StreamId stream) noexcept {
+  const auto found = std::ranges::find(followers_, stream, &Follower::stream);
+  return found == followers_.end() ? nullptr : &*found;
+}
+
+void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
+  StreamCounters& counters = context_.counters;
+  const auto header = PacketHeader::read(packet);
+  if (!header || (header->type == PacketType::heartbeat && !read(packet, heartbeat_))) {
+    ++counters.dropped_malformed;
+    return;
+  }
+  ++counters.packets;
+  counters.packet_bytes += packet.size();
+  if (header->type == PacketType::heartbeat) return on_heartbeat(source, now);
+
+  const auto follower = std::ranges::find_if(followers_, [&](const Follower& each) {
+    return tag_of(each.stream()) == header->tag && each.is_active();
+  });
+  if (follower == followers_.end()) {
+    ++counters.dropped_foreign;
+  } else if (packet.size() > context_.packet_size) {
+    ++counters.dropped_unneeded;  // It was built before the sender knew of us.
+  } else if (header->type == PacketType::data) {
+    follower->on_data(*header, packet.subspan(PacketHeader::size), now);
+  } else if (header->type == PacketType::parity) {
+    follower->on_parity(*header, packet.subspan(PacketHeader::size), now);
+  }
+}
+
+void ReceiverProtocol::on_heartbeat(const Peer& source, Time now) {
+  constexpr std::size_t most_remembered = 64;
+  Follower* follower = find(heartbeat_.stream);
+  if (follower == nullptr) {
+    const auto active =
+        static_cast<std::size_t>(std::ranges::count_if(followers_, &Follower::is_active));
+    if (active >= context_.options.max_streams ||
+        (heartbeat_.flags & (Heartbeat::finished | Heartbeat::closed)) != 0) {
+      ++context_.counters.dropped_foreign;
+      return;
+    }
+    if (followers_.size() - active >= most_remembered) {
+      followers_.erase(std::ranges::min_element(followers_, {}, [](const Follower& each) {
+        return each.is_active() ? never : each.last_heard();
+      }));
+    }
+    follower = &followers_.emplace_front(context_, heartbeat_.stream,
+                                         std::uniform_real_distribution()(random_), now);
+  }
+  follower->on_heartbeat(heartbeat_, source, now);
+}
+
+std::span<const Delivery> ReceiverProtocol::take() {
+  batch_.clear();
+  for (Follower& follower : followers_) {
+    follower.let_go();
+    follower.take(batch_);
+  }
+  // A stream that can fill every batch must not starve the others.
+  if (batch_.size() + 2 >= max_batch)
+    followers_.splice(followers_.end(), followers_, followers_.begin());
+  for (const Delivery& each : batch_) {
+    context_.counters.messages += each.kind == Delivery::Kind::message ? 1 : 0;
+    context_.counters.message_bytes += each.payload.size();
+  }
+  return batch_;
+}
+
+void ReceiverProtocol::confirm(StreamId stream) noexcept {
+  if (Follower* const follower = find(stream)) follower->confirm();
+}
+
+void ReceiverProtocol::leave(StreamId stream, std::string_view reason) {
+  if (Follower* const follower = find(stream)) follower->leave(reason);
+}
+
+void ReceiverProtocol::report(Follower& follower, const SendReport& send, Time now, bool at_once) {
+  if (!follower.poll(report_, now, at_once)) return;
+  write(report_, packet_);
+  ++context_.counters.reports;
+  send(follower, packet_);
+}
+
+void ReceiverProtocol::transmit(const SendReport& send, Time now) {
+  for (Follower& follower : followers_) report(follower, send, now, false);
+}
+
+void ReceiverProtocol::close(const SendReport& send, Time now) {
+  for (Follower& follower : followers_) {
+    follower.leave("the receiver was closed");
+    // We do not wait for an answer, so it goes a few times.
+    for (int copy = 0; copy < 3; ++copy) report(follower, send, now, true);
+  }
+}
+
+Time ReceiverProtocol::deadline() const noexcept {
+  Time earliest = never;
+  for (const Follower& follower : followers_) earliest = std::min(earliest, follower.deadline());
+  return earliest;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,50 @@
+// Which repairs are still to be sent, out of all that receivers have asked for.
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "stream/control.hpp"
+
+namespace verbcast::detail {
+
+/// A report names the last packet that its receiver heard. A repair sent after that one is still on
+/// its way, and counts towards the need; one sent before it was lost. So no timer has to guess.
+class RepairPlan {
+ public:
+  /// Of one block: either these packets, or so many parities from `first_row` on.
+  struct Task {
+    Sequence block = 0;
+    BlockSet packets{};
+    std::size_t parities = 0;
+    std::size_t first_row = 0;
+  };
+
+  void request(Sequence block, BlockSet missing, std::size_t parities, Serial heard);
+  /// Parity needs its whole block, so a block that is partly released falls back on packets.
+  void release(Sequence before);
+
+  [[nodiscard]] std::size_t waiting() const noexcept { return waiting_; }
+  /// That of the oldest block, while anything is waiting.
+  [[nodiscard]] Task next() const noexcept;
+  void sent_packet(Sequence sequence, Serial serial);
+  void sent_parity(Sequence block, Serial serial);
+
+ private:
+  struct Block {
+    BlockSet packets_wanted;
+    std::size_t parities_wanted = 0;
+    std::array<Serial, block_size> resent_as{};
+    std::vector<Serial> parities_sent;
+
+    [[nodiscard]] std::size_t wanted() const noexcept {
+      return packets_wanted.count() + parities_wanted;
+    }
+  };
+
+  std::map<Sequence, Block> blocks_;
+  std::size_t waiting_ = 0;
+};
+
+}  // namespace verbcast::detail

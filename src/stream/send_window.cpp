@@ -1,0 +1,130 @@
+#include "stream/send_window.hpp"
+
+#include <utility>
+
+namespace verbcast::detail {
+
+SendWindow::SendWindow(StreamId stream, std::size_t bytes, std::size_t packet_size,
+                       std::uint64_t first_message)
+    : stream_(stream),
+      packet_size_(packet_size),
+      slots_(slots_for(bytes, packet_size)),
+      buffers_(packet_size, slots_.size(), 0),
+      messages_(first_message),
+      begun_at_oldest_(first_message),
+      released_(first_message) {
+  for (SlotPool::Slot i = 0; i < slots_.size(); ++i) slots_[i].buffer = buffers_[i].data();
+}
+
+std::size_t SendWindow::room() const noexcept {
+  const std::size_t in_use = sent_ - oldest_ + waiting();
+  return std::min(slots() - in_use, (slots() / 2) - waiting());
+}
+
+bool SendWindow::has_room_for(std::size_t size, bool in_place) const noexcept {
+  if (!uncut_.rest.empty()) return false;
+  const std::size_t packed_size = Symbol::length_size + size;
+  if (packed_size <= packing_capacity()) {
+    return (packed_ > 0 && packed_ + packed_size <= packing_capacity()) || room() > 0;
+  }
+  return in_place || !fits_a_copy(size) ? room() > 0 : size <= room() * fragment_capacity();
+}
+
+bool SendWindow::append(Bytes message, bool in_place) {
+  if (!has_room_for(message.size(), in_place)) return false;
+  if (Symbol::length_size + message.size() <= packing_capacity()) [[likely]] {
+    pack(message);
+    return true;
+  }
+  close_packet();
+  Uncut uncut{message, message.size(), !in_place && message.size() <= room() * fragment_capacity()};
+  if (!in_place && !uncut.copy) {
+    uncut.owner.reset(new std::byte[message.size()]);
+    detail::append(uncut.owner.get(), message);
+    uncut.rest = {uncut.owner.get(), message.size()};
+  }
+  uncut_ = std::move(uncut);
+  ++messages_;
+  cut();
+  return true;
+}
+
+void SendWindow::pack(Bytes message) noexcept {
+  if (packed_ + Symbol::length_size + message.size() > packing_capacity()) close_packet();
+  if (packed_ == 0) {
+    packing_ = slot(built_).buffer + PacketHeader::size + Symbol::packed_head;
+    first_packed_ = messages_;
+  }
+  store_big(packing_ + packed_, static_cast<std::uint16_t>(message.size()));
+  detail::append(packing_ + packed_ + Symbol::length_size, message);
+  packed_ += Symbol::length_size + message.size();
+  ++messages_;
+}
+
+void SendWindow::close_packet() noexcept {
+  if (packed_ == 0) return;
+  Slot& closed = slot(built_++);
+  const Symbol symbol{.message = static_cast<std::uint32_t>(first_packed_),
+                      .body = {packing_, packed_}};
+  symbol.write_head(closed.buffer + PacketHeader::size);
+  closed.size = PacketHeader::size + Symbol::packed_head + std::exchange(packed_, 0);
+  closed.outside = {};
+  closed.begun = closed.ended = messages_;
+}
+
+void SendWindow::cut() noexcept {
+  for (std::size_t free = room(); free > 0 && !uncut_.rest.empty(); --free) {
+    const Symbol symbol{
+        .message = static_cast<std::uint32_t>(messages_ - 1),
+        .fragment = true,
+        .total = static_cast<std::uint32_t>(uncut_.total),
+        .offset = static_cast<std::uint32_t>(uncut_.total - uncut_.rest.size()),
+        .body = uncut_.rest.first(std::min(uncut_.rest.size(), fragment_capacity()))};
+    uncut_.rest = uncut_.rest.subspan(symbol.body.size());
+    Slot& next = slot(built_++);
+    symbol.write_head(next.buffer + PacketHeader::size);
+    next.size = PacketHeader::size + Symbol::fragment_head;
+    next.outside = uncut_.copy ? Bytes{} : symbol.body;
+    if (uncut_.copy) {
+      detail::append(next.buffer + next.size, symbol.body);
+      next.size += symbol.body.size();
+    }
+    next.begun = messages_;
+    next.ended = uncut_.rest.empty() ? messages_ : messages_ - 1;
+    if (uncut_.rest.empty()) next.owner = std::move(uncut_.owner);
+  }
+}
+
+void SendWindow::shrink_packets(std::size_t size) noexcept {
+  close_packet();
+  packet_size_ = std::min(packet_size_, size);
+}
+
+void SendWindow::release(Sequence before) noexcept {
+  for (; oldest_ < before; ++oldest_) {
+    Slot& done = slot(oldest_);
+    done.owner.reset();
+    begun_at_oldest_ = done.begun;
+    released_ = done.ended;
+  }
+  cut();
+}
+
+Message SendWindow::packet(Sequence sequence, const PacketHeader& header) noexcept {
+  Slot& which = slot(sequence);
+  header.write(which.buffer);
+  // Only now, so that a fragment is still in the cache when the fabric reads it.
+  if (sequence == sealed_) {
+    Symbol::seal(std::span(which.buffer, which.size).subspan(PacketHeader::size), which.outside,
+                 stream_, sealed_++);
+  }
+  return {.payload = {which.buffer, which.size},
+          .rest = {&which.outside, which.outside.empty() ? 0U : 1U}};
+}
+
+SymbolPieces SendWindow::symbol(Sequence sequence) const noexcept {
+  const Slot& which = slot(sequence);
+  return {Bytes(which.buffer, which.size).subspan(PacketHeader::size), which.outside};
+}
+
+}  // namespace verbcast::detail

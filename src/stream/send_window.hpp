@@ -1,0 +1,104 @@
+// Cuts messages into packets, and keeps those until they need no more repair.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/slot_pool.hpp"
+#include "stream/packet.hpp"
+
+namespace verbcast::detail {
+
+/// Packets from oldest() to sent() have been sent, and those from there to built() are waiting. At
+/// most half of the window waits, so the rest is always there for repair.
+class SendWindow {
+ public:
+  SendWindow(StreamId stream, std::size_t bytes, std::size_t packet_size,
+             std::uint64_t first_message);
+
+  /// False if there is no room. With `in_place`, the caller keeps a large message until released().
+  bool append(Bytes message, bool in_place);
+  [[nodiscard]] bool has_room_for(std::size_t size, bool in_place) const noexcept;
+  /// Lets the packet that small messages are being packed into go as it is.
+  void close_packet() noexcept;
+  /// For the packets that are built from now on.
+  void shrink_packets(std::size_t size) noexcept;
+  void release(Sequence before) noexcept;
+
+  /// One that is built, after `header`. It is valid until the next release().
+  Message packet(Sequence sequence, const PacketHeader& header) noexcept;
+  void mark_sent(std::size_t count) noexcept { sent_ += count; }
+  /// One that was sent.
+  [[nodiscard]] SymbolPieces symbol(Sequence sequence) const noexcept;
+
+  [[nodiscard]] Sequence oldest() const noexcept { return oldest_; }
+  [[nodiscard]] Sequence sent() const noexcept { return sent_; }
+  [[nodiscard]] Sequence built() const noexcept { return built_; }
+  /// The packets that are built and the one being packed.
+  [[nodiscard]] std::size_t waiting() const noexcept {
+    return built_ - sent_ + (packed_ > 0 ? 1 : 0);
+  }
+  [[nodiscard]] bool all_sent() const noexcept { return waiting() == 0 && uncut_.rest.empty(); }
+  [[nodiscard]] std::uint64_t messages() const noexcept { return messages_; }
+  [[nodiscard]] std::uint64_t messages_begun() const noexcept {
+    return sent_ == oldest_ ? begun_at_oldest_ : slot(sent_ - 1).begun;
+  }
+  [[nodiscard]] std::uint64_t released() const noexcept { return released_; }
+  [[nodiscard]] std::size_t slots() const noexcept { return slots_.size(); }
+  [[nodiscard]] std::size_t packet_size() const noexcept { return packet_size_; }
+  [[nodiscard]] Bytes memory() const noexcept { return buffers_.memory(); }
+
+ private:
+  struct Slot {
+    std::byte* buffer = nullptr;
+    std::size_t size = 0;  // In the buffer, from the packet header on.
+    Bytes outside{};       // A fragment that was not copied.
+    std::shared_ptr<std::byte[]> owner{};
+    std::uint64_t begun = 0;  // Messages, up to and including this packet.
+    std::uint64_t ended = 0;
+  };
+  /// The large message that is being cut as room appears.
+  struct Uncut {
+    Bytes rest{};
+    std::size_t total = 0;
+    bool copy = false;
+    std::shared_ptr<std::byte[]> owner{};
+  };
+
+  [[nodiscard]] Slot& slot(Sequence sequence) noexcept { return slots_[sequence % slots_.size()]; }
+  [[nodiscard]] const Slot& slot(Sequence sequence) const noexcept {
+    return slots_[sequence % slots_.size()];
+  }
+  [[nodiscard]] std::size_t room() const noexcept;
+  [[nodiscard]] std::size_t packing_capacity() const noexcept {
+    return packet_size_ - PacketHeader::size - Symbol::packed_head;
+  }
+  [[nodiscard]] std::size_t fragment_capacity() const noexcept {
+    return packet_size_ - PacketHeader::size - Symbol::fragment_head;
+  }
+  [[nodiscard]] bool fits_a_copy(std::size_t size) const noexcept {
+    return size <= slots() / 4 * fragment_capacity();
+  }
+  void pack(Bytes message) noexcept;
+  void cut() noexcept;
+
+  StreamId stream_;
+  std::size_t packet_size_;
+  std::vector<Slot> slots_;
+  SlotPool buffers_;
+
+  // Just below 2^32, so that every stream shows early whether the wrap is handled.
+  Sequence oldest_ = (Sequence{1} << 32) - (2 * block_size);
+  Sequence sent_ = oldest_;
+  Sequence sealed_ = oldest_;
+  Sequence built_ = oldest_;
+  std::byte* packing_ = nullptr;  // The body of packet `built_`, if `packed_` is not 0.
+  std::size_t packed_ = 0;
+  std::uint64_t first_packed_ = 0;
+  Uncut uncut_;
+  std::uint64_t messages_;
+  std::uint64_t begun_at_oldest_;
+  std::uint64_t released_;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,185 @@
+#include "stream/sender_driver.hpp"
+
+#include "base/random.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A message that follows another this closely is part of a burst, and waits for the rest of it:
+constexpr Duration burst_gap = 10us;
+// for so long at most while the burst goes on, and until so many packets are full.
+constexpr Duration burst_delay = 500us;
+constexpr std::size_t burst_packets = 44;
+
+const SenderOptions& checked(const SenderOptions& options) {
+  check_stream_options(options.deadline, options.window, options.max_message);
+  require_within<std::size_t>("max_receivers", options.max_receivers, 1, 65536);
+  require_within<std::size_t>("min_receivers", options.min_receivers, 0, options.max_receivers);
+  if (options.max_rate != 0)
+    require_within<std::uint64_t>("max_rate in bits a second", options.max_rate, 100'000,
+                                  UINT64_MAX);
+  return options;
+}
+
+}  // namespace
+
+SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
+    : Driver(group, checked(options).endpoint, Role::send_only),
+      options_(options),
+      id_(random_value<StreamId>()) {
+  // A RoCE device cannot send to a `udp` endpoint's own port, so its reports need a group.
+  if (endpoint().fabric() == FabricKind::udp && !endpoint().interface().loopback) {
+    replies_ = open_endpoint().join(Group::any().with_qkey(group.qkey()));
+  }
+  start_service();
+}
+
+SenderDriver::~SenderDriver() {
+  stop_service();
+  if (protocol_) protocol_->close(*this, read_clock());
+  regions_.clear();  // While the window that they cover is still there.
+}
+
+void SenderDriver::on_joined() {
+  SenderProtocol& protocol = protocol_.emplace(id_, options_, packet_size());
+  if (finishing_) protocol.finish();
+  if (endpoint().fabric() != FabricKind::verbs) return;
+  try {
+    regions_.push_back(
+        {protocol.window().memory(), open_endpoint().register_memory(protocol.window().memory())});
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): short of locked memory, the fabric copies
+  }
+}
+
+void SenderDriver::on_failed(const Error& error) {
+  failure_ = {.kind = SenderEvent::Kind::failed, .reason = error.what()};
+}
+
+void SenderDriver::handle(const Datagram& datagram) {
+  if (protocol_) protocol_->handle(datagram.payload, datagram.source, now());
+}
+
+void SenderDriver::transmit() {
+  if (!protocol_) return;
+  if (!advertised_ && replies_.id() != 0 && replies_.state() != Membership::State::joining) {
+    advertised_ = true;
+    protocol_->set_reply_group(replies_.group().address());
+  }
+  protocol_->transmit(*this, now(), pushing_);
+  last_pump_ = now();
+  built_at_last_pump_ = protocol_->window().built();
+}
+
+Region* SenderDriver::region_for(const Message& packet) noexcept {
+  const Bytes bulk = packet.rest.empty() ? packet.payload : packet.rest.front();
+  const auto found = std::ranges::find_if(
+      regions_, [bulk](const Registered& each) { return contains(each.memory, bulk); });
+  return found == regions_.end() ? nullptr : &found->region;
+}
+
+std::size_t SenderDriver::send(std::span<const Message> packets) {
+  std::size_t sent = 0;
+  while (sent < packets.size()) {
+    Region* const region = region_for(packets[sent]);
+    std::size_t end = regions_.empty() ? packets.size() : sent + 1;
+    while (end < packets.size() && region_for(packets[end]) == region) ++end;
+    const auto run = packets.subspan(sent, end - sent);
+    const SendResult result = region != nullptr ? member().send(run, *region) : member().send(run);
+    if (result.status == Status::queue_full) return sent + result.sent;
+    // Any other failure is loss, like that on the network: a link may well come back in time.
+    sent = end;
+  }
+  return sent;
+}
+
+Status SenderDriver::append_one(Bytes message, bool in_place) {
+  if (finishing_) return Status::closed;
+  if (message.size() > options_.max_message) return Status::too_large;
+  if (protocol_ && protocol_->append(message, in_place)) [[likely]]
+    return Status::ok;
+  pump();
+  if (protocol_ && protocol_->append(message, in_place)) return Status::ok;
+  refused_ = {message.size(), in_place};
+  return Status::queue_full;
+}
+
+SendResult SenderDriver::append(std::span<const Bytes> messages, bool in_place) {
+  Turn turn(*this);
+  if (!turn) return {.status = Status::closed};
+  SendResult result{.limit = static_cast<std::uint32_t>(options_.max_message)};
+  for (const Bytes message : messages) {
+    result.status = append_one(message, in_place);
+    if (!result) return result;
+    ++result.sent;
+  }
+  if (!protocol_) return result;
+
+  const bool in_burst = read_clock() - last_send_ < burst_gap && now() - last_pump_ < burst_delay;
+  const std::size_t built = protocol_->window().built() - built_at_last_pump_;
+  if (in_burst && built < burst_packets) {
+    wake_by(last_pump_ + burst_delay);
+    turn.keep_brief();
+  } else {
+    pushing_ = !in_burst;
+    pump();
+    pushing_ = true;
+    read_clock();
+  }
+  last_send_ = now();
+  return result;
+}
+
+void SenderDriver::register_memory(Bytes memory) {
+  const Turn turn(*this);
+  turn.check();
+  Region region = open_endpoint().register_memory(memory);
+  if (endpoint().fabric() == FabricKind::verbs) regions_.push_back({memory, std::move(region)});
+}
+
+void SenderDriver::finish() {
+  const Turn turn(*this);
+  if (!turn) return;
+  finishing_ = true;
+  if (protocol_) protocol_->finish();
+  pump();
+}
+
+bool SenderDriver::has_room() const noexcept {
+  const Refused wanted = refused_.value_or(Refused{});
+  return protocol_ && protocol_->has_room_for(wanted.size, wanted.in_place);
+}
+
+bool SenderDriver::has_work() {
+  return failure_ || (refused_ && has_room()) || (protocol_ && !protocol_->events().empty());
+}
+
+std::optional<SenderEvent> SenderDriver::pop_event() {
+  if (protocol_ && !protocol_->events().empty()) return protocol_->events().pop();
+  if (failure_ || !refused_ || !has_room()) return std::exchange(failure_, std::nullopt);
+  refused_.reset();
+  return SenderEvent{.kind = SenderEvent::Kind::writable};
+}
+
+std::optional<SenderEvent> SenderDriver::next_event(Duration timeout) {
+  Turn turn(*this);
+  if (!turn.locked()) return std::nullopt;
+  if (!has_work()) turn.wait(timeout, [this] { return has_work(); });
+  return pop_event();
+}
+
+bool SenderDriver::wait_writable(Duration timeout) {
+  return Turn(*this).wait(timeout, [this] { return has_room(); });
+}
+
+bool SenderDriver::flush(Duration timeout) {
+  return Turn(*this).wait(timeout, [this] { return protocol_ && protocol_->flushed(); });
+}
+
+bool SenderDriver::wait_finished(Duration timeout) {
+  return Turn(*this).wait(timeout, [this] { return protocol_ && protocol_->finished(); });
+}
+
+}  // namespace verbcast::detail

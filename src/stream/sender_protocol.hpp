@@ -1,0 +1,120 @@
+// The sending side of a stream. No I/O and no clock: messages, reports and the time go in; packets,
+// events and the next deadline come out.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "stream/audience.hpp"
+#include "stream/pacer.hpp"
+#include "stream/parity.hpp"
+#include "stream/repair_plan.hpp"
+#include "stream/send_window.hpp"
+
+namespace verbcast::detail {
+
+class PacketSink {
+ public:
+  PacketSink() = default;
+  PacketSink(const PacketSink&) = delete;
+  PacketSink& operator=(const PacketSink&) = delete;
+  virtual ~PacketSink() = default;
+
+  /// Returns how many it took, from the front.
+  virtual std::size_t send(std::span<const Message> packets) = 0;
+};
+
+class SenderProtocol {
+ public:
+  /// Reports come at this rate at most, however many receivers there are; or, if that is more, at
+  /// one for every `packets_per_report` sent.
+  static constexpr double reports_per_second = 4000;
+  static constexpr double packets_per_report = 32;
+
+  SenderProtocol(StreamId stream, const SenderOptions& options, std::size_t packet_size,
+                 std::uint64_t first_message = 0);
+
+  /// False if there is no room. Not after finish(). Nothing leaves until transmit().
+  bool append(Bytes message, bool in_place);
+  [[nodiscard]] bool has_room_for(std::size_t size, bool in_place) const noexcept {
+    return started_ && window_.has_room_for(size, in_place);
+  }
+  void finish() noexcept;
+  void evict(ReceiverId receiver) {
+    audience_.remove(receiver, SenderEvent::Kind::evicted, "the sender evicted it");
+  }
+  void set_reply_group(const IpAddress& group) noexcept { heartbeat_.reply_group = group; }
+
+  void handle(Bytes packet, const Peer& source, Time now);
+  /// Sends what is due. Without `push`, a packet that has room for more messages stays.
+  void transmit(PacketSink& sink, Time now, bool push = true);
+  /// Tells whoever is left that the sender is gone.
+  void close(PacketSink& sink, Time now);
+  /// When transmit() next has work. It does not count what the sink has refused.
+  [[nodiscard]] Time deadline() noexcept;
+
+  [[nodiscard]] const SendWindow& window() const noexcept { return window_; }
+  [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
+  [[nodiscard]] bool finished() const noexcept { return finished_; }
+  BoundedQueue<SenderEvent>& events() noexcept { return audience_.events(); }
+  [[nodiscard]] const StreamCounters& counters() const noexcept { return counters_; }
+
+ private:
+  static constexpr std::size_t max_batch = 128;
+  static constexpr std::size_t max_parity_batch = 16;
+
+  void on_hello(const Peer& source, Serial serial, Time now);
+  void on_progress(Audience::Listener& listener, Serial serial, Time now);
+  void measure(Audience::Listener& listener, Serial serial, Time now);
+  void plan_repair(const Need& need, Serial serial);
+  void release();
+
+  std::size_t emit(PacketSink& sink, Time now);
+  bool send_batch(PacketSink& sink, bool push, Time now);
+  void send_data(PacketSink& sink, std::size_t count, Time now);
+  void send_packets_again(PacketSink& sink, const RepairPlan::Task& task, std::size_t allowance,
+                          Time now);
+  void send_parities(PacketSink& sink, const RepairPlan::Task& task, std::size_t allowance,
+                     Time now);
+  void send_heartbeat(PacketSink& sink, std::uint8_t flags, Time now);
+  void keep_in_touch(PacketSink& sink, Time now);
+
+  [[nodiscard]] PacketHeader header(PacketType type, Sequence sequence) const noexcept;
+  [[nodiscard]] std::size_t sendable() noexcept;
+  [[nodiscard]] std::size_t flight_room() noexcept;
+  /// The packets that could go now, but for the pacer.
+  [[nodiscard]] std::size_t backlog() noexcept;
+  [[nodiscard]] bool at_end() const noexcept { return finishing_ && window_.all_sent(); }
+  [[nodiscard]] bool awaits_reports() noexcept;
+  [[nodiscard]] Time heartbeat_due() noexcept;
+  [[nodiscard]] Duration report_spacing() const noexcept;
+
+  SenderOptions options_;
+  SendWindow window_;
+  Audience audience_;
+  RepairPlan repairs_;
+  ParityCoder coder_;
+  Pacer pacer_;
+  StreamCounters counters_;
+  std::size_t most_receivers_ = 0;
+  bool started_;
+  bool finishing_ = false;
+  bool finished_ = false;
+  bool refused_ = false;  // By the sink, in the last transmit().
+
+  Serial serial_ = (Serial{1} << 32) - block_size;  // The next.
+  std::vector<Time> sent_at_;                       // A ring, by serial.
+  Time last_packet_{};
+  Time last_heartbeat_{};
+  Time next_review_{};
+  unsigned unanswered_polls_ = 0;
+  bool has_news_ = false;  // For a receiver that asked for what is gone.
+
+  Heartbeat heartbeat_;
+  Report report_;
+  std::vector<Message> batch_;
+  std::vector<std::byte> control_;
+  std::vector<std::byte> scratch_;
+};
+
+}  // namespace verbcast::detail

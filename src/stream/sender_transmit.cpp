@@ -1,0 +1,224 @@
+// SenderProtocol: what goes out.
+#include <array>
+
+#include "stream/sender_protocol.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration least_heartbeat_gap = 200us;
+// Whatever the path allows, there is a limit to the rate that the arithmetic has to bear.
+constexpr double top_rate = 1e12;
+
+}  // namespace
+
+void SenderProtocol::transmit(PacketSink& sink, Time now, bool push) {
+  refused_ = false;
+  const double cap = options_.max_rate == 0 ? top_rate : static_cast<double>(options_.max_rate) / 8;
+  if (now >= next_review_) {
+    audience_.review(window_.sent(), at_end(), now);
+    next_review_ = now + std::min<Duration>(keepalive, options_.deadline / 4);
+  }
+  pacer_.advance(now, std::min(cap, audience_.summary().rate), window_.packet_size());
+  // A welcome goes ahead of the data that it is for.
+  if (audience_.has_verdicts() && now >= heartbeat_due()) send_heartbeat(sink, 0, now);
+
+  // Bounded, so that reports are read between one window's worth and the next.
+  for (std::size_t round = 0; round * max_batch < window_.slots() / 2 && !refused_; ++round) {
+    release();
+    if (!send_batch(sink, push, now)) break;
+    last_packet_ = now;
+    unanswered_polls_ = 0;
+  }
+  release();
+  keep_in_touch(sink, now);
+}
+
+// Repairs first. Returns whether there was anything that could go.
+bool SenderProtocol::send_batch(PacketSink& sink, bool push, Time now) {
+  const std::size_t allowance =
+      std::min({pacer_.allowance(window_.packet_size()), flight_room(), max_batch});
+  if (allowance == 0) return false;
+  if (repairs_.waiting() > 0) {
+    const RepairPlan::Task task = repairs_.next();
+    if (task.parities > 0) {
+      send_parities(sink, task, allowance, now);
+    } else {
+      send_packets_again(sink, task, allowance, now);
+    }
+    return true;
+  }
+  // A packet that could not go yet anyway stays open for more messages.
+  const std::size_t possible = std::min(sendable(), allowance);
+  if (push && possible == window_.waiting()) window_.close_packet();
+  const std::size_t count = std::min(possible, window_.built() - window_.sent());
+  if (count > 0) send_data(sink, count, now);
+  return count > 0;
+}
+
+void SenderProtocol::keep_in_touch(PacketSink& sink, Time now) {
+  if (at_end() && audience_.size() == 0 && !finished_) {
+    finished_ = true;
+    events().push({.kind = SenderEvent::Kind::finished});
+  }
+  if (refused_ || now < heartbeat_due()) return;
+  // Where blocks take long to fill, a loss should not wait for the end of its own.
+  const bool crawling =
+      window_.sent() < heartbeat_.sent + block_size && now - last_heartbeat_ >= keepalive;
+  const bool poll =
+      awaits_reports() || (crawling && audience_.summary().acknowledged < window_.sent());
+  ++unanswered_polls_;
+  send_heartbeat(sink, poll ? Heartbeat::poll : 0, now);
+}
+
+void SenderProtocol::close(PacketSink& sink, Time now) {
+  // Nobody answers this one, so it goes a few times.
+  for (int copy = 0; copy < 4; ++copy) send_heartbeat(sink, Heartbeat::closed, now);
+}
+
+std::size_t SenderProtocol::sendable() noexcept {
+  const Sequence end = window_.sent() + window_.waiting();
+  const Sequence limit = options_.slow_receiver == SlowReceiver::run_ahead
+                             ? end
+                             : std::min(end, audience_.summary().room_until);
+  return limit - std::min(limit, window_.sent());
+}
+
+std::size_t SenderProtocol::flight_room() noexcept {
+  const Serial until = options_.slow_receiver == SlowReceiver::run_ahead
+                           ? serial_ + max_batch
+                           : audience_.summary().flight_until;
+  return until - std::min(until, serial_);
+}
+
+std::size_t SenderProtocol::backlog() noexcept {
+  return std::min(sendable() + repairs_.waiting(), flight_room());
+}
+
+// With nothing to send, only a report can move things on; and a loss at the tail shows to nobody.
+bool SenderProtocol::awaits_reports() noexcept {
+  if (audience_.size() == 0 || backlog() > 0) return false;
+  return audience_.summary().acknowledged < window_.sent() || window_.waiting() > 0 || at_end();
+}
+
+Time SenderProtocol::heartbeat_due() noexcept {
+  // Everyone hears every verdict, so for a crowd several share a heartbeat.
+  if (audience_.has_verdicts() || has_news_)
+    return last_heartbeat_ +
+           std::clamp<Duration>(report_spacing() / 8, least_heartbeat_gap, 1500us);
+  const bool recruiting = !started_ || counters_.messages == 0;
+  if (!recruiting && !awaits_reports()) return last_heartbeat_ + keepalive;
+  // The first poll follows the last packet closely. The rest back off from the round trip.
+  const Duration round_trip = std::max(audience_.summary().round_trip, least_heartbeat_gap);
+  const Duration first = recruiting ? Duration(2ms) : round_trip;
+  const Duration wait = unanswered_polls_ == 0 && last_packet_ > last_heartbeat_
+                            ? std::min(first, report_period)
+                            : (first + report_spacing()) * (1 << std::min(unanswered_polls_, 10U));
+  return std::min(std::max(last_packet_, last_heartbeat_) + wait, last_heartbeat_ + keepalive);
+}
+
+Time SenderProtocol::deadline() noexcept {
+  if (refused_) return next_review_;
+  const std::size_t packets = backlog();
+  return std::min({next_review_, heartbeat_due(),
+                   packets > 0 ? pacer_.ready_for(packets * window_.packet_size()) : never});
+}
+
+PacketHeader SenderProtocol::header(PacketType type, Sequence sequence) const noexcept {
+  return {.type = type,
+          .tag = tag_of(heartbeat_.stream),
+          .serial = static_cast<std::uint32_t>(serial_ + batch_.size()),
+          .sequence = static_cast<std::uint32_t>(sequence)};
+}
+
+// Hands over the batch, and returns how many were taken.
+std::size_t SenderProtocol::emit(PacketSink& sink, Time now) {
+  const std::size_t taken = sink.send(batch_);
+  std::size_t bytes = 0;
+  for (const Message& packet : std::span(batch_).first(taken)) {
+    bytes += packet.size();
+    sent_at_[serial_++ & (sent_at_.size() - 1)] = now;
+  }
+  pacer_.spend(bytes);
+  counters_.packets += taken;
+  counters_.packet_bytes += bytes;
+  refused_ = taken < batch_.size();
+  batch_.clear();
+  return taken;
+}
+
+void SenderProtocol::send_data(PacketSink& sink, std::size_t count, Time now) {
+  for (std::size_t i = 0; i < count; ++i) {
+    PacketHeader next = header(PacketType::data, window_.sent() + i);
+    if (i + 1 == window_.waiting()) next.flags = PacketHeader::pause;
+    batch_.push_back(window_.packet(window_.sent() + i, next));
+  }
+  window_.mark_sent(emit(sink, now));
+}
+
+void SenderProtocol::send_packets_again(PacketSink& sink, const RepairPlan::Task& task,
+                                        std::size_t allowance, Time now) {
+  std::array<Sequence, block_size> chosen{};
+  for (std::size_t i = 0; i < block_size && batch_.size() < allowance; ++i) {
+    if (!task.packets[i]) continue;
+    chosen[batch_.size()] = task.block + i;
+    PacketHeader again = header(PacketType::data, task.block + i);
+    again.flags = PacketHeader::resent;
+    batch_.push_back(window_.packet(task.block + i, again));
+  }
+  const Serial first = serial_;
+  const std::size_t taken = emit(sink, now);
+  for (std::size_t i = 0; i < taken; ++i) repairs_.sent_packet(chosen[i], first + i);
+  counters_.retransmissions += taken;
+}
+
+void SenderProtocol::send_parities(PacketSink& sink, const RepairPlan::Task& task,
+                                   std::size_t allowance, Time now) {
+  const std::size_t count = std::min({task.parities, allowance, max_parity_batch});
+  std::array<SymbolPieces, block_size> symbols;
+  for (std::size_t i = 0; i < block_size; ++i) symbols[i] = window_.symbol(task.block + i);
+  scratch_.resize(count * max_packet_size);
+  std::array<std::byte*, max_parity_batch> outputs{};
+  for (std::size_t i = 0; i < count; ++i)
+    outputs[i] = &scratch_[(i * max_packet_size) + PacketHeader::size];
+  const std::size_t size = coder_.encode(symbols, task.first_row, std::span(outputs).first(count));
+
+  for (std::size_t i = 0; i < count; ++i) {
+    PacketHeader parity = header(PacketType::parity, task.block);
+    parity.row = static_cast<std::uint8_t>(task.first_row + i);
+    parity.write(outputs[i] - PacketHeader::size);
+    batch_.push_back({.payload = {outputs[i] - PacketHeader::size, PacketHeader::size + size}});
+  }
+  const Serial first = serial_;
+  const std::size_t taken = emit(sink, now);
+  for (std::size_t i = 0; i < taken; ++i) repairs_.sent_parity(task.block, first + i);
+  counters_.parities += taken;
+}
+
+void SenderProtocol::send_heartbeat(PacketSink& sink, std::uint8_t flags, Time now) {
+  heartbeat_.serial = static_cast<std::uint32_t>(serial_);
+  heartbeat_.flags = at_end() ? flags | Heartbeat::finished : flags;
+  heartbeat_.oldest = window_.oldest();
+  heartbeat_.sent = window_.sent();
+  heartbeat_.messages = window_.messages_begun();
+  heartbeat_.spacing_us = static_cast<std::uint32_t>(
+      std::chrono::ceil<std::chrono::microseconds>(report_spacing()).count());
+  const std::size_t room =
+      (std::min(window_.packet_size(), max_control_size) - Heartbeat::fixed_size) /
+      Verdict::wire_size;
+  heartbeat_.verdicts.clear();
+  for (const auto& [receiver, verdict] : audience_.verdicts()) {
+    if (heartbeat_.verdicts.size() == room) break;
+    heartbeat_.verdicts.push_back(verdict);
+  }
+  write(heartbeat_, control_);
+  batch_.push_back({.payload = control_});
+  if (emit(sink, now) == 0) return;
+  for (const Verdict& verdict : heartbeat_.verdicts) audience_.verdicts().erase(verdict.receiver);
+  last_heartbeat_ = now;
+  has_news_ = false;
+}
+
+}  // namespace verbcast::detail

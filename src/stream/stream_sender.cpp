@@ -1,0 +1,85 @@
+#include <verbcast/stream.hpp>
+
+#include "stream/sender_driver.hpp"
+
+namespace verbcast {
+
+using detail::SenderProtocol;
+
+const char* to_string(SenderEvent::Kind kind) noexcept {
+  switch (kind) {
+    case SenderEvent::Kind::joined: return "joined";
+    case SenderEvent::Kind::confirmed: return "confirmed";
+    case SenderEvent::Kind::left: return "left";
+    case SenderEvent::Kind::stalled: return "stalled";
+    case SenderEvent::Kind::evicted: return "evicted";
+    case SenderEvent::Kind::overrun: return "overrun";
+    case SenderEvent::Kind::writable: return "writable";
+    case SenderEvent::Kind::finished: return "finished";
+    case SenderEvent::Kind::failed: return "failed";
+  }
+  return "unknown";
+}
+
+StreamSender::StreamSender(const Group& group, const SenderOptions& options)
+    : driver_(std::make_unique<detail::SenderDriver>(group, options)) {}
+
+StreamSender::StreamSender(StreamSender&& other) noexcept = default;
+
+StreamSender& StreamSender::operator=(StreamSender&& other) noexcept {
+  StreamSender previous(std::move(other));
+  std::swap(driver_, previous.driver_);
+  return *this;
+}
+
+StreamSender::~StreamSender() { detail::dispose(driver_); }
+
+void StreamSender::wait_joined(std::chrono::nanoseconds timeout) { driver_->wait_joined(timeout); }
+const Membership& StreamSender::membership() const noexcept { return driver_->membership(); }
+const Endpoint& StreamSender::endpoint() const noexcept { return driver_->endpoint(); }
+StreamId StreamSender::id() const noexcept { return driver_->id(); }
+
+StreamCounters StreamSender::counters() const {
+  StreamCounters counters;
+  driver_->with_protocol([&](const SenderProtocol& protocol) { counters = protocol.counters(); });
+  return counters;
+}
+
+SendResult StreamSender::send(std::span<const Bytes> messages) {
+  return driver_->append(messages, false);
+}
+SendResult StreamSender::send_in_place(Bytes message) {
+  return driver_->append({&message, 1}, true);
+}
+void StreamSender::register_memory(Bytes memory) { driver_->register_memory(memory); }
+
+std::uint64_t StreamSender::released() {
+  std::uint64_t count = 0;
+  driver_->with_protocol(
+      [&](const SenderProtocol& protocol) { count = protocol.window().released(); });
+  return count;
+}
+
+void StreamSender::push() {
+  driver_->with_protocol([](const SenderProtocol&) {});
+}
+void StreamSender::finish() { driver_->finish(); }
+bool StreamSender::wait_writable(std::chrono::nanoseconds timeout) {
+  return driver_->wait_writable(timeout);
+}
+bool StreamSender::flush(std::chrono::nanoseconds timeout) { return driver_->flush(timeout); }
+bool StreamSender::wait_finished(std::chrono::nanoseconds timeout) {
+  return driver_->wait_finished(timeout);
+}
+
+std::optional<SenderEvent> StreamSender::next_event(std::chrono::nanoseconds timeout) {
+  return driver_->next_event(timeout);
+}
+
+void StreamSender::evict(ReceiverId receiver) {
+  driver_->with_protocol([receiver](SenderProtocol& protocol) { protocol.evict(receiver); });
+}
+
+int StreamSender::fd() { return driver_->fd(); }
+
+}  // namespace verbcast

@@ -1,0 +1,284 @@
+// What a stream promises, whatever the network does.
+#include "support/matchers.hpp"
+
+#include <rapidcheck/gtest.h>
+
+#include "unit/stream_network.hpp"
+
+namespace verbcast::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Event = SenderEvent::Kind;
+using Kind = Delivery::Kind;
+using Sizes = std::vector<std::size_t>;
+
+constexpr std::size_t small_window = 1;  // It is rounded up to 256 packets.
+
+bool got_all(StreamNetwork::Receiver& receiver, const StreamNetwork::Sender& sender) {
+  const StreamNetwork::Account& account = receiver.accounts[sender.id];
+  return account.delivered == sender.sizes.size() && account.missed == 0 &&
+         account.ended_with(Kind::ended);
+}
+
+Sizes mixed_sizes(std::uint64_t seed, std::size_t count) {
+  std::mt19937_64 random(seed);
+  constexpr std::array<std::size_t, 8> limits{1, 100, 100, 100, 1500, 3000, 40'000, 200'000};
+  Sizes sizes(count);
+  for (std::size_t& size : sizes) size = random() % limits[random() % limits.size()];
+  return sizes;
+}
+
+Path arbitrary_path() {
+  const auto percent = [](int most) { return *rc::gen::inRange(0, most + 1) / 100.0; };
+  return {.loss = percent(20),
+          .burst_loss = percent(80),
+          .duplication = percent(10),
+          .corruption = percent(3),
+          .delay = 1us * *rc::gen::inRange(1, 5000),
+          .jitter = 1us * *rc::gen::inRange(0, 2000),
+          .mbit = static_cast<double>(*rc::gen::element(10, 100, 10'000)),
+          .queue_bytes = *rc::gen::element(8'000U, 64'000U, 1'000'000U)};
+}
+
+RC_GTEST_PROP(Stream, DeliversEverythingOnceAndInOrderOnAnyNetwork,
+              (std::uint64_t seed, bool in_place, bool small)) {
+  StreamNetwork network(seed);
+  for (int count = *rc::gen::inRange(1, 5); count > 0; --count) {
+    network.add_receiver(arbitrary_path(), {.window = small ? small_window : 1 << 20},
+                         *rc::gen::element(1024U, 1448U, 4096U));
+  }
+  // The numbers of packets pass 2^32 in every stream. Here those of messages do too.
+  auto& sender = network.add_sender({.slow_receiver = SlowReceiver::wait, .window = 1 << 19},
+                                    mixed_sizes(seed, 50), 1448, (1ULL << 32) - 20);
+  sender.in_place = in_place;
+  network.run(1ms * *rc::gen::inRange(0, 200));
+  network.receivers.front().path.cut = true;
+  network.run(1ms * *rc::gen::inRange(0, 3000));
+  network.receivers.front().path.cut = false;
+
+  RC_ASSERT(network.run_to_end(sender));
+  for (auto& receiver : network.receivers) RC_ASSERT(got_all(receiver, sender));
+  RC_ASSERT(sender.count(Event::confirmed) == network.receivers.size());
+}
+
+RC_GTEST_PROP(Stream, RunningAheadAccountsForEveryMessage, (std::uint64_t seed)) {
+  StreamNetwork network(seed);
+  auto& receiver = network.add_receiver(arbitrary_path(), {.window = small_window});
+  auto& sender = network.add_sender(
+      {.slow_receiver = SlowReceiver::run_ahead, .window = small_window}, mixed_sizes(seed, 100));
+  for (int spell = 0; spell < 8; ++spell) {
+    receiver.reading = *rc::gen::arbitrary<bool>();
+    receiver.path.cut = *rc::gen::inRange(0, 4) == 0;
+    network.run(1ms * *rc::gen::inRange(1, 150));
+  }
+  receiver.reading = true;
+  receiver.path.cut = false;
+  RC_ASSERT(network.run_to_end(sender));
+  const auto& account = receiver.accounts[sender.id];
+  RC_ASSERT(account.ended_with(Kind::ended));
+  RC_ASSERT(account.delivered + account.missed == sender.sizes.size());
+}
+
+TEST(Stream, CarriesEverySizeAroundAPacketAndOneFarAboveTheWindow) {
+  Sizes sizes{0, 0, 8 << 20, 0};
+  for (std::size_t size = 1400; size < 1440; ++size) sizes.insert(sizes.end(), {size, size + 1414});
+  StreamNetwork network;
+  auto& receiver = network.add_receiver({.loss = 0.01}, {.window = small_window});
+  auto& sender = network.add_sender({.window = small_window}, sizes);
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_TRUE(got_all(receiver, sender));
+  EXPECT_TRUE(sender.protocol.flushed());
+}
+
+TEST(Stream, PacksSmallMessagesButSendsALoneOneAtOnce) {
+  StreamNetwork network;
+  auto& receiver = network.add_receiver();
+  auto& sender = network.add_sender({}, Sizes(2100, 64));
+  sender.finishes = false;
+  network.run(1s);
+  EXPECT_LT(sender.protocol.counters().packets, 130U);
+  sender.sizes.push_back(8);
+  network.run(60us);
+  EXPECT_EQ(receiver.accounts[sender.id].delivered, 2101U);
+}
+
+TEST(Stream, RepairsALostTailWithinAFewRoundTrips) {
+  for (const Duration delay : {Duration(100us), Duration(10ms)}) {
+    StreamNetwork network;
+    auto& receiver = network.add_receiver({.delay = delay});
+    auto& sender = network.add_sender({}, {10});
+    sender.finishes = false;
+    network.run(1s);
+    receiver.path.cut = true;
+    sender.sizes.push_back(10);
+    network.run(5us);
+    receiver.path.cut = false;
+    EXPECT_TRUE(
+        network.run_until([&] { return receiver.accounts[sender.id].delivered == 2; }, 8 * delay));
+    EXPECT_EQ(sender.protocol.counters().retransmissions, 1U);
+  }
+}
+
+TEST(Stream, MembersAgreeOnTheSmallestPacket) {
+  StreamNetwork network;
+  network.add_receiver({}, {}, 4096);
+  auto& small = network.add_receiver({}, {}, 1024);
+  auto& sender = network.add_sender({}, {100'000});
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_TRUE(got_all(small, sender));
+  EXPECT_EQ(sender.largest_packet, 1024U);
+}
+
+TEST(Stream, ALateJoinerStartsAtAMessageBoundaryEvenWithSmallerPackets) {
+  StreamNetwork network;
+  auto& early = network.add_receiver({.loss = 0.02, .mbit = 100});
+  auto& sender = network.add_sender({.window = small_window}, Sizes(10, 500'000));
+  network.run(100ms);
+  auto& late = network.add_receiver({.loss = 0.02}, {}, 1024);
+  ASSERT_TRUE(network.run_to_end(sender));
+  const auto& account = late.accounts[sender.id];
+  EXPECT_TRUE(got_all(early, sender) && account.ended_with(Kind::ended));
+  EXPECT_THAT(account.first, testing::AllOf(testing::Gt(0U), testing::Lt(9U)));
+  EXPECT_EQ(account.first + account.delivered, 10U);
+}
+
+TEST(Stream, SeveralShareAGroupAndARestartedSenderIsANewStream) {
+  StreamNetwork network;
+  auto& receiver = network.add_receiver({.loss = 0.05, .mbit = 100});
+  auto& crashing = network.add_sender({}, Sizes(1000, 5000));
+  auto& steady = network.add_sender({}, mixed_sizes(1, 100));
+  network.run(100ms);
+  crashing.running = false;
+  auto& restarted = network.add_sender({}, Sizes(100, 5000));
+  network.run(9s);
+  EXPECT_TRUE(got_all(receiver, steady) && got_all(receiver, restarted));
+  EXPECT_FALSE(receiver.accounts[crashing.id].ended_with(Kind::lost));
+  network.run(2s);
+  EXPECT_TRUE(receiver.accounts[crashing.id].ended_with(Kind::lost));
+  EXPECT_EQ(receiver.accounts[crashing.id].notices.back().status, Status::timed_out);
+}
+
+TEST(Stream, AMessageAboveTheReceiversLimitIsAGapOfItsOwn) {
+  StreamNetwork network;
+  auto& receiver = network.add_receiver({}, {.max_message = 100});
+  auto& sender = network.add_sender({}, {100, 101, 5, 1'000'000, 7});
+  ASSERT_TRUE(network.run_to_end(sender));
+  const auto& account = receiver.accounts[sender.id];
+  EXPECT_EQ(account.delivered, 3U);
+  for (const std::size_t i : {1U, 2U}) {
+    const Delivery& gap = account.notices.at(i);
+    EXPECT_EQ(std::tuple(gap.kind, gap.status, gap.number, gap.count),
+              std::tuple(Kind::gap, Status::too_large, 2 * i - 1, 1U));
+  }
+}
+
+class SlowReceivers : public testing::Test {
+ public:
+  StreamNetwork::Sender& start(SlowReceiver policy) {
+    slow.reading = false;
+    return network.add_sender({.slow_receiver = policy, .deadline = 2s, .window = small_window},
+                              Sizes(500, 5000));
+  }
+
+  StreamNetwork network;
+  StreamNetwork::Receiver& quick = network.add_receiver();
+  StreamNetwork::Receiver& slow = network.add_receiver({}, {.window = small_window});
+};
+
+TEST_F(SlowReceivers, AreWaitedForAndBothEndsAreTold) {
+  auto& sender = start(SlowReceiver::wait);
+  network.run(1min);
+  EXPECT_LT(sender.appended, 150U);
+  ASSERT_EQ(sender.count(Event::stalled), 1U);
+  EXPECT_EQ(std::pair(sender.events.back().name, sender.events.back().reason),
+            (std::pair<std::string, std::string>("receiver 1", "it stopped taking messages")));
+  slow.reading = true;
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_TRUE(got_all(quick, sender) && got_all(slow, sender));
+  EXPECT_EQ(slow.accounts[sender.id].notices.at(1).kind, Kind::slow);
+}
+
+TEST_F(SlowReceivers, AreEvictedAtTheDeadlineAndKeepWhatTheyHad) {
+  auto& sender = start(SlowReceiver::evict);
+  network.run(1900ms);
+  EXPECT_EQ(sender.count(Event::evicted), 0U);
+  network.run(600ms);
+  EXPECT_TRUE(got_all(quick, sender) && sender.protocol.finished());
+  EXPECT_EQ(std::ranges::find(sender.events, Event::evicted, &SenderEvent::kind)->name,
+            "receiver 1");
+  slow.reading = true;
+  network.run(1ms);
+  EXPECT_TRUE(slow.accounts[sender.id].ended_with(Kind::evicted));
+  EXPECT_EQ(slow.accounts[sender.id].delivered, 64U);
+}
+
+TEST_F(SlowReceivers, AreRunAheadOfAndSeeExactlyWhatTheyMissed) {
+  auto& sender = start(SlowReceiver::run_ahead);
+  sender.finishes = false;
+  network.run(10s);
+  EXPECT_EQ(quick.accounts[sender.id].delivered, 500U);
+  EXPECT_EQ(std::pair(sender.count(Event::overrun), sender.count(Event::evicted)),
+            std::pair(1UL, 0UL));
+  slow.reading = true;
+  network.run(1s);
+  const auto& account = slow.accounts[sender.id];
+  EXPECT_EQ(account.notices.at(1).number, 64U);
+  EXPECT_EQ(account.delivered + account.missed, 500U);
+}
+
+TEST_F(SlowReceivers, ThatDieAreEvictedEvenFromAnIdleStream) {
+  auto& sender = network.add_sender({.deadline = 2s}, {1});
+  sender.finishes = false;
+  network.run(1min);
+  EXPECT_EQ(sender.events.size(), 2U);
+  slow.running = false;
+  network.run(2200ms);
+  EXPECT_EQ(std::pair(sender.events.back().kind, sender.events.back().reason),
+            (std::pair<Event, std::string>(Event::evicted, "it stopped answering")));
+}
+
+TEST_F(SlowReceivers, ThatGaveTheSenderUpSaySoWhenItIsBack) {
+  auto& sender = start(SlowReceiver::wait);
+  slow.reading = true;
+  network.run(10ms);
+  slow.path.cut = true;
+  network.run(1min);
+  slow.path.cut = false;
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_TRUE(got_all(quick, sender) && slow.accounts[sender.id].ended_with(Kind::lost));
+  EXPECT_EQ(sender.count(Event::left), 1U);
+}
+
+TEST(Stream, LimitsOnReceiversAndOnStreamsHold) {
+  StreamNetwork network;
+  auto& first = network.add_receiver({}, {.max_streams = 1});
+  auto& sender = network.add_sender({.max_receivers = 1}, {1});
+  sender.finishes = false;
+  network.run(1s);
+  auto& second = network.add_receiver();
+  auto& other = network.add_sender({.min_receivers = 1}, {1});
+  network.run(1s);
+  EXPECT_TRUE(second.accounts[sender.id].ended_with(Kind::refused) && got_all(second, other));
+  EXPECT_FALSE(first.accounts.contains(other.id));
+}
+
+TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
+  for (const std::size_t count : {10U, 1000U}) {
+    StreamNetwork network;
+    for (std::size_t i = 0; i < count; ++i)
+      network.add_receiver({.loss = 0.02}, {.window = small_window}, 256);
+    auto& sender = network.add_sender({}, Sizes(10, 8000));
+    ASSERT_TRUE(network.run_to_end(sender));
+    EXPECT_EQ(sender.count(Event::confirmed), count);
+    EXPECT_TRUE(
+        std::ranges::all_of(network.receivers, [&](auto& each) { return got_all(each, sender); }));
+    // No quarter of a second has more than twice the budget, joining and confirming included.
+    const auto& times = network.reports_arrived;
+    for (std::size_t i = 2000; i < times.size(); ++i)
+      ASSERT_GT(times[i] - times[i - 2000], 250ms) << i;
+  }
+}
+
+}  // namespace
+}  // namespace verbcast::test
