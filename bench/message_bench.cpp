@@ -1,8 +1,9 @@
 // One side of a stream of equal messages, sent one call each; streams.py starts the sides.
 //
-//     message_bench publish|subscribe verbcast|tcp|epgm SENDER-ADDRESS SIZE RECEIVERS SECONDS
+//     message_bench publish|subscribe verbcast|tcp|epgm ADDRESS SIZE RECEIVERS SECONDS
 //
-// A subscriber prints "ready", and at the end the messages that it got a second.
+// ADDRESS is the publisher's for tcp, and else this side's own. A subscriber prints "ready", and at
+// the end the messages that it got a second.
 #include <zmq.h>
 
 #include <chrono>
@@ -102,7 +103,7 @@ void* open_zeromq(const Job& job, bool publishes) {
   }
   if (!publishes) zmq_setsockopt(socket, ZMQ_SUBSCRIBE, "", 0);
   const std::string url =
-      tcp ? "tcp://" + job.address + ":5555" : std::string("epgm://eth0;") + group + ":5555";
+      tcp ? "tcp://" + job.address + ":5555" : "epgm://" + job.address + ";" + group + ":5555";
   bench::require((publishes && tcp ? zmq_bind : zmq_connect)(socket, url.c_str()) == 0,
                  url.c_str());
   return socket;

@@ -110,15 +110,16 @@ def fairness(report: Report, runs: int) -> None:
 
 
 def message_rate(transport: str, size: int, sender: Node, receivers: list[Node]) -> float:
-    def command(role: str) -> list[str]:
-        return [str(word) for word in (BIN / "message_bench", role, transport, sender.ipv4, size,
+    def command(role: str, node: Node) -> list[str]:
+        address = (sender if transport == "tcp" else node).ipv4
+        return [str(word) for word in (BIN / "message_bench", role, transport, address, size,
                                        len(receivers), 1)]
 
-    started = [node.popen(command("subscribe"), stdout=subprocess.PIPE, text=True)
+    started = [node.popen(command("subscribe", node), stdout=subprocess.PIPE, text=True)
                for node in receivers]
     for each in started:
         assert each.stdout and each.stdout.readline() == "ready\n"
-    sender.run(command("publish"))
+    sender.run(command("publish", sender))
     return min(float(each.communicate(timeout=60)[0]) for each in started)
 
 

@@ -12,6 +12,7 @@ struct Access {
   static Endpoint make_endpoint(std::shared_ptr<Core> core) noexcept {
     return Endpoint(std::move(core));
   }
+  static Core* core(const Endpoint& endpoint) noexcept { return endpoint.core_.get(); }
   static auto& state(auto& handle) noexcept { return handle.state_; }
   static Lease& lease(Loan& loan) noexcept { return loan.lease_; }
 

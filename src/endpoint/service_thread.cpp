@@ -63,16 +63,19 @@ class ServiceThread {
  private:
   // One shot, so that a service that cannot work now does not make us spin.
   static constexpr std::uint32_t once = EPOLLIN | EPOLLONESHOT;
-  static constexpr int retry_ms = 1;
 
   void run() {
     std::array<epoll_event, 16> events{};
-    std::vector<int> postponed;
+    std::multimap<Time, int> postponed;
     while (true) {
-      const auto ready = poller_.ready(events, postponed.empty() ? -1 : retry_ms);
+      const auto ready =
+          poller_.ready(events, postponed.empty() ? -1 : ms_until(postponed.begin()->first));
       const auto no_fork = hold_off_fork_to_serve();
       const std::scoped_lock lock(mutex_);
-      for (const int fd : std::exchange(postponed, {})) poller_.rewatch(fd, once);
+      const Time now = Clock::now();
+      while (!postponed.empty() && postponed.begin()->first <= now) {
+        poller_.rewatch(postponed.extract(postponed.begin()).mapped(), once);
+      }
       for (const epoll_event& event : ready) {
         const int fd = event.data.fd;
         if (fd == stop_.fd()) return;
@@ -81,10 +84,15 @@ class ServiceThread {
         if (service->second->serve_()) {
           poller_.rewatch(fd, once);
         } else {
-          postponed.push_back(fd);
+          postponed.emplace(now + service->second->retry_, fd);
         }
       }
     }
+  }
+
+  static int ms_until(Time time) noexcept {
+    const Duration left = std::max(time - Clock::now(), Duration::zero());
+    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
   }
 
   std::mutex mutex_;
@@ -103,8 +111,8 @@ struct Running {
 
 }  // namespace
 
-Service::Service(std::vector<int> fds, std::function<bool()> serve)
-    : fds_(std::move(fds)), serve_(std::move(serve)) {
+Service::Service(std::vector<int> fds, std::function<bool()> serve, Duration retry)
+    : fds_(std::move(fds)), serve_(std::move(serve)), retry_(retry) {
   std::erase(fds_, -1);
   auto& running = per_process<Running>();
   const std::scoped_lock lock(running.mutex);

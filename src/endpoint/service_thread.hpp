@@ -5,15 +5,18 @@
 #include <functional>
 #include <vector>
 
+#include "base/clock.hpp"
+
 namespace verbcast::detail {
 
 /// Has the service thread call `serve` whenever one of `fds` is readable, for as long as this
-/// object lives. `serve` returns false if it could not work now, and is then called again shortly.
-/// It must not make or destroy a Service, nor wait for a lock under which that is done.
+/// object lives. `serve` returns false if it could not work now, and is then called again after
+/// `retry`. It must not make or destroy a Service, nor wait for a lock under which that is done.
 class Service {
  public:
   /// Descriptors of -1 are ignored. Throws Error.
-  Service(std::vector<int> fds, std::function<bool()> serve);
+  Service(std::vector<int> fds, std::function<bool()> serve,
+          Duration retry = std::chrono::milliseconds(1));
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   /// Waits for a call of `serve` that is under way.
@@ -23,6 +26,7 @@ class Service {
   friend class ServiceThread;
   std::vector<int> fds_;
   std::function<bool()> serve_;
+  Duration retry_;
 };
 
 }  // namespace verbcast::detail

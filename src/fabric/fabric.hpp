@@ -150,6 +150,8 @@ class Fabric {
   virtual bool has_room() noexcept = 0;
   /// Whether all that was sent has left the host.
   virtual bool drained() noexcept = 0;
+  /// What we have in a queue of this host that others' traffic must wait in too.
+  [[nodiscard]] virtual std::size_t bytes_in_shared_queue() const noexcept { return 0; }
   [[nodiscard]] virtual int send_fd() const noexcept = 0;
   /// Quiets send_fd(). If `wanted`, it becomes readable when has_room() or completed_mark() next
   /// changes.

@@ -76,7 +76,11 @@ bool Assembler::take_packed(const Symbol& symbol, std::vector<Delivery>& out) {
     if (payload.size() > max_message_) [[unlikely]] {
       skip_to(++number, out, Status::too_large);
     } else {
-      out.push_back({.stream = stream_, .number = number, .payload = payload});
+      // Field by field: a temporary would be stored in small pieces and loaded in large ones.
+      Delivery& delivery = out.emplace_back();
+      delivery.stream = stream_;
+      delivery.number = number;
+      delivery.payload = payload;
       next_ = ++number;
     }
   }

@@ -12,6 +12,7 @@ constexpr double first_packets_per_second = 4000;
 constexpr double least_window_packets = 2;
 // A queue shorter than this cannot be told from the hosts' own jitter.
 constexpr double jitter_seconds = 250e-6;
+constexpr double peak_seconds = 0.25;
 constexpr Duration least_lifetime = 30s;
 
 double seconds(Duration duration) noexcept {
@@ -87,8 +88,11 @@ void Congestion::update(const Sample& sample, const Context& context) noexcept {
   const bool queue_empty =
       delay < jitter_seconds || backlog < context.burst + 2 * context.packet_size;
   const double excess = heavy_loss(sample);
-  const bool congested = (loses_more_than_usual(sample) && !queue_empty) || excess > 0;
-  if (queue_empty) learn_usual_loss(sample, context.now);
+  // A queue drops when it is full, so not while it is far below the height that it lately had.
+  peak_delay_ = std::max(delay, peak_delay_ * std::exp(-elapsed / peak_seconds));
+  const bool queue_has_room = queue_empty || delay < peak_delay_ / 2;
+  const bool congested = (loses_more_than_usual(sample) && !queue_has_room) || excess > 0;
+  if (queue_has_room) learn_usual_loss(sample, context.now);
 
   double window = empty_queue_rate_ * base_period;
   if (congested && context.now >= calm_until_) {

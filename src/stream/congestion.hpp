@@ -68,6 +68,7 @@ class Congestion {
   Duration least_ = Duration::max();
   Duration least_lately_ = Duration::max();
   Time least_expires_{};
+  double peak_delay_ = 0;
 
   double usual_loss_ = 0;
   Tally spell_;

@@ -20,12 +20,12 @@ Driver::Driver(const Group& group, const EndpointOptions& options, Role role)
       endpoint_fd_(endpoint_.fd()),
       member_(endpoint_.join(group, {.role = role, .loopback = false})) {}
 
-void Driver::start_service() {
+void Driver::start_service(Duration patience) {
   pump();
   if (error_) throw Error(*error_);
   publish();
   if (progress_ == Progress::automatic)
-    service_.emplace(std::vector{endpoint_fd_, timer_.fd()}, [this] { return serve(); });
+    service_.emplace(std::vector{endpoint_fd_, timer_.fd()}, [this] { return serve(); }, patience);
 }
 
 std::size_t Driver::packet_size() const {
@@ -138,9 +138,13 @@ void Driver::Turn::check() const {
 
 void Driver::Turn::sleep(Time deadline) {
   const Time until = std::min(deadline, driver_.next_wake());
+  const Time rest = std::min(until, driver_.restful_until());
+  const bool rests = rest > driver_.now_;
+  // A timer that has rung would keep the service thread trying for as long as we sleep.
+  if (driver_.timer_rings_ <= driver_.now_) driver_.timer_.set(driver_.timer_rings_ = never);
   driver_.sleeping_ = true;
   lock_.unlock();
-  sleep_on(driver_.endpoint_fd_, -1, until);
+  sleep_on(rests ? -1 : driver_.endpoint_fd_, -1, rests ? rest : until);
   lock_.lock();
   driver_.sleeping_ = false;
 }

@@ -65,8 +65,8 @@ class Driver {
   Driver(const Group& group, const EndpointOptions& options, Role role);
 
   /// A derived class calls the first at the end of its constructor, and the second at the start of
-  /// its destructor.
-  void start_service();
+  /// its destructor. While the owner is at work, the service thread looks in after each `patience`.
+  void start_service(Duration patience);
   void stop_service() noexcept { service_.reset(); }
 
   /// Reads what has come, and sends what is due. `woken` says that a descriptor was readable.
@@ -91,6 +91,8 @@ class Driver {
   virtual void handle(const Datagram& datagram) = 0;
   virtual void transmit() = 0;
   [[nodiscard]] virtual Time deadline() = 0;
+  /// Until then nothing that arrives is worth waking up for.
+  [[nodiscard]] virtual Time restful_until() { return {}; }
   /// Whether the program's descriptor should be readable.
   [[nodiscard]] virtual bool has_work() = 0;
 

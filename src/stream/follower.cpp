@@ -30,6 +30,10 @@ void Follower::note_sent(Sequence end, bool pause) noexcept {
   urgent_ = urgent_ || (body_ && body_->window.acknowledged() < edge);
 }
 
+void Follower::note_news(Time now) noexcept {
+  if (state_ == State::following) news_since_ = std::min(news_since_, now);
+}
+
 void Follower::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now) {
   if (std::exchange(timed_out_, false)) {
     // It was only cut off, and may still be waiting for us.
@@ -95,19 +99,20 @@ void Follower::on_data(const PacketHeader& header, Bytes body, Time now) {
   if (!body_ || over_ || last_word_ || !body_->window.wants(sequence)) {
     ++context_.counters.dropped_unneeded;
   } else if (accept(*body_, sequence, body)) {
-    note_sent(sequence + 1, (header.flags & PacketHeader::pause) != 0);
+    paused_ = (header.flags & PacketHeader::pause) != 0;
+    note_sent(sequence + 1, paused_);
     if ((header.flags & PacketHeader::resent) != 0) ++context_.counters.retransmissions;
     mend(*body_, block_start(sequence));
   } else {
     return;
   }
   note(header.serial, now);
-  has_news_ = state_ == State::following;
+  note_news(now);
 }
 
 void Follower::on_parity(const PacketHeader& header, Bytes body, Time now) {
   note(header.serial, now);
-  has_news_ = state_ == State::following;
+  note_news(now);
   const Sequence block = block_start(widen(header.sequence, sent_));
   if (!body_ || over_ || last_word_ || body.size() < Symbol::packed_head ||
       !body_->window.store_parity(block, header.row, body)) {
@@ -123,6 +128,10 @@ bool Follower::accept(Body& body, Sequence sequence, Bytes bytes) {
   if (!symbol) {
     ++context_.counters.dropped_malformed;
     return false;
+  }
+  if (sequence >= sent_) {
+    const std::size_t size = symbol->body.size();
+    fragments_to_come_ = symbol->fragment ? (symbol->total - symbol->offset - 1) / size : 0;
   }
   std::shared_ptr<void> owner = body.assembler.place(*symbol);
   body.window.store(sequence, bytes, *symbol, std::move(owner));
@@ -163,8 +172,7 @@ void Follower::take(std::vector<Delivery>& out) {
   out.push_back(at_end() ? Delivery{.kind = Delivery::Kind::ended, .stream = stream_}
                          : last_word_.value_or(Delivery{}));
   out.back().number = body_ ? body_->assembler.next_message() : 0;
-  over_ = true;
-  has_news_ = true;
+  over_ = urgent_ = true;
   if (out.back().kind != Delivery::Kind::ended) end_.reset();
   if (context_.options.confirm_at_end) confirm();
 }
@@ -192,11 +200,23 @@ Time Follower::report_due() const noexcept {
   const Sequence freed = body_ ? body_->window.consumed() - reported_consumed_ : 0;
   const Duration jittered = spacing_ + std::chrono::duration_cast<Duration>(chance_ / 4 * spacing_);
   if (urgent_ || freed >= context_.slots() / 4) return last_report_ + jittered;
-  return has_news_ || freed > 0 ? last_report_ + std::max(jittered, report_period) : never;
+  // Not at once, which would delay the message that has just come.
+  return news_since_ == never ? never
+                              : std::max(last_report_ + jittered, news_since_ + report_period);
 }
 
 Time Follower::deadline() const noexcept {
   return sender_done_ ? never : std::min(report_due(), last_heard_ + context_.options.deadline);
+}
+
+// Waking for each packet costs more than all the rest of the work, and slows the sender's host too.
+Time Follower::restful_until() const noexcept {
+  constexpr Duration::rep most_packets = 32;
+  constexpr Duration behind_a_backlog = 200us;
+  const Duration to_message_end = static_cast<Duration::rep>(fragments_to_come_) * packet_gap_;
+  const Duration rest = std::min({std::max(to_message_end / 2, behind_a_backlog),
+                                  most_packets * packet_gap_, report_period / 2});
+  return paused_ || rest < 2 * packet_gap_ ? Time{} : last_heard_ + rest;
 }
 
 bool Follower::poll(Report& report, Time now, bool at_once) {
@@ -229,8 +249,12 @@ bool Follower::poll(Report& report, Time now, bool at_once) {
     reported_consumed_ = body_->window.consumed();
     told_slow_ = false;
   }
+  if (const std::uint32_t packets = heard_ - std::exchange(reported_heard_, heard_)) {
+    packet_gap_ = (now - last_report_) / packets;
+  }
   last_report_ = now;
-  has_news_ = urgent_ = false;
+  news_since_ = never;
+  urgent_ = false;
   return true;
 }
 

@@ -46,6 +46,7 @@ class Follower {
   /// Fills in `report` if one is due; with `at_once`, however recent the last was.
   bool poll(Report& report, Time now, bool at_once = false);
   [[nodiscard]] Time deadline() const noexcept;
+  [[nodiscard]] Time restful_until() const noexcept;
 
   [[nodiscard]] StreamId stream() const noexcept { return stream_; }
   [[nodiscard]] const Peer& sender() const noexcept { return sender_; }
@@ -70,6 +71,7 @@ class Follower {
 
   void on_verdict(const Verdict& verdict);
   void note(std::uint32_t serial, Time now) noexcept;
+  void note_news(Time now) noexcept;
   void note_sent(Sequence end, bool pause) noexcept;
   bool accept(Body& body, Sequence sequence, Bytes bytes);
   void mend(Body& body, Sequence block);
@@ -105,8 +107,13 @@ class Follower {
   Time first_heard_;
   Time last_heard_;
   Time last_report_{};
+  Time news_since_ = never;  // The first packet that is not reported.
+  std::uint32_t reported_heard_ = 0;
+  Duration packet_gap_{};              // Between the last two reports.
+  std::size_t fragments_to_come_ = 0;  // Of the message that the last packet belongs to.
   Sequence reported_consumed_ = 0;
-  bool has_news_ = false;
+  bool paused_ = true;  // The sender had nothing waiting behind the last packet.
+
   bool urgent_ = false;
 };
 

@@ -13,10 +13,10 @@ class Pacer {
  public:
   /// `rate` is in bytes a second.
   void advance(Time now, double rate, std::size_t packet_size) noexcept {
-    const auto packet = static_cast<double>(packet_size);
+    packet_ = static_cast<double>(packet_size);
     const double elapsed = std::chrono::duration<double>(now - now_).count();
     rate_ = rate;
-    burst_ = std::clamp(rate * burst_seconds, packet, max_burst_packets * packet);
+    burst_ = std::clamp(rate * burst_seconds, packet_, max_burst_packets * packet_);
     credit_ = std::min(credit_ + (rate * elapsed), std::max(rate * catch_up_seconds, burst_));
     now_ = now;
 
@@ -27,6 +27,13 @@ class Pacer {
       send_rate_ = send_rate_ == 0 ? sample : (send_rate_ + sample) / 2;
       measured_bytes_ = measured_seconds_ = 0;
     }
+  }
+
+  /// Linux lets TCP keep only a few packets in its own host's queue, so a long one would starve it.
+  void limit_queue(std::size_t queued) noexcept {
+    if (queued == 0) return;
+    const double limit = std::max(send_rate_ * queue_seconds, 8 * packet_);
+    credit_ = std::min(credit_, limit - static_cast<double>(queued));
   }
 
   void spend(std::size_t bytes) noexcept {
@@ -53,10 +60,12 @@ class Pacer {
 
  private:
   static constexpr double burst_seconds = 250e-6;
+  static constexpr double queue_seconds = 6e-3;
   static constexpr double max_burst_packets = 64;
   static constexpr double catch_up_seconds = 3e-3;  // After the sender was kept from its core.
 
   Time now_{};
+  double packet_ = 0;
   double rate_ = 1;
   double burst_ = 0;
   double credit_ = 0;

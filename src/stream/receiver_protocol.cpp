@@ -109,4 +109,12 @@ Time ReceiverProtocol::deadline() const noexcept {
   return earliest;
 }
 
+Time ReceiverProtocol::restful_until() const noexcept {
+  Time earliest = never;
+  for (const Follower& follower : followers_) {
+    if (follower.is_active()) earliest = std::min(earliest, follower.restful_until());
+  }
+  return earliest == never ? Time{} : earliest;
+}
+
 }  // namespace verbcast::detail

@@ -32,6 +32,8 @@ class ReceiverProtocol {
   /// Leaves every stream that it has not confirmed, and says so at once.
   void close(const SendReport& send, Time now);
   [[nodiscard]] Time deadline() const noexcept;
+  /// Until then packets are sure to keep coming, and may as well be read together.
+  [[nodiscard]] Time restful_until() const noexcept;
 
   [[nodiscard]] bool flushed() const noexcept {
     return std::ranges::none_of(followers_, &Follower::owes_last_word);

@@ -1,6 +1,8 @@
 #include "stream/sender_driver.hpp"
 
 #include "base/random.hpp"
+#include "endpoint/access.hpp"
+#include "endpoint/core.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -33,7 +35,7 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
   if (endpoint().fabric() == FabricKind::udp && !endpoint().interface().loopback) {
     replies_ = open_endpoint().join(Group::any().with_qkey(group.qkey()));
   }
-  start_service();
+  start_service(1ms);
 }
 
 SenderDriver::~SenderDriver() {
@@ -93,6 +95,11 @@ std::size_t SenderDriver::send(std::span<const Message> packets) {
     sent = end;
   }
   return sent;
+}
+
+std::size_t SenderDriver::queued() {
+  const Call call(Access::core(endpoint()));
+  return call ? call->fabric->bytes_in_shared_queue() : 0;
 }
 
 Status SenderDriver::append_one(Bytes message, bool in_place) {

@@ -51,6 +51,7 @@ class SenderDriver final : public Driver, private PacketSink {
   [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }
   [[nodiscard]] bool has_work() override;
   std::size_t send(std::span<const Message> packets) override;
+  std::size_t queued() override;
 
   Status append_one(Bytes message, bool in_place);
   [[nodiscard]] bool has_room() const noexcept;

@@ -149,10 +149,15 @@ void SenderProtocol::release() {
 
 Duration SenderProtocol::report_spacing() const noexcept {
   const double packet_rate = pacer_.send_rate() / static_cast<double>(window_.packet_size());
-  const double budget = std::max(reports_per_second, packet_rate / packets_per_report);
+
   // As receivers confirm, a shrinking spacing would make all the others due at once.
   const auto receivers = static_cast<double>(
       std::max<std::size_t>(finishing_ ? most_receivers_ : audience_.size(), 1));
+  // Each must report a few times in a window, or the stream would stop to wait for it.
+  const double packets_per_report =
+      std::clamp(static_cast<double>(window_.slots()) / (3 * receivers), least_packets_per_report,
+                 most_packets_per_report);
+  const double budget = std::max(reports_per_second, packet_rate / packets_per_report);
   return std::chrono::ceil<Duration>(std::chrono::duration<double>(receivers / budget));
 }
 

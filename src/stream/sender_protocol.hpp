@@ -22,14 +22,17 @@ class PacketSink {
 
   /// Returns how many it took, from the front.
   virtual std::size_t send(std::span<const Message> packets) = 0;
+  /// The bytes that it has taken, and that wait in a queue shared with the host's other traffic.
+  virtual std::size_t queued() { return 0; }
 };
 
 class SenderProtocol {
  public:
   /// Reports come at this rate at most, however many receivers there are; or, if that is more, at
-  /// one for every `packets_per_report` sent.
+  /// one for every so many packets sent.
   static constexpr double reports_per_second = 4000;
-  static constexpr double packets_per_report = 32;
+  static constexpr double most_packets_per_report = 32;
+  static constexpr double least_packets_per_report = 4;
 
   SenderProtocol(StreamId stream, const SenderOptions& options, std::size_t packet_size,
                  std::uint64_t first_message = 0);

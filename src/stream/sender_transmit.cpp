@@ -22,6 +22,7 @@ void SenderProtocol::transmit(PacketSink& sink, Time now, bool push) {
     next_review_ = now + std::min<Duration>(keepalive, options_.deadline / 4);
   }
   pacer_.advance(now, std::min(cap, audience_.summary().rate), window_.packet_size());
+  if (window_.waiting() + repairs_.waiting() > 1) pacer_.limit_queue(sink.queued());
   // A welcome goes ahead of the data that it is for.
   if (audience_.has_verdicts() && now >= heartbeat_due()) send_heartbeat(sink, 0, now);
 

@@ -33,7 +33,7 @@ class ReceiverDriver final : public Driver {
       : Driver(group, options.endpoint, Role::full),
         options_(std::move(options)),
         id_(random_value<ReceiverId>()) {
-    start_service();
+    start_service(2 * report_period);
   }
   ReceiverDriver(const ReceiverDriver&) = delete;
   ReceiverDriver& operator=(const ReceiverDriver&) = delete;
@@ -84,6 +84,9 @@ class ReceiverDriver final : public Driver {
     last_pump_ = now();
   }
   [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }
+  [[nodiscard]] Time restful_until() override {
+    return protocol_ ? protocol_->restful_until() : Time{};
+  }
   [[nodiscard]] bool has_work() override {
     return failed_ || wants_owner_ || (protocol_ && protocol_->has_work());
   }

@@ -177,6 +177,8 @@ bool UdpSender::has_room() noexcept {
   return !blocked_;
 }
 
-bool UdpSender::drained() const noexcept { return queued_bytes(fd()) == 0; }
+std::size_t UdpSender::queued() const noexcept {
+  return static_cast<std::size_t>(queued_bytes(fd()));
+}
 
 }  // namespace verbcast::detail

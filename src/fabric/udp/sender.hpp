@@ -34,7 +34,7 @@ class UdpSender {
   SendResult send(const Route& route, QKey qkey, std::span<const Message> batch) noexcept;
   /// False from a send that met a full queue until there is room.
   bool has_room() noexcept;
-  [[nodiscard]] bool drained() const noexcept;
+  [[nodiscard]] std::size_t queued() const noexcept;
 
  private:
   /// Frames in the staging buffer that one call can send: all of one size, but for the last.

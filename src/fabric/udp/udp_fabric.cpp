@@ -69,8 +69,11 @@ class UdpFabric final : public Fabric {
   bool has_room() noexcept override {
     return std::ranges::all_of(senders_, [](auto& each) { return !each || each->has_room(); });
   }
-  bool drained() noexcept override {
-    return std::ranges::all_of(senders_, [](auto& each) { return !each || each->drained(); });
+  bool drained() noexcept override { return bytes_in_shared_queue() == 0; }
+  [[nodiscard]] std::size_t bytes_in_shared_queue() const noexcept override {
+    std::size_t bytes = 0;
+    for (const auto& each : senders_) bytes += each ? each->queued() : 0;
+    return bytes;
   }
   [[nodiscard]] int send_fd() const noexcept override { return writable_.fd(); }
 
