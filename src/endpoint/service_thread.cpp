@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <array>
+#include <condition_variable>
 #include <csignal>
 #include <map>
 #include <memory>
@@ -52,11 +53,10 @@ class ServiceThread {
 
   /// Returns whether any service is left.
   bool remove(const Service& service) noexcept {
-    const std::scoped_lock lock(mutex_);
-    for (const int fd : service.fds_) {
-      poller_.forget(fd);
-      services_.erase(fd);
-    }
+    std::unique_lock lock(mutex_);
+    for (const int fd : service.fds_) poller_.forget(fd);
+    served_.wait(lock, [&] { return serving_ != &service; });
+    for (const int fd : service.fds_) services_.erase(fd);
     return !services_.empty();
   }
 
@@ -71,17 +71,18 @@ class ServiceThread {
       const auto ready =
           poller_.ready(events, postponed.empty() ? -1 : ms_until(postponed.begin()->first));
       const auto no_fork = hold_off_fork_to_serve();
-      const std::scoped_lock lock(mutex_);
+      std::unique_lock lock(mutex_);
       const Time now = Clock::now();
       while (!postponed.empty() && postponed.begin()->first <= now) {
-        poller_.rewatch(postponed.extract(postponed.begin()).mapped(), once);
+        const int fd = postponed.extract(postponed.begin()).mapped();
+        if (services_.contains(fd)) poller_.rewatch(fd, once);  // Or it may be closed by now.
       }
       for (const epoll_event& event : ready) {
         const int fd = event.data.fd;
         if (fd == stop_.fd()) return;
         const auto service = services_.find(fd);
         if (service == services_.end()) continue;
-        if (service->second->serve_()) {
+        if (serve(*service->second, lock)) {
           poller_.rewatch(fd, once);
         } else {
           postponed.emplace(now + service->second->retry_, fd);
@@ -95,7 +96,20 @@ class ServiceThread {
     return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
   }
 
+  // Without the lock: a stream's service takes its endpoint's, under which a join adds a service.
+  bool serve(const Service& service, std::unique_lock<std::mutex>& lock) {
+    serving_ = &service;
+    lock.unlock();
+    const bool worked = service.serve_();
+    lock.lock();
+    serving_ = nullptr;
+    served_.notify_all();
+    return worked;
+  }
+
   std::mutex mutex_;
+  std::condition_variable served_;
+  const Service* serving_ = nullptr;
   Poller poller_;
   Flag stop_;
   std::map<int, Service*> services_;
