@@ -2,6 +2,9 @@
 
 #include <pthread.h>
 #include <unistd.h>
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 #include <set>
 #include <utility>
@@ -42,6 +45,10 @@ struct ForkHandlers {
     ForkStamp::generation.fetch_add(1, std::memory_order_relaxed);
     // A recursive mutex knows its owner by thread id, and the child's differs, so it cannot unlock.
     std::construct_at(&self.mutex);
+#ifdef __SANITIZE_THREAD__
+    __tsan_mutex_pre_unlock(&self.mutex, 0);
+    __tsan_mutex_post_unlock(&self.mutex, 0);
+#endif
     self.serving.unlock();
   }
 };
