@@ -87,7 +87,9 @@ class SenderProtocol {
   [[nodiscard]] std::size_t flight_room() noexcept;
   /// The packets that could go now, but for the pacer.
   [[nodiscard]] std::size_t backlog() noexcept;
-  [[nodiscard]] bool at_end() const noexcept { return finishing_ && window_.all_sent(); }
+  [[nodiscard]] bool at_end() const noexcept {
+    return started_ && finishing_ && window_.all_sent();
+  }
   [[nodiscard]] bool awaits_reports() noexcept;
   [[nodiscard]] Time heartbeat_due() noexcept;
   [[nodiscard]] Duration report_spacing() const noexcept;
