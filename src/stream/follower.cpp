@@ -224,7 +224,8 @@ bool Follower::poll(Report& report, Time now, bool at_once) {
     lose_sender(Delivery::Kind::lost, Status::timed_out);
     timed_out_ = true;
   }
-  if (sender_done_ || (!at_once && now < report_due())) return false;
+  // A sender that only seemed dead would go on counting us.
+  if (at_once ? sender_done_ && !timed_out_ : now < report_due()) return false;
   report.stream = stream_;
   report.receiver = context_.id;
   report.state = state_;

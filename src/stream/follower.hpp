@@ -57,6 +57,10 @@ class Follower {
   [[nodiscard]] bool owes_last_word() const noexcept {
     return state_ >= Report::State::confirmed && !sender_done_;
   }
+  /// The program knows nothing of such a stream, so it may as well be joined afresh.
+  [[nodiscard]] bool timed_out_unwelcomed() const noexcept {
+    return timed_out_ && state_ == Report::State::hello;
+  }
   [[nodiscard]] Time last_heard() const noexcept { return last_heard_; }
 
  private:

@@ -40,6 +40,7 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
 
 void ReceiverProtocol::on_heartbeat(const Peer& source, Time now) {
   constexpr std::size_t most_remembered = 64;
+  followers_.remove_if(std::mem_fn(&Follower::timed_out_unwelcomed));
   Follower* follower = find(heartbeat_.stream);
   if (follower == nullptr) {
     const auto active =
