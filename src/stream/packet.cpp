@@ -46,7 +46,7 @@ void PacketHeader::write(std::byte* out) const noexcept {
 
 std::optional<PacketHeader> PacketHeader::read(Bytes packet) noexcept {
   if (packet.size() < size || packet[0] != std::byte{magic} ||
-      packet[1] >> 4 != std::byte{version}) {
+      (packet[1] >> 4) != std::byte{version}) {
     return std::nullopt;
   }
   return PacketHeader{static_cast<PacketType>(packet[1] & std::byte{0x0f}),
