@@ -1,6 +1,8 @@
 add_executable(example_hello hello.cpp)
 add_executable(example_event_loop event_loop.c)
 add_executable(example_own_queue_pair own_queue_pair.c)
+add_executable(example_stream stream.cpp)
 target_link_libraries(example_hello PRIVATE verbcast::verbcast)
 target_link_libraries(example_event_loop PRIVATE verbcast::verbcast)
 target_link_libraries(example_own_queue_pair PRIVATE verbcast::verbcast ibverbs)
+target_link_libraries(example_stream PRIVATE verbcast::verbcast)

@@ -27,10 +27,12 @@ add_executable(conformance_tests
   conformance/allocation_count.cpp
   conformance/buffers_test.cpp
   conformance/c_api_test.cpp
+  conformance/c_stream_test.cpp
   conformance/datagram_test.cpp
   conformance/fixture.cpp
   conformance/membership_test.cpp
   conformance/process_test.cpp
+  conformance/stream_test.cpp
   conformance/udp_test.cpp
   conformance/verbs_test.cpp
 )

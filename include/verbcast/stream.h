@@ -92,7 +92,8 @@ VERBCAST_API int verbcast_sender_push(verbcast_sender* sender);
 VERBCAST_API int verbcast_sender_finish(verbcast_sender* sender);
 VERBCAST_API int verbcast_sender_evict(verbcast_sender* sender, uint64_t receiver);
 
-/* These three return VERBCAST_OK or VERBCAST_E_TIMED_OUT. */
+/* These three, like verbcast_receiver_flush(), return VERBCAST_OK, VERBCAST_E_TIMED_OUT, or at once
+ * the reason why no wait would help. */
 VERBCAST_API int verbcast_sender_wait_writable(verbcast_sender* sender, int64_t timeout);
 VERBCAST_API int verbcast_sender_flush(verbcast_sender* sender, int64_t timeout);
 VERBCAST_API int verbcast_sender_wait_finished(verbcast_sender* sender, int64_t timeout);

@@ -166,7 +166,8 @@ class VERBCAST_API StreamSender {
   [[nodiscard]] std::uint64_t released();
   /// Sends now what is waiting to share a packet.
   void push();
-  /// Ends the stream after the messages that it has. A `finished` event follows.
+  /// Ends the stream after the messages that it has. A `finished` event follows, but not before
+  /// min_receivers have joined.
   void finish();
 
   /// These block, and return false at the timeout or if the sender is closed: until the refused
@@ -204,7 +205,7 @@ class VERBCAST_API StreamReceiver {
   [[nodiscard]] StreamCounters counters() const;
 
   /// What is ready, sleeping up to `timeout` for the first. Valid until the next call of this.
-  /// Throws Error once the group or the network is lost.
+  /// Throws Error once the group or the network is lost, or memory has run out.
   std::span<const Delivery> receive(std::chrono::nanoseconds timeout = {});
   /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
   void confirm(StreamId stream);
@@ -213,7 +214,8 @@ class VERBCAST_API StreamReceiver {
   /// Blocks until senders have heard every confirmation and leave, or returns false at the timeout.
   /// Call it before exiting, since the last word may be lost like any other.
   bool flush(std::chrono::nanoseconds timeout);
-  /// Level-triggered: readable while receive() has work. Throws Error.
+  /// Level-triggered: readable while receive() has work, which includes freeing what it last gave.
+  /// Throws Error.
   [[nodiscard]] int fd();
 
  private:

@@ -12,6 +12,7 @@ using std::chrono::nanoseconds;
 struct verbcast_sender {
   StreamSender stream;
   SenderEvent last_event{};
+  bool finished = false;
 };
 
 struct verbcast_receiver {
@@ -44,6 +45,14 @@ int wait_joined(auto* handle, std::int64_t timeout, verbcast_group* group) noexc
   return with(handle, [&](auto& stream) {
     stream.wait_joined(nanoseconds(timeout));
     if (group != nullptr) *group = to_c(stream.membership().group());
+  });
+}
+
+int wait_for(auto* handle, auto wait, std::int64_t timeout) noexcept {
+  return with(handle, [&](auto& stream) {
+    const bool in_time = (stream.*wait)(nanoseconds(timeout));
+    if (!in_time) stream.wait_joined({});  // It throws whatever has closed the stream.
+    return code_of_wait(in_time);
   });
 }
 
@@ -113,7 +122,10 @@ int verbcast_sender_push(verbcast_sender* sender) {
 }
 
 int verbcast_sender_finish(verbcast_sender* sender) {
-  return with(sender, [](StreamSender& stream) { stream.finish(); });
+  return with(sender, [&](StreamSender& stream) {
+    stream.finish();
+    sender->finished = true;
+  });
 }
 
 int verbcast_sender_evict(verbcast_sender* sender, uint64_t receiver) {
@@ -121,21 +133,16 @@ int verbcast_sender_evict(verbcast_sender* sender, uint64_t receiver) {
 }
 
 int verbcast_sender_wait_writable(verbcast_sender* sender, int64_t timeout) {
-  return with(sender, [&](StreamSender& stream) {
-    return code_of_wait(stream.wait_writable(nanoseconds(timeout)));
-  });
+  if (sender != nullptr && sender->finished) return fail(Status::closed, "the stream is finished");
+  return wait_for(sender, &StreamSender::wait_writable, timeout);
 }
 
 int verbcast_sender_flush(verbcast_sender* sender, int64_t timeout) {
-  return with(sender, [&](StreamSender& stream) {
-    return code_of_wait(stream.flush(nanoseconds(timeout)));
-  });
+  return wait_for(sender, &StreamSender::flush, timeout);
 }
 
 int verbcast_sender_wait_finished(verbcast_sender* sender, int64_t timeout) {
-  return with(sender, [&](StreamSender& stream) {
-    return code_of_wait(stream.wait_finished(nanoseconds(timeout)));
-  });
+  return wait_for(sender, &StreamSender::wait_finished, timeout);
 }
 
 int verbcast_sender_next_event(verbcast_sender* sender, verbcast_sender_event* event,
@@ -215,7 +222,5 @@ int verbcast_receiver_leave(verbcast_receiver* receiver, uint64_t stream, const 
 }
 
 int verbcast_receiver_flush(verbcast_receiver* receiver, int64_t timeout) {
-  return with(receiver, [&](StreamReceiver& stream) {
-    return code_of_wait(stream.flush(nanoseconds(timeout)));
-  });
+  return wait_for(receiver, &StreamReceiver::flush, timeout);
 }

@@ -56,7 +56,8 @@ int Driver::fd() {
   return outlet_->poller.fd();
 }
 
-void Driver::pump(bool woken) {
+// An exception would end the process on the service thread, and leave the protocol half changed.
+void Driver::pump(bool woken) try {
   // Bounded, so that a flood does not keep us from answering it.
   constexpr int max_batches = 8;
   bool heard = false;
@@ -72,6 +73,10 @@ void Driver::pump(bool woken) {
   // Events are rare, and asking costs system calls.
   if (!joined_ || (!heard && (woken || outlet_))) take_events();
   if (joined_ && !error_) transmit();
+} catch (const Error& error) {
+  fail(error);
+} catch (const std::bad_alloc&) {
+  fail(Error(Status::no_resources, "out of memory"));
 }
 
 void Driver::take_events() {

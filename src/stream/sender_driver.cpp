@@ -156,7 +156,7 @@ void SenderDriver::finish() {
 
 bool SenderDriver::has_room() const noexcept {
   const Refused wanted = refused_.value_or(Refused{});
-  return protocol_ && protocol_->has_room_for(wanted.size, wanted.in_place);
+  return protocol_ && !finishing_ && protocol_->has_room_for(wanted.size, wanted.in_place);
 }
 
 bool SenderDriver::has_work() {
@@ -178,7 +178,7 @@ std::optional<SenderEvent> SenderDriver::next_event(Duration timeout) {
 }
 
 bool SenderDriver::wait_writable(Duration timeout) {
-  return Turn(*this).wait(timeout, [this] { return has_room(); });
+  return !finishing_ && Turn(*this).wait(timeout, [this] { return has_room(); });
 }
 
 bool SenderDriver::flush(Duration timeout) {

@@ -50,7 +50,7 @@ class ReceiverDriver final : public Driver {
     std::span<const Delivery> batch;
     const auto take = [&] {
       if (protocol_) batch = protocol_->take();
-      return !batch.empty();
+      return lent_ = !batch.empty();
     };
     // What is here goes first, but not for so long that the network goes unread.
     constexpr Duration longest_unread = std::chrono::microseconds(500);
@@ -88,7 +88,7 @@ class ReceiverDriver final : public Driver {
     return protocol_ ? protocol_->restful_until() : Time{};
   }
   [[nodiscard]] bool has_work() override {
-    return failed_ || wants_owner_ || (protocol_ && protocol_->has_work());
+    return failed_ || lent_ || wants_owner_ || (protocol_ && protocol_->has_work());
   }
 
   // One that does not get through is as good as lost, and the next says it all again.
@@ -123,6 +123,7 @@ class ReceiverDriver final : public Driver {
   };
   Time last_pump_{};
   bool failed_ = false;
+  bool lent_ = false;  // The last batch holds its room in the window until the next receive().
   bool wants_owner_ = false;
 };
 

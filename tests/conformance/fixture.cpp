@@ -12,11 +12,13 @@
 
 namespace verbcast::test {
 
+std::chrono::milliseconds claim_time() {
+  const char* const claim_ms = secure_getenv("CONFORMANCE_CLAIM_MS");
+  return std::chrono::milliseconds(claim_ms != nullptr ? std::stoi(claim_ms) : 0);
+}
+
 Endpoint open(EndpointOptions options) {
-  if (const char* const claim_ms = secure_getenv("CONFORMANCE_CLAIM_MS")) {
-    options.claim_time =
-        std::max(options.claim_time, std::chrono::milliseconds(std::stoi(claim_ms)));
-  }
+  options.claim_time = std::max(options.claim_time, claim_time());
   return Endpoint(options);
 }
 

@@ -1,6 +1,6 @@
 // The conformance suite runs on whatever VERBCAST_INTERFACE names, with echo_peer running on
 // another host of that network. Suites named Udp* and Verbs* are for one fabric; the rest hold on
-// all.
+// all. Huge is too slow to run everywhere.
 #pragma once
 
 #include <sys/types.h>
@@ -15,7 +15,9 @@ namespace verbcast::test {
 
 inline constexpr JoinOptions send_only{.role = Role::send_only};
 
-/// With CONFORMANCE_CLAIM_MS as its claim time, since an emulated host is slow to defend.
+/// CONFORMANCE_CLAIM_MS, since an emulated host is slow to answer.
+std::chrono::milliseconds claim_time();
+/// With at least that claim time.
 Endpoint open(EndpointOptions options = {});
 
 /// What `receiver` gets up to the point where `sender` has been heard on a group of their own. The

@@ -9,7 +9,8 @@ def run_suite(start, node, peer, interface, preset, excluded, claim_ms=36):
     env = {"VERBCAST_INTERFACE": interface, "CONFORMANCE_CLAIM_MS": str(claim_ms),
            "TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0"}
     assert start.program(peer, [built("echo_peer")], env).line() == "ready"
-    suite = [*sanitizable(built("conformance_tests", preset)), f"--gtest_filter=-{excluded}*"]
+    suite = [*sanitizable(built("conformance_tests", preset)),
+             f"--gtest_filter=-{excluded}*:Huge*"]
     require_clean_pass(node.run(suite, env=env, timeout=800).stdout)
 
 
@@ -20,6 +21,11 @@ def test_udp_conforms_between_hosts(start, cluster, preset):
 
 def test_udp_conforms_on_local(start, host):
     run_suite(start, host, host, "local", "release", "Verbs")
+
+
+def test_a_message_of_one_gibibyte_conforms(host):
+    suite = [built("conformance_tests"), "--gtest_filter=Huge*"]
+    require_clean_pass(host.run(suite, env={"VERBCAST_INTERFACE": "local"}, timeout=800).stdout)
 
 
 @pytest.mark.parametrize("preset", ["release", "asan"])

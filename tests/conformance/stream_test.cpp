@@ -1,0 +1,598 @@
+// Reliable streams through their drivers. unit/stream_test.cpp has the protocol under bad networks.
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+#include <thread>
+
+#include "conformance/fixture.hpp"
+
+namespace verbcast::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Ready = std::function<void()>;
+using Texts = std::vector<std::string>;
+using Told = SenderEvent::Kind;
+using Got = Delivery::Kind;
+
+constexpr std::chrono::milliseconds least_deadline = 300ms;
+constexpr std::size_t least_window = 256;  // In packets, so that little traffic fills it.
+
+/// What a receiver was given of one stream.
+struct Transcript {
+  Texts messages;
+  Texts notices;  ///< Such as "started 0" and "gap 3+2".
+  std::uint64_t next = 0;
+  Status status = Status::ok;  ///< The last that was not ok.
+  bool over = false;
+
+  void add(const Delivery& delivery) {
+    EXPECT_FALSE(over);
+    if (delivery.kind == Got::started) next = delivery.number;
+    if (delivery.kind != Got::slow) {
+      EXPECT_EQ(delivery.number, next);
+    }
+    if (delivery.status != Status::ok) status = delivery.status;
+    over = delivery.kind >= Got::ended;
+    if (delivery.kind == Got::message) {
+      messages.emplace_back(as_text(delivery.payload));
+      ++next;
+      return;
+    }
+    std::string& notice = notices.emplace_back(to_string(delivery.kind));
+    if (delivery.kind != Got::slow) notice += " " + std::to_string(delivery.number);
+    if (delivery.kind != Got::gap) return;
+    notice += "+" + std::to_string(delivery.count);
+    next += delivery.count;
+  }
+};
+
+struct Reader {
+  StreamReceiver receiver;
+  std::map<StreamId, Transcript> streams{};
+
+  /// Returns whether there was anything.
+  bool take(std::chrono::nanoseconds timeout = {}) {
+    const auto batch = receiver.receive(timeout);
+    for (const Delivery& delivery : batch) streams[delivery.stream].add(delivery);
+    return !batch.empty();
+  }
+  Transcript& until(StreamId stream, const std::function<bool(const Transcript&)>& done) {
+    while (!done(streams[stream])) {
+      if (!take(patience)) throw std::runtime_error("nothing was delivered");
+    }
+    return streams[stream];
+  }
+  Transcript& to_message(StreamId stream, std::size_t count) {
+    return until(stream, [=](const Transcript& got) { return got.messages.size() >= count; });
+  }
+  Transcript& to_end(StreamId stream) {
+    return until(stream, [](const Transcript& got) { return got.over; });
+  }
+};
+
+void send(StreamSender& sender, std::string_view text, bool in_place = false) {
+  while (true) {
+    const SendResult result =
+        in_place ? sender.send_in_place(as_bytes(text)) : sender.send(as_bytes(text));
+    if (result) return;
+    if (result.status != Status::queue_full || !sender.wait_writable(patience))
+      throw std::runtime_error(result.message());
+  }
+}
+
+/// Sends and finishes on a thread of its own, so that the test is free to receive.
+std::jthread send_meanwhile(StreamSender& sender, const Texts& messages, bool in_place = false) {
+  return std::jthread([&sender, &messages, in_place] {
+    EXPECT_NO_THROW(for (const std::string& each : messages) send(sender, each, in_place));
+    sender.finish();
+  });
+}
+
+/// Passes over events of other kinds.
+SenderEvent await(StreamSender& sender, Told kind) {
+  while (const auto event = sender.next_event(patience)) {
+    if (event->kind == kind) return *event;
+  }
+  throw std::runtime_error(std::string("no event came that says ") + to_string(kind));
+}
+
+/// Each takes a packet of its own.
+Texts packetfuls(const StreamSender& sender, std::size_t count) {
+  const std::size_t size = std::min<std::size_t>(sender.membership().max_payload(), 9000) * 2 / 3;
+  Texts messages;
+  for (std::size_t i = 0; i < count; ++i) messages.push_back(std::to_string(i).append(size, '.'));
+  return messages;
+}
+
+class Stream : public testing::Test {
+ public:
+  [[nodiscard]] StreamSender open_sender() const {
+    StreamSender sender(address, sending);
+    sender.wait_joined(patience);
+    return sender;
+  }
+  [[nodiscard]] Reader open_reader() const {
+    Reader reader{StreamReceiver(address, receiving)};
+    reader.receiver.wait_joined(patience);
+    return reader;
+  }
+
+  // One for each test, so that none hears the last words of another.
+  static inline int groups_used = 0;
+  Group address = group("239.77.60." + std::to_string(++groups_used % 256));
+  SenderOptions sending{.min_receivers = 1, .deadline = patience, .window = 1};
+  ReceiverOptions receiving{.name = "reader", .deadline = patience, .window = 1};
+};
+
+TEST_F(Stream, MessagesOfEverySizeReachEveryReceiverOnceAndInOrder) {
+  sending.min_receivers = 2;
+  Reader first = open_reader();
+  Reader second = open_reader();
+  StreamSender sender = open_sender();
+  const std::size_t packet = std::min<std::size_t>(sender.membership().max_payload(), 9000);
+  Texts messages{"", "", "x", pattern(16383), pattern(16384), ""};
+  for (std::size_t size = packet - 36; size < packet - 24; ++size)
+    messages.push_back(pattern(size));
+  messages.push_back(pattern((least_window + 10) * packet));
+  messages.emplace_back("last");
+  const StreamId id = sender.id();
+  {
+    const std::jthread sends = send_meanwhile(sender, messages);
+    const std::jthread reads([&] { EXPECT_NO_THROW(second.to_end(id)); });
+    first.to_end(id);
+  }
+  ASSERT_TRUE(sender.wait_finished(patience));
+  for (Reader* const reader : {&first, &second}) {
+    EXPECT_TRUE(reader->streams[id].messages == messages);
+    EXPECT_EQ(reader->streams[id].notices, (Texts{"started 0", "ended 20"}));
+    EXPECT_EQ(reader->receiver.counters().message_bytes, sender.counters().message_bytes);
+    EXPECT_TRUE(reader->receiver.flush(patience));
+    EXPECT_EQ(await(sender, Told::confirmed).name, "reader");
+  }
+}
+
+TEST_F(Stream, AnEmptyOneEndsAndASenderOnAnyTellsItsGroup) {
+  address = Group::any();
+  StreamSender sender(address, sending);
+  EXPECT_EQ(sender.send(as_bytes("early")).status, Status::queue_full);
+  sender.wait_joined(patience);
+  address = sender.membership().group();
+  Reader reader = open_reader();
+  EXPECT_EQ(await(sender, Told::joined).receiver, reader.receiver.id());
+  sender.finish();
+  EXPECT_EQ(reader.to_end(sender.id()).notices, (Texts{"started 0", "ended 0"}));
+  await(sender, Told::finished);
+}
+
+TEST_F(Stream, FinishedBeforeItsReceiversCameItStillWaitsForThem) {
+  StreamSender sender = open_sender();
+  sender.finish();
+  EXPECT_FALSE(sender.wait_finished({}));
+  Reader reader = open_reader();
+  EXPECT_EQ(reader.to_end(sender.id()).notices, (Texts{"started 0", "ended 0"}));
+  EXPECT_TRUE(sender.wait_finished(patience));
+}
+
+TEST_F(Stream, AfterFinishItIsNeverWritable) {
+  StreamSender sender = open_sender();
+  EXPECT_EQ(sender.send(as_bytes("early")).status, Status::queue_full);
+  Reader reader = open_reader();
+  await(sender, Told::joined);
+  sender.finish();
+  EXPECT_EQ(sender.send(as_bytes("late")).status, Status::closed);
+  EXPECT_FALSE(sender.wait_writable(patience));
+  EXPECT_FALSE(sender.next_event().has_value());
+}
+
+TEST_F(Stream, AReceiverThatTakesNothingHoldsTheSenderBackUntilWritable) {
+  address = group("ff15::77:60");
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  await(sender, Told::joined);
+  const Texts messages = packetfuls(sender, 2 * least_window);
+  std::size_t sent = 0;
+  while (sent < least_window) send(sender, messages[sent++]);
+  ASSERT_TRUE(sender.flush(patience));
+  while (sender.next_event()) {
+  }
+  while (sender.send(as_bytes(messages.at(sent)))) ++sent;
+  EXPECT_FALSE(sender.wait_writable(10ms));
+  EXPECT_FALSE(sender.flush({}));
+
+  Texts all = reader.to_message(sender.id(), sent).messages;
+  EXPECT_EQ(sender.next_event(patience).value().kind, Told::writable);
+  EXPECT_TRUE(sender.send(as_bytes(messages[sent])));
+  EXPECT_TRUE(std::ranges::equal(all, std::span(messages).first(sent)));
+}
+
+TEST_F(Stream, WithManualProgressTheDescriptorsAloneDriveItAndThenFallQuiet) {
+  sending.endpoint.progress = receiving.endpoint.progress = Progress::manual;
+  Reader reader{StreamReceiver(address, receiving)};
+  StreamSender sender(address, sending);
+  const Texts messages(60, pattern(10'000));
+  std::size_t sent = 0;
+  const auto send_more = [&] {
+    while (sent < messages.size() && sender.send(as_bytes(messages[sent]))) ++sent;
+    if (sent == messages.size()) sender.finish();
+  };
+  send_more();
+  std::array<pollfd, 2> fds{{{sender.fd(), POLLIN, 0}, {reader.receiver.fd(), POLLIN, 0}}};
+  bool finished = false;
+  ASSERT_TRUE(eventually([&] {
+    const int ready = poll(fds.data(), fds.size(), 0);
+    if (fds[1].revents != 0) reader.take();
+    if (const auto event = fds[0].revents != 0 ? sender.next_event() : std::nullopt) {
+      if (event->kind == Told::writable) send_more();
+      finished = finished || event->kind == Told::finished;
+    }
+    return finished && ready == 0;
+  }));
+  EXPECT_TRUE(reader.streams[sender.id()].messages == messages);
+}
+
+// What was delivered takes up the window, and the stream's place, until the next receive().
+TEST_F(Stream, TheDescriptorAsksForTheReceiveThatFreesWhatWasDelivered) {
+  receiving.max_streams = 1;
+  Reader reader = open_reader();
+  const int fd = reader.receiver.fd();
+  {
+    StreamSender sender = open_sender();
+    send(sender, "only");
+    sender.finish();
+    reader.to_end(sender.id());
+    ASSERT_TRUE(reader.receiver.flush(patience));
+  }
+  for (int look = 0; look < 20; ++look) {
+    reader.receiver.flush({});
+    ASSERT_TRUE(readable(fd));
+  }
+  EXPECT_FALSE(reader.take());
+  EXPECT_TRUE(eventually([fd] { return !readable(fd); }));
+}
+
+TEST_F(Stream, ALoneMessageLeavesWithinItsOwnCall) {
+  sending.endpoint.progress = Progress::manual;
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  ASSERT_TRUE(eventually([&] {
+    sender.push();
+    return reader.take();
+  }));
+  for (std::size_t count = 1; count <= 3; ++count) {
+    send(sender, "lone");
+    reader.to_message(sender.id(), count);
+    ASSERT_TRUE(sender.flush(patience));
+  }
+}
+
+TEST_F(Stream, SmallMessagesSharePacketsAndTheTailOfABurstLeavesByItself) {
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  await(sender, Told::joined);
+  const std::vector<Bytes> batch(2000, as_bytes("small"));
+  EXPECT_EQ(sender.send(batch).sent, batch.size());
+  for (int i = 0; i < 20; ++i) send(sender, "burst");
+  EXPECT_EQ(reader.to_message(sender.id(), batch.size() + 20).messages.back(), "burst");
+  EXPECT_LT(sender.counters().packets, batch.size() / 4);
+}
+
+TEST_F(Stream, InPlaceMessagesAreReleasedOnlyOnceTheReceiverHasThem) {
+  receiving.endpoint.progress = Progress::manual;
+  std::string registered = pattern(40'000);
+  const std::string plain = pattern(30'000);
+  const Texts expected{registered, plain, "small", pattern(40'000, 1)};
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  sender.register_memory(as_bytes(registered));
+  reader.until(sender.id(), [](const Transcript& got) { return !got.notices.empty(); });
+  send(sender, registered, true);
+  send(sender, plain, true);
+  send(sender, "small", true);
+  EXPECT_FALSE(sender.flush(10ms));
+  EXPECT_EQ(sender.released(), 0U);
+  ASSERT_TRUE(eventually([&] {
+    reader.take();
+    return sender.released() == 3;
+  }));
+  std::ranges::copy(expected[3], registered.begin());
+  send(sender, registered, true);
+  EXPECT_TRUE(reader.to_message(sender.id(), 4).messages == expected);
+}
+
+TEST_F(Stream, TheServiceThreadAcknowledgesAndRepairsWhileTheProgramIsAway) {
+  sending.min_receivers = 2;
+  Reader away = open_reader();
+  receiving.endpoint = {.progress = Progress::manual, .udp_offload = false, .receive_depth = 4};
+  Reader flooded = open_reader();
+  StreamSender sender = open_sender();
+  flooded.until(sender.id(), [](const Transcript& got) { return !got.notices.empty(); });
+  ASSERT_TRUE(sender.wait_writable(patience));
+
+  // With its queue full of these, it loses the message.
+  Endpoint noisy = open({.udp_offload = false});
+  Membership noise = joined(noisy, address.to_string(), send_only);
+  send_all(noisy, noise, std::vector<Message>(200, {.payload = as_bytes("noise")}));
+  ASSERT_TRUE(noisy.flush(patience));
+  send(sender, "lost at first");
+  away.to_message(sender.id(), 1);
+
+  EXPECT_EQ(flooded.to_message(sender.id(), 1).messages, Texts{"lost at first"});
+  EXPECT_GT(flooded.receiver.counters().retransmissions, 0U);
+  EXPECT_GT(flooded.receiver.counters().dropped_malformed, 0U);
+  flooded.receiver.leave(sender.id(), "done");
+  ASSERT_TRUE(flooded.receiver.flush(patience));
+  send(sender, "never taken");
+  EXPECT_TRUE(sender.flush(patience));
+  EXPECT_EQ(await(sender, Told::left).reason, "done");
+}
+
+TEST_F(Stream, ASlowReceiverIsEvictedByNameAndTold) {
+  sending.deadline = least_deadline;
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  const Texts messages = packetfuls(sender, 2 * least_window);
+  for (const std::string& each : messages) send(sender, each);
+  const SenderEvent evicted = await(sender, Told::evicted);
+  EXPECT_EQ(evicted.receiver, reader.receiver.id());
+  EXPECT_EQ(evicted.name, "reader");
+  EXPECT_TRUE(sender.flush(patience));
+  const Transcript& got = reader.to_end(sender.id());
+  EXPECT_EQ(got.notices.back(), "evicted " + std::to_string(got.next));
+  EXPECT_LE(got.messages.size(), least_window);
+}
+
+TEST_F(Stream, ASlowReceiverIsWaitedForAndBothEndsAreTold) {
+  sending.slow_receiver = SlowReceiver::wait;
+  sending.deadline = least_deadline;
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  send(sender, "untaken");
+  ASSERT_TRUE(sender.flush(patience));
+  while (sender.next_event()) {
+  }
+  sender.finish();
+  EXPECT_EQ(await(sender, Told::stalled).name, "reader");
+  // The answer to its first report tells it, and the later ones show that this has arrived.
+  const std::uint64_t reports = sender.counters().reports;
+  ASSERT_TRUE(eventually([&] { return sender.counters().reports > reports + 2; }));
+  EXPECT_FALSE(sender.wait_finished({}));
+  EXPECT_EQ(reader.to_end(sender.id()).notices, (Texts{"started 0", "slow", "ended 1"}));
+  await(sender, Told::confirmed);
+}
+
+TEST_F(Stream, ASlowReceiverIsRunAheadOfAndToldExactlyWhatItMissed) {
+  sending.slow_receiver = SlowReceiver::run_ahead;
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  const Texts messages = packetfuls(sender, 3 * least_window);
+  for (const std::string& each : messages) send(sender, each);
+  sender.finish();
+  EXPECT_EQ(await(sender, Told::overrun).name, "reader");
+  const Transcript& got = reader.to_end(sender.id());
+  EXPECT_EQ(got.notices.back(), "ended " + std::to_string(messages.size()));
+  EXPECT_LT(got.messages.size(), messages.size());
+  for (const std::string& each : got.messages) ASSERT_TRUE(each == messages.at(std::stoul(each)));
+}
+
+TEST_F(Stream, TheProgramCanEvictAndASenderRefusesReceiversBeyondItsLimit) {
+  sending.max_receivers = 1;
+  sending.slow_receiver = SlowReceiver::wait;
+  Reader first = open_reader();
+  StreamSender sender = open_sender();
+  await(sender, Told::joined);
+  EXPECT_EQ(open_reader().to_end(sender.id()).notices, Texts{"refused 0"});
+  sender.evict(first.receiver.id());
+  EXPECT_EQ(first.to_end(sender.id()).notices, (Texts{"started 0", "evicted 0"}));
+}
+
+TEST_F(Stream, SeveralShareAGroupAndARestartedSenderIsANewOne) {
+  Reader reader = open_reader();
+  StreamSender steady = open_sender();
+  StreamSender restarted = open_sender();
+  const StreamId before = restarted.id();
+  send(steady, "one");
+  send(restarted, "before");
+  reader.to_message(before, 1);
+  restarted = open_sender();
+  send(restarted, "after");
+  send(steady, "two");
+  EXPECT_EQ(reader.to_message(steady.id(), 2).messages, (Texts{"one", "two"}));
+  EXPECT_EQ(reader.to_message(restarted.id(), 1).messages, Texts{"after"});
+  EXPECT_EQ(reader.to_end(before).notices, (Texts{"started 0", "lost 1"}));
+  EXPECT_EQ(reader.streams[before].status, Status::closed);
+}
+
+TEST_F(Stream, ALateJoinerStartsAfterTheMessageThatIsUnderWay) {
+  Reader early = open_reader();
+  StreamSender sender = open_sender();
+  const StreamId id = sender.id();
+  // It cannot all leave while `early` takes nothing.
+  const std::string large(packetfuls(sender, 1)[0].size() * 3 * least_window, 'x');
+  send(sender, large, true);
+  await(sender, Told::joined);
+  Reader late = open_reader();
+  await(sender, Told::joined);
+  const Texts rest{"whole"};
+  {
+    const std::jthread sends = send_meanwhile(sender, rest);
+    const std::jthread reads([&] { EXPECT_NO_THROW(early.to_end(id)); });
+    late.to_end(id);
+  }
+  EXPECT_EQ(late.streams[id].notices, (Texts{"started 1", "ended 2"}));
+  EXPECT_EQ(late.streams[id].messages, rest);
+  EXPECT_TRUE(early.streams[id].messages == (Texts{large, "whole"}));
+}
+
+TEST_F(Stream, ADeadSenderIsReported) {
+  Child child([this](const Ready& ready) {
+    StreamSender sender = open_sender();
+    ready();
+    send(sender, "last words");
+    pause();
+  });
+  ASSERT_TRUE(child.await_ready());
+  receiving.deadline = std::max<std::chrono::milliseconds>(1s, 4 * claim_time());
+  Reader reader = open_reader();
+  ASSERT_TRUE(reader.take(patience));
+  const StreamId id = reader.streams.begin()->first;
+  reader.to_message(id, 1);
+  child.kill();
+  EXPECT_EQ(reader.to_end(id).notices, (Texts{"started 0", "lost 1"}));
+  EXPECT_EQ(reader.streams[id].status, Status::timed_out);
+}
+
+TEST_F(Stream, ASenderThatWasSilentBeforeItsWelcomeIsJoinedWhenItReturns) {
+  sending.endpoint.progress = Progress::manual;
+  receiving.deadline = least_deadline;
+  receiving.endpoint.progress = Progress::manual;
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  // Each end runs only within its own calls, so the sender never hears the hello.
+  ASSERT_TRUE(eventually([&] { return sender.counters().packets > 0; }));
+  ASSERT_TRUE(eventually([&] { return reader.receiver.counters().packets > 0; }));
+  EXPECT_FALSE(reader.take(receiving.deadline * 5 / 4));
+  ASSERT_TRUE(eventually([&] {
+    sender.push();
+    return reader.take();
+  }));
+  EXPECT_EQ(reader.streams[sender.id()].notices.front(), "started 0");
+}
+
+TEST_F(Stream, TheSenderWaitsForAManualConfirmationAndHearsOfAClosedReceiver) {
+  sending.min_receivers = 2;
+  receiving.confirm_at_end = false;
+  Reader careful = open_reader();
+  std::optional<Reader> closed = open_reader();
+  StreamSender sender = open_sender();
+  send(sender, "only");
+  sender.finish();
+  careful.to_end(sender.id());
+  closed->to_end(sender.id());
+  closed.reset();
+  EXPECT_EQ(await(sender, Told::left).reason, "the receiver was closed");
+  EXPECT_FALSE(sender.wait_finished(10ms));
+  careful.receiver.confirm(sender.id());
+  EXPECT_EQ(await(sender, Told::confirmed).receiver, careful.receiver.id());
+  EXPECT_TRUE(sender.wait_finished(patience));
+}
+
+TEST_F(Stream, TooLargeAMessageIsRefusedByTheSenderOrAGapAtTheReceiver) {
+  sending.max_message = 20'000;
+  receiving.max_message = 10;
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  await(sender, Told::joined);
+  const std::string text = pattern(20'001);
+  const Bytes bytes = as_bytes(text);
+  const std::array batch{bytes.first(11), bytes.first(10), bytes.first(20'000), bytes};
+  const SendResult result = sender.send(batch);
+  EXPECT_EQ(std::tuple(result.sent, result.status, result.limit),
+            std::tuple(3U, Status::too_large, 20'000U));
+  EXPECT_EQ(sender.send_in_place(bytes).status, Status::too_large);
+  sender.finish();
+  const Transcript& got = reader.to_end(sender.id());
+  EXPECT_EQ(got.notices, (Texts{"started 0", "gap 0+1", "gap 2+1", "ended 3"}));
+  EXPECT_EQ(got.status, Status::too_large);
+}
+
+TEST_F(Stream, InAForkedChildItIsClosedAndItsEndHarmsNobody) {
+  std::optional<Reader> reader = open_reader();
+  std::optional<StreamSender> sender = open_sender();
+  send(*sender, "before");
+  Child child([&](const Ready&) {
+    EXPECT_EQ(sender->send(as_bytes("from the child")).status, Status::closed);
+    sender->finish();
+    EXPECT_FALSE(sender->flush(patience));
+    EXPECT_FALSE(sender->next_event(patience).has_value());
+    EXPECT_THAT([&] { reader->take(); }, fails_with(Status::closed, "fork"));
+    reader->receiver.leave(sender->id(), "forked");
+    sender.reset();
+    reader.reset();
+  });
+  EXPECT_TRUE(child.succeeded());
+  send(*sender, "after");
+  sender->finish();
+  EXPECT_EQ(reader->to_end(sender->id()).messages, (Texts{"before", "after"}));
+  await(*sender, Told::confirmed);
+}
+
+TEST_F(Stream, WantOfMemoryOnTheServiceThreadFailsTheReceiverAndNotTheProcess) {
+  Child child([this](const Ready&) {
+    sending.deadline = least_deadline;
+    receiving.window = std::size_t{256} << 20;
+    StreamSender sender = open_sender();
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlim_t bytes = (pages * static_cast<rlim_t>(getpagesize())) + (receiving.window / 2);
+    const rlimit limit{bytes, bytes};
+    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+    StreamReceiver receiver(address, receiving);
+    await(sender, Told::evicted);
+    EXPECT_THAT([&] { receiver.receive(patience); }, fails_with(Status::no_resources, "memory"));
+  });
+  EXPECT_TRUE(child.succeeded());
+}
+
+TEST_F(Stream, BadOptionsAreNamed) {
+  const auto expect_refusal = [](const std::function<void()>& open, const char* words) {
+    EXPECT_THAT(open, fails_with(Status::invalid_argument, words));
+  };
+  const std::initializer_list<std::pair<SenderOptions, const char*>> senders{
+      {{.min_receivers = 3, .max_receivers = 2}, "min_receivers"},
+      {{.max_receivers = 0}, "max_receivers"},
+      {{.deadline = -1ms}, "deadline"},
+      {{.window = SIZE_MAX}, "window"},
+      {{.max_message = std::size_t{1} << 32}, "max_message"},
+      {{.max_rate = 1}, "max_rate"}};
+  for (const auto& each : senders)
+    expect_refusal([&] { const StreamSender sender(address, each.first); }, each.second);
+  const std::initializer_list<std::pair<ReceiverOptions, const char*>> receivers{
+      {{.name = std::string(129, 'x')}, "name"},
+      {{.max_streams = 0}, "max_streams"},
+      {{.deadline = least_deadline - 1ms}, "deadline"},
+      {{.window = 0}, "window"}};
+  for (const auto& each : receivers)
+    expect_refusal([&] { const StreamReceiver receiver(address, each.first); }, each.second);
+  address = group("239.77.61.1,payload=100");
+  expect_refusal([this] { std::ignore = open_sender(); }, "needs datagrams of 256 bytes");
+  expect_refusal([this] { std::ignore = open_reader(); }, "needs datagrams of 256 bytes");
+}
+
+TEST_F(Stream, MembersAgreeOnTheSmallestPacket) {
+  StreamSender sender = open_sender();
+  address = group(address.to_string() + ",payload=256");
+  Reader reader = open_reader();
+  const Texts messages{pattern(300), pattern(20'000)};
+  const StreamId id = sender.id();
+  const std::jthread sends = send_meanwhile(sender, messages);
+  EXPECT_TRUE(reader.to_end(id).messages == messages);
+}
+
+// system/test_conformance.py runs this one by itself, and only once.
+TEST(Huge, AMessageOfOneGibibyteArrivesIntact) {
+  constexpr std::size_t size = std::size_t{1} << 30;
+  void* const memory =
+      mmap(nullptr, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(memory, MAP_FAILED);
+  auto* const text = static_cast<char*>(memory);
+  for (std::size_t at = size - 1; at < size; at -= 1'000'003) text[at] = static_cast<char>(at | 1U);
+  const std::string_view message(text, size);
+  {
+    StreamReceiver receiver(group("239.77.61.2"));
+    StreamSender sender(group("239.77.61.2"), {.min_receivers = 1});
+    EXPECT_EQ(sender.send(as_bytes({text, size + 1})).status, Status::too_large);
+    send(sender, message, true);
+    ASSERT_EQ(receiver.receive(patience).size(), 1U);
+    const auto batch = receiver.receive(10 * patience);
+    ASSERT_EQ(batch.size(), 1U);
+    EXPECT_TRUE(as_text(batch[0].payload) == message);
+  }
+  munmap(memory, size + 1);
+}
+
+}  // namespace
+}  // namespace verbcast::test
