@@ -41,6 +41,8 @@ target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_
 
 add_executable(echo_peer conformance/echo_peer.cpp)
 target_link_libraries(echo_peer PRIVATE verbcast::verbcast)
+add_executable(line_sender system/line_sender.cpp)
+target_link_libraries(line_sender PRIVATE verbcast::verbcast)
 
 # The tests' own speed does not matter, and the time to build them does.
 foreach(suite unit_tests conformance_tests)

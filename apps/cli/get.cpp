@@ -1,4 +1,6 @@
 // The command get.
+#include <utility>
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -17,14 +19,10 @@ class Get {
  public:
   explicit Get(const Arguments& arguments)
       : arguments_(arguments),
-        output_(arguments.file == "-" ? Output::Stream::error : Output::Stream::output),
+        output_(Destination::is_standard_output(arguments.file) ? Output::Stream::error
+                                                                : Output::Stream::output),
         destination_(arguments.file),
-        receiver_(arguments.groups.front(), {.endpoint = arguments.endpoint,
-                                             .name = arguments.name,
-                                             .max_streams = 1,
-                                             .deadline = arguments.deadline,
-                                             .max_message = transfer::chunk_size,
-                                             .confirm_at_end = false}) {}
+        receiver_(open_receiver(arguments.groups.front())) {}
 
   Exit run() {
     if (!await_join(receiver_, arguments_, output_))
@@ -32,7 +30,13 @@ class Get {
     try {
       while (!done_ && !stop::requested()) {
         for (const Delivery& delivery : receiver_.receive(50ms)) take(delivery);
+        // A receiver never goes back to a sender that it has given up, but a new one may.
+        if (std::exchange(start_over_, false))
+          receiver_ = open_receiver(receiver_.membership().group());
       }
+    } catch (const CutShort&) {
+      say_goodbye(why_stopped());
+      throw;
     } catch (const std::system_error& error) {
       say_goodbye(error.code().message());  // Our paths are none of the sender's business.
       throw;
@@ -41,7 +45,7 @@ class Get {
       throw;
     }
     if (!done_) {
-      say_goodbye(stop::by_timeout() ? "its timeout came" : "it was interrupted");
+      say_goodbye(why_stopped());
       return transfer_cut_short(stream_ ? "during the transfer" : "before any sender came");
     }
     report();
@@ -52,13 +56,30 @@ class Get {
  private:
   enum class Part : std::uint8_t { header, body, trailer, end };
 
+  [[nodiscard]] verbcast::StreamReceiver open_receiver(const verbcast::Group& group) const {
+    return verbcast::StreamReceiver(group, {.endpoint = arguments_.endpoint,
+                                            .name = arguments_.name,
+                                            .max_streams = 1,
+                                            .deadline = arguments_.deadline,
+                                            .max_message = transfer::chunk_size,
+                                            .confirm_at_end = false});
+  }
+
+  static const char* why_stopped() noexcept {
+    return stop::by_timeout() ? "its timeout came" : "it was interrupted";
+  }
+
+  void tell(std::string_view status) const {
+    if (!arguments_.json) say(status);
+  }
+
   void take(const Delivery& delivery) {
     using Kind = Delivery::Kind;
     if (done_) return;
     switch (delivery.kind) {
       case Kind::started:
         stream_ = delivery.stream;
-        if (delivery.number == 0) return;
+        if (delivery.number == 0) return tell("found a sender");
         [[fallthrough]];
       case Kind::refused:
         throw std::runtime_error(
@@ -69,7 +90,11 @@ class Get {
       case Kind::evicted: throw std::runtime_error("the sender went on without this receiver");
       case Kind::lost:
         // A sender that went before it began leaves nothing to fail, and another may yet come.
-        if (part_ == Part::header) return stream_.reset();
+        if (part_ == Part::header) {
+          stream_.reset();
+          start_over_ = delivery.status == verbcast::Status::timed_out;
+          return tell("the sender went before the start; waiting for another");
+        }
         throw std::runtime_error(delivery.status == verbcast::Status::timed_out
                                      ? "the sender has fallen silent"
                                      : "the sender gave the transfer up");
@@ -129,11 +154,16 @@ class Get {
   Part part_ = Part::header;
   transfer::Digest digest_;
   std::optional<transfer::Meter> meter_;
+  bool start_over_ = false;
   bool done_ = false;
 };
 
 }  // namespace
 
-Exit run_get(const Arguments& arguments) { return Get(arguments).run(); }
+Exit run_get(const Arguments& arguments) try {
+  return Get(arguments).run();
+} catch (const CutShort& error) {
+  return transfer_cut_short(std::string("while ") + error.what());
+}
 
 }  // namespace cli

@@ -1,6 +1,7 @@
 // The command put.
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <map>
@@ -26,8 +27,9 @@ class Source {
     struct stat status{};
     if (fd_ < 0 || fstat(fd_, &status) < 0) fail(errno);
     if (S_ISDIR(status.st_mode)) fail(EISDIR);
-    // Files such as those of /proc claim to be empty.
-    if (S_ISREG(status.st_mode) && status.st_size > 0) {
+    // The files of /proc and /sys are on no disk, and their sizes are made up.
+    if (struct statvfs disk{};
+        S_ISREG(status.st_mode) && fstatvfs(fd_, &disk) == 0 && disk.f_blocks > 0) {
       size_ =
           static_cast<std::uint64_t>(std::max<off_t>(status.st_size - lseek(fd_, 0, SEEK_CUR), 0));
     }
@@ -69,15 +71,18 @@ class Put {
   Exit run() {
     if (!await_join(sender_, arguments_, output_))
       return transfer_cut_short("while joining the group");
-    if (!arguments_.json) say(fmt::format("waiting for {} receivers", arguments_.receivers));
-    if (!send(transfer::header(source_.size()))) {
+    if (!arguments_.json)
+      say(fmt::format("waiting for {} receiver{}", arguments_.receivers,
+                      arguments_.receivers == 1 ? "" : "s"));
+    while (!started_ && !stop::requested()) sleep();
+    if (!started_) {
       return transfer_cut_short(
           fmt::format("with {} of {} receivers", present_.size(), arguments_.receivers));
     }
-    take_events();
-    started_ = true;
     transfer::Meter& meter = meter_.emplace(source_.size(), !arguments_.json);
-    if (send_file(meter) && send("") && send(digest_.trailer())) sender_.finish();
+    if (send(transfer::header(source_.size())) && send_file(meter) && send("") &&
+        send(digest_.trailer()))
+      sender_.finish();
     while (!finished_ && !is_over()) sleep();
     return summarise(meter);
   }
@@ -126,11 +131,20 @@ class Put {
       if (event->kind == Kind::joined) {
         // One that takes the place of another has missed the start, and will say so itself.
         if (!started_) present_[event->receiver] = *event;
+        started_ = started_ || present_.size() == arguments_.receivers;
       } else if (event->kind == Kind::confirmed || event->kind == Kind::left ||
                  event->kind == Kind::evicted) {
-        if (present_.erase(event->receiver) > 0 && started_)
-          report(*event, event->kind == Kind::confirmed, event->reason);
+        if (present_.erase(event->receiver) > 0) take_parting(*event);
       }
+    }
+  }
+
+  void take_parting(const SenderEvent& event) {
+    if (started_) {
+      report(event, event.kind == SenderEvent::Kind::confirmed, event.reason);
+    } else if (!arguments_.json) {
+      say(fmt::format("{} ({}) left before the start: {}", event.name, event.address.to_string(),
+                      event.reason));
     }
   }
 

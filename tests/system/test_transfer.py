@@ -1,0 +1,419 @@
+"""put and get, as a script or a person at a terminal meets them."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import random
+import re
+import signal
+import subprocess
+import tty
+from pathlib import Path
+
+import pytest
+
+from programs import PATIENCE, VERBCAST, json_lines, verbcast
+from testbed import wait_until
+
+GROUP = "239.1.2.3"
+MIB = 1 << 20
+DATA = random.Random(1).randbytes(MIB + 1)
+OLD = b"what was there before"
+
+
+class Command:
+    """put or get in the background, once it has joined. `script` is a shell line around "$@"."""
+
+    def __init__(self, node, arguments, script, options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        argv = ["sh", "-c", script, "sh", VERBCAST, *map(str, arguments), "-i", node.interface]
+        self.process = node.popen(argv, bufsize=0, **{**pipes, **options})
+        self.output, self.said = b"", ""
+        if "--json" not in arguments and "stderr" not in options:
+            self.until("joined")
+
+    def until(self, words):
+        while words not in self.said:
+            line = self.process.stderr.readline().decode()
+            assert line, self.said
+            self.said += line
+
+    def feed(self, data):
+        assert self.process.stdin.write(data) == len(data)
+
+    def end(self, status=0, words="", data=None):
+        self.output, said = self.process.communicate(data, timeout=5 * PATIENCE)
+        self.said += (said or b"").decode()
+        assert self.process.returncode == status and words in self.said, self.said
+        return self
+
+    def await_written(self, folder):
+        """Until its file in that folder, which may have no name, is no longer empty."""
+        def written():
+            with contextlib.suppress(FileNotFoundError):
+                return any(os.readlink(fd).startswith(f"{folder}/") and fd.stat().st_size
+                           for fd in Path(f"/proc/{self.process.pid}/fd").iterdir())
+        wait_until(written, "the first bytes")
+
+
+@pytest.fixture
+def run():
+    commands = []
+
+    def start(node, *arguments, script='exec "$@"', **options):
+        commands.append(Command(node, arguments, script, options))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        with command.process:
+            command.process.kill()
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").write_bytes(DATA)
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def target(tmp_path):
+    """An existing file, alone in its folder."""
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "target").write_bytes(OLD)
+    return tmp_path / "folder" / "target"
+
+
+def assert_alone_with(data, target):
+    assert list(target.parent.iterdir()) == [target]
+    assert target.read_bytes() == data
+
+
+def under_way(run, host, target, put=(), get=(), **options):
+    """A transfer from a pipe that stays open."""
+    getting = run(host, "get", GROUP, "-o", target, "--name", "first", *get, **options)
+    putting = run(host, "put", "-", GROUP, "--receivers", 1, *put)
+    putting.feed(DATA)
+    getting.await_written(target.parent)
+    return putting, getting
+
+
+def in_own_mounts(commands):
+    return f"""exec unshare --mount sh -c '{commands}' sh "$@" """
+
+
+@pytest.mark.parametrize("first", ["put", "get"])
+def test_a_file_reaches_every_host_in_one_copy_whoever_starts(run, cluster, source, first):
+    sender, *hosts = (cluster.add_host() for _ in range(4))
+    put = ("put", source, GROUP, "--receivers", 3, "--json")
+    if first == "put":
+        putting = run(sender, *put)
+        assert b'"joined"' in putting.process.stdout.readline()
+    gets = [run(host, "get", GROUP, "-o", host.name, cwd=source.parent) for host in hosts]
+    if first == "get":
+        putting = run(sender, *put)
+    *_, a, b, c, result = json_lines(putting.end().output)
+    assert sorted((each["name"], each["source"].split("#")[0], each["confirmed"])
+                  for each in (a, b, c)) == [(host.name, host.ipv4, True) for host in hosts]
+    assert result.items() >= {"event": "result", "bytes": len(DATA), "confirmed": 3}.items()
+    assert result["sent_bytes"] < 2 * len(DATA)
+    for host, getting in zip(hosts, gets):
+        assert getting.end(0, "received 1.0 MiB").output == b"" and "\r" not in getting.said
+        assert (source.parent / host.name).read_bytes() == DATA
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_a_pipe_reaches_a_pipe_with_nothing_mixed_in(run, host, name):
+    getting = run(host, "get", GROUP, "-o", name, "--json")
+    putting = run(host, "put", "-", GROUP, "--receivers", 1)
+    putting.feed(DATA)
+    putting.process.stdin.close()
+    assert getting.end().output == DATA
+    assert [each["event"] for each in json_lines(getting.said)] == ["joined", "result"]
+    assert putting.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("size", [0, 1, 256 * 1024])
+def test_a_file_is_replaced_through_its_link_and_keeps_its_mode(run, host, source, target, size):
+    os.truncate(source, size)
+    target.chmod(0o640)
+    link = source.with_name("a link, é")
+    link.symlink_to(target)
+    getting = run(host, "get", GROUP, "-o", link)
+    run(host, "put", source, GROUP, "--receivers", 1).end(0, "1 of 1 receivers have")
+    getting.end()
+    assert_alone_with(DATA[:size], target)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize("name", ["/proc/version", "/sys/class/net/lo/address"])
+def test_a_file_of_the_kernel_is_sent_whatever_size_it_claims(run, host, name):
+    getting = run(host, "get", GROUP, "-o", "-")
+    run(host, "put", name, GROUP, "--receivers", 1).end()
+    assert getting.end().output.decode() == host.run(["cat", name]).stdout
+
+
+def test_over_4_gib_pass_in_under_128_mib_of_memory(host, source):
+    size = (4 << 30) + len(DATA)
+    with source.open("r+b") as sparse:
+        sparse.seek(4 << 30)
+        sparse.write(DATA)
+    # This bounds all the private memory that it maps, whether it touches it or not.
+    limited = ["prlimit", f"--data={120 * MIB}", VERBCAST]
+    ends = [host.popen([*limited, *arguments, "--json", "--deadline", "60"], stdout=subprocess.PIPE)
+            for arguments in (["get", GROUP, "-o", "/dev/null"],
+                              ["put", source, GROUP, "--receivers", "1"])]
+    for end in ends:
+        assert json_lines(end.communicate(timeout=10 * PATIENCE)[0])[-1]["bytes"] == size
+        assert end.returncode == 0
+
+
+def test_loss_in_both_directions_is_repaired(run, cluster, source):
+    sender, *hosts = nodes = [cluster.add_host() for _ in range(4)]
+    for node in nodes:
+        node.lose(0.1)
+    gets = [run(host, "get", GROUP, "-o", source.with_name(host.name)) for host in hosts]
+    putting = run(sender, "put", source, GROUP, "--receivers", 3, "--json").end()
+    assert json_lines(putting.output)[-1]["repairs"] > 0
+    for host, getting in zip(hosts, gets):
+        getting.end()
+        assert source.with_name(host.name).read_bytes() == DATA
+
+
+@pytest.mark.parametrize("fabric, group", [
+    ("verbs", "239.1.3.1"), ("udp", "239.1.3.2"), ("udp", "ff15::1:3")])
+def test_a_mixed_group_gets_the_file_from_either_fabric(run, roce, fabric, group):
+    guest, other = roce.guests
+    sender, receiver = (other, roce.host) if fabric == "verbs" else (roce.host, other)
+    data, patient = DATA[:300_000], ("--deadline", PATIENCE)
+    gets = [run(node, "get", group, "-o", "-", *patient, script='"$@" | cksum')
+            for node in (guest, receiver)]
+    putting = run(sender, "put", "-", group, "--receivers", 2, *patient)
+    assert f"({fabric}," in putting.end(0, "2 of 2", data).said and "(verbs," in gets[0].said
+    expected = subprocess.run(["cksum"], input=data, capture_output=True).stdout
+    assert [getting.end(0, "received").output for getting in gets] == [expected] * 2
+
+
+@pytest.mark.parametrize("how, deadline, words", [
+    (signal.SIGKILL, 2, "has fallen silent"), (signal.SIGINT, PATIENCE, "gave the transfer up")])
+def test_a_sender_that_is_killed_leaves_the_old_file(run, host, target, how, deadline, words):
+    putting, getting = under_way(run, host, target, get=("--deadline", deadline))
+    putting.process.send_signal(how)
+    getting.end(1, words)
+    putting.end(1 if how == signal.SIGINT else -how)
+    assert_alone_with(OLD, target)
+
+
+def test_put_finishes_for_the_rest_and_names_a_killed_receiver(run, host, target, tmp_path):
+    killed = run(host, "get", GROUP, "-o", target, "--name", "unlucky")
+    spared = run(host, "get", GROUP, "-o", tmp_path / "copy", "--name", "spared")
+    putting = run(host, "put", "-", GROUP, "--receivers", 2, "--deadline", 2)
+    putting.feed(DATA)
+    killed.await_written(target.parent)
+    killed.process.kill()
+    putting.end(1, "1 of 2 receivers have", 8 * DATA)
+    assert re.search(r"unlucky \(\S+\) failed: it stopped answering", putting.said)
+    assert re.search(r"spared \(\S+\) has the file", putting.said)
+    spared.end()
+    assert (tmp_path / "copy").read_bytes() == 9 * DATA
+    assert_alone_with(OLD, target)
+
+
+def test_an_interrupted_receiver_says_so_and_put_does_not_wait_for_input(run, host, target):
+    putting, getting = under_way(run, host, target)
+    getting.process.terminate()
+    getting.end(1, "interrupted during the transfer")
+    assert putting.process.wait(PATIENCE) == 1
+    putting.end(1, "failed: it was interrupted")
+    assert_alone_with(OLD, target)
+
+
+def test_a_receiver_that_goes_just_as_all_have_joined_is_named(run, host, source):
+    # A full output holds put up, while its service thread lets receivers come and go.
+    reading, writing = os.pipe()
+    os.write(writing, b" " * fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ))
+    putting = run(host, "put", source, GROUP, "--receivers", 2, "--json", stdout=writing)
+    os.close(writing)
+    gets = [run(host, "get", GROUP, "-o", "/dev/null", "--name", name) for name in "ab"]
+    for getting in gets:
+        getting.until("found a sender")
+    gets[0].process.terminate()
+    gets[0].end(1)
+    with open(reading) as output:
+        receivers = json_lines(output.read())[1:-1]
+    assert [(each["name"], each["confirmed"]) for each in receivers] == [("a", False), ("b", True)]
+    putting.end(1)
+
+
+@pytest.mark.parametrize("size_is_known", [True, False])
+def test_a_full_disk_fails_both_ends_and_keeps_the_old_file(run, host, source, size_is_known):
+    folder = source.parent
+    script = in_own_mounts(f'mount -t tmpfs -o size=64k none {folder} && cd {folder} && '
+                           'echo old >file; "$@"; echo $?; ls -A; cat file')
+    getting = run(host, "get", GROUP, "-o", "file", script=script)
+    putting = run(host, "put", source if size_is_known else "-", GROUP, "--receivers", 1)
+    putting.end(1, "failed: No space left", DATA)
+    assert getting.end(0, "cannot write 'file': No space left").output == b"1\nfile\nold\n"
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_without_unnamed_files_the_temporary_one_has_a_name_and_goes(run, host, target, whole):
+    no_proc = in_own_mounts('mount -t tmpfs none /proc/$$/fd && exec "$@"')
+    getting = run(host, "get", GROUP, "-o", target, script=no_proc)
+    assert len(list(target.parent.glob(".verbcast-*"))) == 1
+    if whole:
+        run(host, "put", "-", GROUP, "--receivers", 1).end(data=DATA)
+    else:
+        getting.process.terminate()
+    getting.end(0 if whole else 1)
+    assert_alone_with(DATA if whole else OLD, target)
+
+
+def test_a_closed_output_fails_both_ends(run, host, source):
+    reading, writing = os.pipe()
+    getting = run(host, "get", GROUP, "-o", "-", stdout=writing)
+    os.close(reading)
+    os.close(writing)
+    run(host, "put", source, GROUP, "--receivers", 1).end(1, "failed: Broken pipe")
+    getting.end(1, "Broken pipe")
+
+
+def test_a_receiver_that_comes_too_late_fails_and_harms_nobody(run, host, target, source):
+    putting, getting = under_way(run, host, target)
+    run(host, "get", GROUP, "-o", source).end(1, "began without this receiver")
+    putting.end()
+    getting.end()
+    assert source.read_bytes() == DATA
+    assert_alone_with(DATA, target)
+
+
+@pytest.mark.parametrize("messages, words", [
+    (["a stream of something else"], "not a whole file"),
+    (["header", "cut short"], "not a whole file"),
+    (["header", "body", "", "x" * 24], "does not have the sender's hash"),
+    (["header", "x" * 300_000], "not a whole file")], ids=["other", "short", "hash", "large"])
+def test_a_wrong_transfer_leaves_the_old_file(run, host, target, messages, words):
+    getting = run(host, "get", GROUP, "-o", target)
+    lines = "".join(line.replace("header", "verbcast file 1|" + "\xff" * 8) + "\n"
+                    for line in messages)
+    sender = [Path(VERBCAST).with_name("line_sender"), GROUP, host.interface]
+    subprocess.run(host.command(sender), input=lines.encode("latin-1"), timeout=PATIENCE,
+                   check=True)
+    getting.end(1, words)
+    assert_alone_with(OLD, target)
+
+
+def test_a_file_that_changes_its_size_is_not_delivered(run, host, source, target):
+    putting = run(host, "put", source, GROUP, "--receivers", 1)
+    os.truncate(source, 1000)
+    run(host, "get", GROUP, "-o", target).end(1, "gave the transfer up")
+    putting.end(1, "changed its size")
+    assert_alone_with(OLD, target)
+
+
+def test_a_receiver_comes_back_to_a_sender_that_was_silent_before_the_start(run, host, source):
+    putting = run(host, "put", source, GROUP, "--receivers", 2, "--deadline", PATIENCE)
+    early = run(host, "get", GROUP, "-o", "/dev/null", "--deadline", 2)
+    early.until("found a sender")
+    putting.process.send_signal(signal.SIGSTOP)
+    early.until("waiting for another")
+    putting.process.send_signal(signal.SIGCONT)
+    putting.until("left before the start")
+    run(host, "get", GROUP, "-o", "/dev/null").end()
+    early.end()
+    putting.end()
+
+
+def test_both_ends_fail_when_the_interface_goes(run, host, target):
+    putting, getting = under_way(run, host, target, ("--deadline", 2), ("--deadline", 2))
+    host.run(["ip", "link", "delete", host.interface])
+    assert putting.process.wait(PATIENCE) == 1
+    getting.end(1)
+    assert_alone_with(OLD, target)
+
+
+def test_a_timeout_before_the_transfer_is_status_3(host, source, target):
+    pipe = source.with_name("pipe")
+    os.mkfifo(pipe)
+    for arguments, words in ((["put", source, GROUP, "--receivers", 2], "timed out"),
+                             (["put", pipe, GROUP, "--receivers", 1], "timed out"),
+                             (["get", GROUP, "-o", target], "timed out"),
+                             (["get", GROUP, "-o", pipe], "timed out while nothing reads")):
+        result = verbcast(host, *arguments, "--timeout", 0.2, check=False)
+        assert result.returncode == 3 and words in result.stderr, result
+    assert_alone_with(OLD, target)
+
+
+# --timeout is this signal, and so a test can choose its moment.
+@pytest.mark.parametrize("who", ["put", "get"])
+def test_a_timeout_during_the_transfer_is_status_3_there(run, host, target, who):
+    putting, getting = under_way(run, host, target)
+    late, other = (putting, getting) if who == "put" else (getting, putting)
+    late.process.send_signal(signal.SIGALRM)
+    assert (late.process.wait(PATIENCE), other.process.wait(PATIENCE)) == (3, 1)
+    assert_alone_with(OLD, target)
+
+
+def test_a_stuck_reader_is_evicted_and_does_not_defeat_the_timeout(run, host, source):
+    os.truncate(source, 32 * MIB)  # more than get can take in before it first writes
+    getting = run(host, "get", GROUP, "-o", "-")
+    putting = run(host, "put", source, GROUP, "--receivers", 1, "--deadline", 2)
+    putting.end(1, "failed: it stopped taking messages")
+    getting.process.send_signal(signal.SIGALRM)
+    assert getting.process.wait(PATIENCE) == 3
+    getting.end(3, "timed out while nothing reads the output")
+
+
+def test_a_rate_cap_is_never_exceeded(run, host, source):
+    getting = run(host, "get", GROUP, "-o", "/dev/null")
+    putting = run(host, "put", source, GROUP, "--receivers", 1, "--max-rate", "20M", "--json")
+    assert json_lines(putting.end().output)[-1]["seconds"] > 0.7 * len(DATA) * 8 / 20e6
+    getting.end()
+
+
+def test_a_terminal_gets_a_progress_bar_and_names_that_cannot_steer_it(run, host, source):
+    name = os.fsdecode(b"evil\x1b[2J\r\n\xff")
+    screens, terminals = zip(pty.openpty(), pty.openpty())
+    for terminal in terminals:
+        tty.setraw(terminal)
+    ends = [run(host, "put", source, GROUP, "--receivers", 1, stderr=terminals[0]),
+            run(host, "get", GROUP, "-o", "/dev/null", "--name", name, stderr=terminals[1])]
+    shown = [b"", b""]
+    for i, end in enumerate(ends):
+        os.close(terminals[i])
+        with open(screens[i], "rb", buffering=0) as screen, contextlib.suppress(OSError):
+            while chunk := screen.read(4096):
+                shown[i] += chunk
+        end.end()
+        assert re.search(rb"\r\[[# ]{25}\] +\d+% .*Mbit/s\)\x1b\[K\r\x1b\[Kverbcast: ", shown[i])
+    assert rb"verbcast: evil\x1b[2J\r\n\xff (" in shown[0] and b"\x1b[2J" not in shown[0]
+
+
+def test_json_stays_valid_whatever_a_receiver_calls_itself(run, host, source):
+    run(host, "get", GROUP, "-o", "/dev/null", "--name", os.fsdecode(b'"\x1b\n\xff'))
+    output = run(host, "put", source, GROUP, "--receivers", 1, "--json").end().output
+    assert json_lines(output.decode("ascii"))[1]["name"] == '"\x1b\n\ufffd'
+
+
+def test_bad_arguments_are_named_and_touch_nothing(host, target):
+    put, get = ["put", target, GROUP, "--receivers", 1], ["get", GROUP, "-o", target]
+    for arguments, status, words in [
+        (put[:3], 2, "--receivers is required"),
+        (get[:2], 2, "--output is required"),
+        (["put", GROUP, target, "--receivers", 1], 2, "is not a group"),
+        ([*put, "--receivers", 0], 2, "from 1 to 65536"),
+        ([*put, "--max-rate", "10MB"], 2, "such as 200M"),
+        ([*put, "--deadline", 0], 2, "deadline"),
+        ([*get, "--name", "x" * 129], 2, "name must be from 0 to 128"),
+        (["put", "missing", *put[2:]], 1, "cannot read 'missing': No such file"),
+        (["put", target.parent, *put[2:]], 1, "Is a directory"),
+        ([*get, "-o", target.parent], 1, "Is a directory"),
+        ([*get, "-o", target.parent / "missing" / "file"], 1, "No such file"),
+        ([*get, "-o", target / "file"], 1, "Not a directory"),
+        ([*get, "-o", ""], 1, "cannot write ''"),
+        ([*get, "-i", "eht0"], 1, "usable interfaces"),
+    ]:
+        result = verbcast(host, *arguments, check=False)
+        assert (result.returncode, result.stdout) == (status, "") and words in result.stderr, result
+    assert_alone_with(OLD, target)
