@@ -5,6 +5,7 @@ project(verbcast VERSION 0.1.0 LANGUAGES C CXX
 option(VERBCAST_BUILD_CLI "Build the verbcast command" ON)
 option(VERBCAST_BUILD_TESTS "Build the tests and the examples" OFF)
 option(VERBCAST_BUILD_BENCHMARKS "Build the benchmarks' programs" OFF)
+option(VERBCAST_FUZZ "Build the fuzz targets, with Clang, and nothing else" OFF)
 option(VERBCAST_WERROR "Treat warnings as errors" OFF)
 set(VERBCAST_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
@@ -14,6 +15,11 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+
+if(VERBCAST_FUZZ)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
 
 add_subdirectory(src)
 if(VERBCAST_BUILD_CLI)

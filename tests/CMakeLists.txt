@@ -44,6 +44,11 @@ target_link_libraries(echo_peer PRIVATE verbcast::verbcast)
 add_executable(line_sender system/line_sender.cpp)
 target_link_libraries(line_sender PRIVATE verbcast::verbcast)
 
+# Never built: it tells the linter how to read the sources of the `fuzz` preset.
+file(GLOB fuzz_sources fuzz/*.cpp)
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(fuzz_sources PRIVATE verbcast_objects)
+
 # The tests' own speed does not matter, and the time to build them does.
 foreach(suite unit_tests conformance_tests)
   target_compile_options(${suite} PRIVATE -O0)

@@ -1,0 +1,39 @@
+# Built by the `fuzz` preset alone, from only those sources that do no I/O.
+find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+
+set(sources
+  base/address.cpp
+  base/errors.cpp
+  base/fork.cpp
+  base/slot_pool.cpp
+  base/text.cpp
+  endpoint/claim_packet.cpp
+  endpoint/claim_protocol.cpp
+  fabric/udp/icrc.cpp
+  stream/assembler.cpp
+  stream/audience.cpp
+  stream/congestion.cpp
+  stream/control.cpp
+  stream/follower.cpp
+  stream/packet.cpp
+  stream/parity.cpp
+  stream/receive_window.cpp
+  stream/receiver_protocol.cpp
+  stream/repair_plan.cpp
+  stream/send_window.cpp
+  stream/sender_feedback.cpp
+  stream/sender_transmit.cpp
+)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
+add_library(fuzzed STATIC ${sources} stream_rig.cpp)
+target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fuzzed PUBLIC fmt::fmt PkgConfig::isal)
+target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
+
+foreach(parser claims frame stream_receiver stream_sender)
+  add_executable(fuzz_${parser} ${parser}.cpp)
+  target_link_libraries(fuzz_${parser} PRIVATE fuzzed)
+  target_precompile_headers(fuzz_${parser} REUSE_FROM fuzzed)
+endforeach()

@@ -1,0 +1,201 @@
+#include "stream_rig.hpp"
+
+#include <deque>
+#include <map>
+
+#include "stream/receiver_protocol.hpp"
+#include "stream/sender_protocol.hpp"
+
+namespace verbcast::fuzz {
+namespace {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+constexpr StreamId stream{0x1122334455667788};
+constexpr std::size_t packet_size = 300;
+constexpr std::size_t max_message = 40'000;
+constexpr std::size_t checksum_size = 4;
+
+/// Every message is the start of this.
+Bytes contents() {
+  static const Packet bytes = [] {
+    Packet made(max_message + 1000);
+    for (std::size_t i = 0; i < made.size(); ++i) made[i] = static_cast<std::byte>(i % 251);
+    return made;
+  }();
+  return bytes;
+}
+
+/// Gives an altered packet the checksum that lets it through. Parity has none.
+void reseal(Packet& packet) {
+  const auto header = PacketHeader::read(packet);
+  if (!header || header->type == PacketType::parity) return;
+  const auto rest = std::span(packet).subspan(PacketHeader::size);
+  if (rest.size() < Symbol::packed_head) return;
+  if (header->type != PacketType::data) {
+    const Bytes covered = Bytes(packet).first(packet.size() - checksum_size);
+    return store_big(&packet[covered.size()], checksum(0xffffffff, covered));
+  }
+  const auto length = load_big<std::uint16_t>(&rest[Symbol::packed_head - Symbol::length_size]);
+  const std::size_t size = Symbol{.fragment = length >= 0x8000}.head_size() + (length & 0x7fffU);
+  Symbol::seal(rest.first(std::min(size, rest.size())), {}, stream, header->sequence);
+}
+
+class Rig final : PacketSink {
+ public:
+  Rig(Input& input, Victim victim)
+      : input_(input),
+        victim_(victim),
+        sender_(stream,
+                {.max_receivers = 3,
+                 .slow_receiver = static_cast<SlowReceiver>(input.ConsumeIntegralInRange(0, 2)),
+                 .deadline = 1s,
+                 .window = 1},
+                packet_size, input.ConsumeBool() ? 0xfffffff0 : 0) {
+    for (const std::uint64_t id : {1U, 2U}) receivers_.emplace_back(ReceiverId{id});
+    for (int round = 0; round < 5; ++round) exchange(1ms);
+    require(sender_.counters().reports > 0, "the rig connects");
+  }
+
+  void step() {
+    const auto amount = input_.ConsumeIntegral<std::uint8_t>();
+    Receiver& some = receivers_[amount % receivers_.size()];
+    switch (input_.ConsumeIntegralInRange(0, 15)) {
+      case 0: return append(amount, 1 + (amount % 16));
+      case 1:
+      case 2: return append(amount * contents().size() / 255, 1);
+      case 3: return exchange(amount * 5ms);
+      case 4: some.losses = input_.ConsumeIntegral<std::uint32_t>(); return;
+      case 5:
+      case 6: forge_after_ = amount % 32; return;
+      case 7: return replay();
+      case 8: some.away = !some.away; return;
+      case 9: return end(amount, some);
+      default:
+        for (int round = 0; round <= amount % 4; ++round) exchange(2ms);
+    }
+  }
+
+ private:
+  struct Receiver {
+    explicit Receiver(ReceiverId id)
+        : protocol(id,
+                   {.name = "r",
+                    .max_streams = 2,
+                    .deadline = 1s,
+                    .window = 1,
+                    .max_message = max_message},
+                   packet_size) {}
+
+    ReceiverProtocol protocol;
+    std::map<StreamId, std::uint64_t> next;
+    std::uint32_t losses = 0;  // A bit for each of the next packets.
+    bool away = false;
+  };
+
+  void append(std::size_t size, int count) {
+    for (; count > 0 && !finished_; --count) {
+      const std::uint64_t number = sender_.window().messages();
+      if (sender_.append(contents().first(size), size % 2 == 0)) sizes_[number] = size;
+    }
+  }
+
+  // Seldom, since little can happen afterwards.
+  void end(std::uint8_t amount, Receiver& some) {
+    if (amount < 32) {
+      finished_ = true;
+      sender_.finish();
+    } else if (amount < 36) {
+      some.protocol.leave(stream, "reason");
+    } else if (amount < 38) {
+      sender_.evict(ReceiverId{1});
+    }
+  }
+
+  void exchange(Duration passed) {
+    now_ += passed;
+    sender_.transmit(*this, now_);
+    for (Receiver& receiver : receivers_) {
+      if (!receiver.away) take(receiver);
+      receiver.protocol.transmit(
+          [this](const Follower&, Bytes report) {
+            sender_.handle(pass({report.begin(), report.end()}, Victim::sender), {}, now_);
+          },
+          now_);
+      std::ignore = receiver.protocol.deadline();
+    }
+    std::ignore = sender_.deadline();
+    require(sender_.window().released() <= sender_.window().messages(),
+            "only what was sent is released");
+  }
+
+  std::size_t send(std::span<const Message> packets) override {
+    for (const Message& message : packets) {
+      require(message.size() <= packet_size, "a packet fits");
+      Packet packet(message.size());
+      gather(packet.data(), message);
+      packet = pass(std::move(packet), Victim::receiver);
+      for (Receiver& receiver : receivers_) {
+        if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) == 0)
+          receiver.protocol.handle(packet, {}, now_);
+      }
+    }
+    return packets.size();
+  }
+
+  Packet pass(Packet packet, Victim to) {
+    if (to != victim_) return packet;
+    if (seen_.size() < 1000) seen_.push_back(packet);
+    return forge_after_-- == 0 ? forged(std::move(packet)) : packet;
+  }
+
+  Packet forged(Packet packet) {
+    honest_ = honest_ && victim_ == Victim::sender;
+    packet = altered(std::move(packet), input_);
+    reseal(packet);
+    return packet;
+  }
+
+  void replay() {
+    Packet packet = seen_[input_.ConsumeIntegralInRange<std::size_t>(0, seen_.size() - 1)];
+    if (input_.ConsumeBool()) packet = forged(std::move(packet));
+    if (victim_ == Victim::sender) return sender_.handle(packet, {}, now_);
+    for (Receiver& receiver : receivers_) receiver.protocol.handle(packet, {}, now_);
+  }
+
+  void take(Receiver& receiver) {
+    for (const Delivery& each : receiver.protocol.take()) {
+      std::uint64_t& next = receiver.next[each.stream];
+      if (each.kind == Delivery::Kind::started) next = each.number;
+      if (each.kind != Delivery::Kind::message && each.kind != Delivery::Kind::gap) continue;
+      require(each.number == next, "every message is accounted for, once");
+      next += each.kind == Delivery::Kind::gap ? each.count : 1;
+      if (each.kind == Delivery::Kind::gap) continue;
+      require(each.payload.size() <= max_message, "a message is within the limit");
+      const bool intact = as_text(each.payload) == as_text(contents().first(each.payload.size()));
+      require(!honest_ || (intact && each.payload.size() == sizes_.at(each.number)),
+              "a message is intact");
+    }
+  }
+
+  Input& input_;
+  Victim victim_;
+  Time now_ = Time{} + 1h;
+  SenderProtocol sender_;
+  std::deque<Receiver> receivers_;
+  std::map<std::uint64_t, std::size_t> sizes_;
+  std::vector<Packet> seen_;
+  int forge_after_ = -1;
+  bool honest_ = true;  // No receiver has been given a forgery.
+  bool finished_ = false;
+};
+
+}  // namespace
+
+void run_stream(Input input, Victim victim) {
+  Rig rig(input, victim);
+  for (int step = 0; step < 200 && input.remaining_bytes() > 0; ++step) rig.step();
+}
+
+}  // namespace verbcast::fuzz
