@@ -93,15 +93,15 @@ TEST(Udp, AThreadInAnotherNetworkNamespaceJoinsThere) {
 TEST(Udp, ClaimsDoNotDependOnTheAddressOfAnEndpointThatHasGone) {
   Child child([](const auto&) {
     ASSERT_EQ(unshare(CLONE_NEWNET), 0);
-    ASSERT_EQ(
-        std::system("ip link add a type veth peer name b && ip link set b up && ip link set a up"
-                    " && ip address add 10.1.0.1/24 dev a && ip address add 10.2.0.1/24 dev a"),
-        0);
+    ASSERT_EQ(std::system(
+                  "ip link add v0 type veth peer name v1 && ip link set v1 up && ip link set v0 up"
+                  " && ip address add 10.1.0.1/24 dev v0 && ip address add 10.2.0.1/24 dev v0"),
+              0);
     std::optional<Endpoint> first = open({.interface = "10.2.0.1"});
     Endpoint second = open({.interface = "10.1.0.1"});
     const std::array members{joined(*first, "239.77.50.5"), joined(second, "239.77.50.6")};
     first.reset();
-    ASSERT_EQ(std::system("ip address delete 10.2.0.1/24 dev a"), 0);
+    ASSERT_EQ(std::system("ip address delete 10.2.0.1/24 dev v0"), 0);
     joined(second, "any");
   });
   EXPECT_TRUE(child.succeeded());
