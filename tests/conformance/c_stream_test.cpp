@@ -29,7 +29,7 @@ class CStream : public testing::Test {
   }
 
   /// These two pass over other kinds.
-  verbcast_sender_event await(verbcast_sender_event_kind kind) const {
+  verbcast_sender_event await(verbcast_sender_event_kind kind) {
     auto event = sized<verbcast_sender_event>();
     while (ok(verbcast_sender_next_event(sender, &event, c_patience)) == 1) {
       if (event.kind == kind) return event;
