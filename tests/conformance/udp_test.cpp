@@ -73,7 +73,7 @@ TEST(Udp, ABusyGroupDoesNotStarveOneOnAnotherSocket) {
     endpoint.receive([&](const Datagram& datagram) { heard = heard || datagram.is_reply(); },
                      patience);
   }
-  EXPECT_LT(rounds, 20);
+  EXPECT_LT(rounds, 40);  // Two turns of 16 reads, since epoll may name the busy one first.
 }
 
 TEST(Udp, AThreadInAnotherNetworkNamespaceJoinsThere) {
