@@ -30,4 +30,7 @@ def test_a_message_of_one_gibibyte_conforms(host):
 
 @pytest.mark.parametrize("preset", ["release", "asan"])
 def test_verbs_conforms_between_soft_roce_guests(start, roce, preset):
-    run_suite(start, *roce.guests, "eth0", preset, "Udp", claim_ms=600 if preset == "asan" else 400)
+    # These send several windows, which can take a minute when both emulated and sanitized.
+    heavy = "Stream.ASlowReceiverIsEvicted*:Stream.ASlowReceiverIsRunAhead"
+    excluded, claim_ms = (f"Udp*:{heavy}", 600) if preset == "asan" else ("Udp", 400)
+    run_suite(start, *roce.guests, "eth0", preset, excluded, claim_ms)
