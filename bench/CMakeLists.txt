@@ -8,3 +8,8 @@ target_link_libraries(message_bench PRIVATE verbcast::verbcast PkgConfig::zmq)
 
 add_executable(protocol_bench protocol_bench.cpp)
 target_link_libraries(protocol_bench PRIVATE verbcast_objects)
+
+pkg_check_modules(openmpi REQUIRED IMPORTED_TARGET ompi-c)
+add_executable(mpi_bench mpi_bench.cpp)
+target_compile_definitions(mpi_bench PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(mpi_bench PRIVATE PkgConfig::openmpi)

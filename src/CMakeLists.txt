@@ -57,6 +57,7 @@ add_library(verbcast_objects OBJECT
   stream/control.cpp
   stream/driver.cpp
   stream/follower.cpp
+  stream/group_sink.cpp
   stream/packet.cpp
   stream/parity.cpp
   stream/receive_window.cpp
@@ -68,11 +69,17 @@ add_library(verbcast_objects OBJECT
   stream/sender_transmit.cpp
   stream/stream_receiver.cpp
   stream/stream_sender.cpp
+  team/collective.cpp
+  team/formation.cpp
+  team/team.cpp
+  team/team_driver.cpp
+  team/team_protocol.cpp
   c/addresses.cpp
   c/boundary.cpp
   c/datagrams.cpp
   c/endpoint.cpp
   c/streams.cpp
+  c/teams.cpp
   c/verbs.cpp
 )
 set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)

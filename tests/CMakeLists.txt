@@ -10,15 +10,18 @@ add_executable(unit_tests
   unit/group_test.cpp
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
+  unit/service_thread_test.cpp
   unit/stream_network.cpp
   unit/stream_rate_test.cpp
   unit/stream_test.cpp
+  unit/team_test.cpp
+  unit/virtual_network.cpp
 )
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")
 target_link_libraries(unit_tests PRIVATE verbcast_objects GTest::gmock_main rapidcheck)
 # A simulation of a thousand receivers spends its time here.
-set_source_files_properties(unit/stream_network.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(unit/virtual_network.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;DISABLED")
 
@@ -38,6 +41,8 @@ add_executable(conformance_tests
 )
 target_include_directories(conformance_tests PRIVATE .)
 target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_main ibverbs)
+
+add_subdirectory(mpi)
 
 add_executable(echo_peer conformance/echo_peer.cpp)
 target_link_libraries(echo_peer PRIVATE verbcast::verbcast)

@@ -13,13 +13,15 @@ add_executable(verbcast_cli
   interfaces.cpp
   line_reader.cpp
   main.cpp
+  mpi.cpp
+  preload.cpp
   put.cpp
   session.cpp
   stop.cpp
   transfer.cpp
 )
 target_link_libraries(verbcast_cli
-  PRIVATE verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json xxhash)
+  PRIVATE verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json elf xxhash)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)

@@ -100,6 +100,12 @@ verbcast::FabricKind parse_fabric(std::string name) {
               fmt::format("--fabric takes verbs, udp or shm, not '{}'", name.substr(0, 40)));
 }
 
+std::string parse_mpi(const std::string& name) {
+  if (name == "openmpi" || name == "mpich") return name;
+  throw Error(Status::invalid_argument,
+              fmt::format("--mpi takes openmpi or mpich, not '{}'", name.substr(0, 40)));
+}
+
 /// Declares one command's options, which write straight into the Arguments.
 class Command {
  public:
@@ -134,6 +140,17 @@ class Command {
     app_.add_option("MESSAGE", arguments_.messages, "What to send; with none, each line of input")
         ->type_name("")
         ->transform(bare);
+    return *this;
+  }
+
+  /// It becomes that program, so it has no time and no output of its own.
+  Command& program() {
+    app_.remove_option(app_.get_option("--timeout"));
+    app_.remove_option(app_.get_option("--json"));
+    app_.add_option("PROGRAM", arguments_.program, "After --, the program and its arguments")
+        ->type_name("")
+        ->transform(bare)
+        ->required();
     return *this;
   }
 
@@ -249,6 +266,11 @@ void declare(CLI::App& app, Arguments& to) {
       .seconds<std::chrono::milliseconds>(
           "--deadline", "Give up on a sender that is silent for so long [10]", to.deadline);
 
+  Command(app, "mpi", "Run an MPI program with multicast collectives, under mpirun", run_mpi, to)
+      .text("--mpi", "NAME", "openmpi or mpich [that of the program, or of its launcher]",
+            [&to](const std::string& value) { to.mpi = parse_mpi(value); })
+      .program();
+
   CLI::App& bench = *app.add_subcommand("bench", "Measure the datagram rate");
   Command(bench, "send", "Send datagrams as fast as possible", run_bench_send, to)
       .groups(false)
@@ -263,7 +285,7 @@ void declare(CLI::App& app, Arguments& to) {
 
 std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
   Arguments arguments;
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it misreads a std::function in CLI11
+
   CLI::App app("Multicast on InfiniBand, RoCE and plain Ethernet.", "verbcast");
   declare(app, arguments);
   try {

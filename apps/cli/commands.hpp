@@ -31,6 +31,9 @@ struct Arguments {
   std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
   std::uint64_t max_rate = 0;
 
+  std::vector<std::string> program;
+  std::string mpi;
+
   std::size_t size = 64;
   std::size_t batch = 128;
   std::chrono::nanoseconds seconds = std::chrono::seconds(1);
@@ -45,6 +48,7 @@ Exit run_recv(const Arguments& arguments);
 Exit run_join(const Arguments& arguments);
 Exit run_put(const Arguments& arguments);
 Exit run_get(const Arguments& arguments);
+Exit run_mpi(const Arguments& arguments);
 Exit run_bench_send(const Arguments& arguments);
 Exit run_bench_recv(const Arguments& arguments);
 

@@ -1,5 +1,5 @@
 /* verbcast: multicast on InfiniBand, RoCE and plain Ethernet. This header is the C API;
- * <verbcast/stream.h> adds reliable streams.
+ * <verbcast/stream.h> adds reliable streams, and <verbcast/team.h> collectives.
  *
  * It mirrors the C++ API, whose headers say more of each call. Throughout:
  *

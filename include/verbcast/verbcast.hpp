@@ -12,6 +12,7 @@
 #include <verbcast/membership.hpp>
 #include <verbcast/options.hpp>
 #include <verbcast/stream.hpp>
+#include <verbcast/team.hpp>
 
 namespace verbcast {
 

@@ -74,8 +74,10 @@ const Audience::Summary& Audience::summary() noexcept {
   for (const auto& [id, listener] : listeners_) {
     worst.acknowledged = std::min(worst.acknowledged, listener.acknowledged);
     worst.room_until = std::min(worst.room_until, block_start(listener.consumed) + listener.slots);
-    worst.flight_until = std::min(worst.flight_until, listener.flight_until);
-    worst.rate = std::min(worst.rate, listener.path.rate());
+    worst.flight_until =
+        std::min(worst.flight_until,
+                 listener.serial + 16 + static_cast<Serial>(listener.path.flight_limit() * share_));
+    worst.rate = std::min(worst.rate, listener.path.rate() * share_);
     worst.round_trip = std::max(worst.round_trip, listener.path.round_trip());
   }
   return summary_.emplace(worst);

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/bounded_queue.hpp"
 #include "stream/congestion.hpp"
@@ -23,7 +24,6 @@ class Audience {
     Sequence acknowledged = welcome.first_packet;
     Sequence consumed = welcome.first_packet;
     std::size_t slots = 0;
-    Serial flight_until = 0;
     std::uint8_t overruns = 0;
     Serial serial = 0;        ///< The latest that it has named,
     std::uint32_t heard = 0;  ///< and how many packets it had heard by then.
@@ -31,6 +31,8 @@ class Audience {
     Time progressed{};
     Time overrun_told{};
     bool stalled = false;
+    unsigned futile_spells = 0;  ///< In a row, in which it asked for repair and got none.
+    Time futile_since{};
   };
 
   /// The least favourable of each, over all receivers.
@@ -46,6 +48,9 @@ class Audience {
       : policy_(options.slow_receiver), deadline_(options.deadline) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return listeners_.size(); }
+  [[nodiscard]] const std::map<ReceiverId, Listener>& listeners() const noexcept {
+    return listeners_;
+  }
   /// The caller may change it.
   Listener* find(ReceiverId id) noexcept;
   void add(Listener listener);
@@ -54,6 +59,10 @@ class Audience {
   void note_overrun(Listener& listener, Time now);
   /// Applies the policy. `sent` is how far receivers could have come, and is final if `finished`.
   void review(Sequence sent, bool finished, Time now);
+  void set_share(double share) noexcept {
+    if (std::exchange(share_, share) != share) summary_.reset();
+  }
+  [[nodiscard]] double share() const noexcept { return share_; }
   /// Unbounded and unlimited if there is no receiver.
   const Summary& summary() noexcept;
 
@@ -69,6 +78,7 @@ class Audience {
 
   SlowReceiver policy_;
   Duration deadline_;
+  double share_ = 1;
   std::map<ReceiverId, Listener> listeners_;
   std::optional<Summary> summary_;
   std::map<ReceiverId, Verdict> verdicts_;

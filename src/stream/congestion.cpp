@@ -3,12 +3,14 @@
 #include <cmath>
 #include <utility>
 
+#include "stream/control.hpp"
+
 namespace verbcast::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr double first_packets_per_second = 4000;
+constexpr int periods_in_horizon = 4;
 constexpr double least_window_packets = 2;
 // A queue shorter than this cannot be told from the hosts' own jitter.
 constexpr double jitter_seconds = 250e-6;
@@ -21,9 +23,11 @@ double seconds(Duration duration) noexcept {
 
 }  // namespace
 
-Congestion::Congestion(std::size_t packet_size) noexcept
-    : empty_queue_rate_(first_packets_per_second * static_cast<double>(packet_size)),
-      rate_(empty_queue_rate_) {}
+Congestion::Congestion(double first_rate, std::size_t packet_size) noexcept
+    : empty_queue_rate_(first_rate),
+      rate_(first_rate),
+      window_packets_(first_rate * seconds(periods_in_horizon * report_period) /
+                      static_cast<double>(packet_size)) {}
 
 std::optional<double> Congestion::Tally::add(const Sample& sample) noexcept {
   constexpr std::uint64_t enough = 128;
@@ -73,15 +77,16 @@ double Congestion::heavy_loss(const Sample& sample) noexcept {
 
 void Congestion::update(const Sample& sample, const Context& context) noexcept {
   measure(sample.round_trip, context.now);
-  const double horizon = 4 * seconds(context.report_period);
+  const double horizon = seconds(periods_in_horizon * context.report_period);
   const double period = seconds(round_trip_) + horizon;
   const double base_period = seconds(least_) + horizon;
   const double elapsed = seconds(context.now - std::exchange(updated_, context.now));
   const double periods = std::min(1.0, elapsed / period);
   // A rate that is not being used, or is not getting through, proves nothing about a higher one.
+  const double got_through =
+      static_cast<double>(sample.packets) * context.packet_size / context.share;
   const bool in_full_use =
-      context.send_rate > rate_ / 2 &&
-      static_cast<double>(sample.packets) * context.packet_size > elapsed * rate_ / 2;
+      context.send_rate > rate_ / 2 && got_through > std::min(elapsed, horizon / 2) * rate_ / 2;
 
   const double delay = seconds(round_trip_ - least_);
   const double backlog = std::min(context.send_rate, rate_) * delay;
@@ -102,7 +107,7 @@ void Congestion::update(const Sample& sample, const Context& context) noexcept {
     starting_ = false;
     if (queue_empty) overflowed_ = context.now;
     calm_until_ = context.now + round_trip_ + 2 * context.report_period;
-  } else if (in_full_use) {
+  } else if (in_full_use && seconds(sample.round_trip - round_trip_) < horizon) {
     starting_ = starting_ && delay < horizon;
     if (starting_) {
       window *= std::pow(queue_empty ? 4 : 1.5, periods);
@@ -116,7 +121,7 @@ void Congestion::update(const Sample& sample, const Context& context) noexcept {
   window = std::max(window, least_window_packets * context.packet_size);
   empty_queue_rate_ = window / base_period;
   rate_ = window / period;
-  window_ = window;
+  window_packets_ = window / context.packet_size;
 }
 
 }  // namespace verbcast::detail

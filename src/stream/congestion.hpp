@@ -28,16 +28,17 @@ class Congestion {
     double send_rate = 0;  ///< Bytes a second, lately.
     double packet_size = 0;
     double burst = 0;  ///< The bytes that it sends back to back.
+    double share = 1;  ///< Its part of that rate and burst, which count its fellow senders too.
   };
 
-  explicit Congestion(std::size_t packet_size) noexcept;
+  Congestion(double first_rate, std::size_t packet_size) noexcept;
 
   void update(const Sample& sample, const Context& context) noexcept;
 
   /// Bytes a second.
   [[nodiscard]] double rate() const noexcept { return rate_; }
-  /// The most bytes that may be unreported. It binds only while reports are far behind the truth.
-  [[nodiscard]] double flight_limit() const noexcept { return 4 * window_; }
+  /// The most packets that may be unreported. It binds only while reports are far behind the truth.
+  [[nodiscard]] double flight_limit() const noexcept { return 3 * window_packets_; }
   [[nodiscard]] Duration round_trip() const noexcept { return round_trip_; }
 
  private:
@@ -57,7 +58,7 @@ class Congestion {
 
   double empty_queue_rate_;
   double rate_;
-  double window_ = 0;
+  double window_packets_;
   bool starting_ = true;
   Time updated_{};
   Time overflowed_{};

@@ -70,6 +70,7 @@ void Driver::pump(bool woken) try {
     if (!joined_ || error_) continue;
     for (const Datagram& datagram : batch) handle(datagram);
   }
+  last_pump_ = now_;
   // Events are rare, and asking costs system calls.
   if (!joined_ || (!heard && (woken || outlet_))) take_events();
   if (joined_ && !error_) transmit();
@@ -82,8 +83,10 @@ void Driver::pump(bool woken) try {
 void Driver::take_events() {
   while (const auto event = endpoint_.next_event()) {
     if (event->id != member_.id() || error_) continue;
-    if (event->kind == EventKind::failed || event->kind == EventKind::lost) {
+    if (event->kind == EventKind::failed) {
       fail(Error(event->status, event->reason));
+    } else if (event->kind == EventKind::lost) {
+      on_group_lost(Error(event->status, event->reason));
     } else if (event->kind == EventKind::joined) {
       try {
         on_joined();

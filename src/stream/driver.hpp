@@ -80,6 +80,7 @@ class Driver {
   [[nodiscard]] bool on_service_thread() const noexcept { return serving_; }
   /// The last time that the clock was read.
   [[nodiscard]] Time now() const noexcept { return now_; }
+  [[nodiscard]] Time last_pump() const noexcept { return last_pump_; }
   Time read_clock() noexcept { return now_ = Clock::now(); }
   /// The largest packet that this member can take.
   [[nodiscard]] std::size_t packet_size() const;
@@ -87,6 +88,7 @@ class Driver {
  private:
   virtual void on_joined() = 0;
   virtual void on_failed(const Error& error) = 0;
+  virtual void on_group_lost(const Error& error) { fail(error); }
   /// Called between on_joined() and a failure.
   virtual void handle(const Datagram& datagram) = 0;
   virtual void transmit() = 0;
@@ -111,6 +113,7 @@ class Driver {
   std::optional<Error> error_;
 
   Time now_{};
+  Time last_pump_{};
   Time owner_seen_{};
   bool sleeping_ = false;
   bool serving_ = false;

@@ -30,6 +30,7 @@ class Follower {
       : context_(context), stream_(stream), chance_(chance), first_heard_(now), last_heard_(now) {}
 
   void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
+  void on_verdict(const Verdict& verdict);
   /// `body` follows the header.
   void on_data(const PacketHeader& header, Bytes body, Time now);
   void on_parity(const PacketHeader& header, Bytes body, Time now);
@@ -73,7 +74,6 @@ class Follower {
     Assembler assembler;
   };
 
-  void on_verdict(const Verdict& verdict);
   void note(std::uint32_t serial, Time now) noexcept;
   void note_news(Time now) noexcept;
   void note_sent(Sequence end, bool pause) noexcept;

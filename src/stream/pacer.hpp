@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <utility>
 
 #include "base/clock.hpp"
 
@@ -19,14 +20,6 @@ class Pacer {
     burst_ = std::clamp(rate * burst_seconds, packet_, max_burst_packets * packet_);
     credit_ = std::min(credit_ + (rate * elapsed), std::max(rate * catch_up_seconds, burst_));
     now_ = now;
-
-    // Pauses do not count, or a sender that works in spurts would never seem to use its rate.
-    measured_seconds_ += std::min(elapsed, 2 * std::max(catch_up_seconds, burst_ / rate));
-    if (measured_seconds_ >= std::max(catch_up_seconds, 2 * burst_ / rate)) {
-      const double sample = measured_bytes_ / measured_seconds_;
-      send_rate_ = send_rate_ == 0 ? sample : (send_rate_ + sample) / 2;
-      measured_bytes_ = measured_seconds_ = 0;
-    }
   }
 
   /// Linux lets TCP keep only a few packets in its own host's queue, so a long one would starve it.
@@ -36,9 +29,20 @@ class Pacer {
     credit_ = std::min(credit_, limit - static_cast<double>(queued));
   }
 
-  void spend(std::size_t bytes) noexcept {
-    credit_ -= static_cast<double>(bytes);
+  void spend(std::size_t bytes) noexcept { credit_ -= static_cast<double>(bytes); }
+
+  /// For data and repairs. Pauses do not count, or a sender that works in spurts would never seem
+  /// to use its rate, and would have none left after a loss.
+  void measure(std::size_t bytes) noexcept {
+    const double span = std::max(catch_up_seconds, 2 * burst_ / rate_);
+    const double gap =
+        std::chrono::duration<double>(now_ - std::exchange(last_measured_, now_)).count();
+    measured_seconds_ += std::min(gap, span);
     measured_bytes_ += static_cast<double>(bytes);
+    if (measured_seconds_ < span) return;
+    const double sample = measured_bytes_ / measured_seconds_;
+    send_rate_ = send_rate_ == 0 ? sample : (send_rate_ + sample) / 2;
+    measured_bytes_ = measured_seconds_ = 0;
   }
 
   /// How many full packets may go now. One may overdraw.
@@ -65,6 +69,7 @@ class Pacer {
   static constexpr double catch_up_seconds = 3e-3;  // After the sender was kept from its core.
 
   Time now_{};
+  Time last_measured_{};
   double packet_ = 0;
   double rate_ = 1;
   double burst_ = 0;

@@ -26,6 +26,10 @@ constexpr Sequence block_start(Sequence sequence) noexcept {
   return sequence / block_size * block_size;
 }
 
+/// Just below 2^32, so that every stream shows early whether the wrap is handled.
+inline constexpr Sequence first_sequence = (Sequence{1} << 32) - (2 * block_size);
+inline constexpr Serial first_serial = (Serial{1} << 32) - block_size;
+
 inline constexpr std::size_t min_packet_size = 256;
 inline constexpr std::size_t max_packet_size = 9000;
 

@@ -46,6 +46,9 @@ class SendWindow {
   [[nodiscard]] std::uint64_t released() const noexcept { return released_; }
   [[nodiscard]] std::size_t slots() const noexcept { return slots_.size(); }
   [[nodiscard]] std::size_t packet_size() const noexcept { return packet_size_; }
+  [[nodiscard]] std::size_t fragment_capacity() const noexcept {
+    return packet_size_ - PacketHeader::size - Symbol::fragment_head;
+  }
   [[nodiscard]] Bytes memory() const noexcept { return buffers_.memory(); }
 
  private:
@@ -73,9 +76,7 @@ class SendWindow {
   [[nodiscard]] std::size_t packing_capacity() const noexcept {
     return packet_size_ - PacketHeader::size - Symbol::packed_head;
   }
-  [[nodiscard]] std::size_t fragment_capacity() const noexcept {
-    return packet_size_ - PacketHeader::size - Symbol::fragment_head;
-  }
+
   [[nodiscard]] bool fits_a_copy(std::size_t size) const noexcept {
     return size <= slots() / 4 * fragment_capacity();
   }
@@ -87,8 +88,7 @@ class SendWindow {
   std::vector<Slot> slots_;
   SlotPool buffers_;
 
-  // Just below 2^32, so that every stream shows early whether the wrap is handled.
-  Sequence oldest_ = (Sequence{1} << 32) - (2 * block_size);
+  Sequence oldest_ = first_sequence;
   Sequence sent_ = oldest_;
   Sequence sealed_ = oldest_;
   Sequence built_ = oldest_;

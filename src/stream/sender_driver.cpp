@@ -1,8 +1,6 @@
 #include "stream/sender_driver.hpp"
 
 #include "base/random.hpp"
-#include "endpoint/access.hpp"
-#include "endpoint/core.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -40,20 +38,13 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
 
 SenderDriver::~SenderDriver() {
   stop_service();
-  if (protocol_) protocol_->close(*this, read_clock());
-  regions_.clear();  // While the window that they cover is still there.
+  if (protocol_) protocol_->close(sink_, read_clock());
 }
 
 void SenderDriver::on_joined() {
   SenderProtocol& protocol = protocol_.emplace(id_, options_, packet_size());
   if (finishing_) protocol.finish();
-  if (endpoint().fabric() != FabricKind::verbs) return;
-  try {
-    regions_.push_back(
-        {protocol.window().memory(), open_endpoint().register_memory(protocol.window().memory())});
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): short of locked memory, the fabric copies
-  }
+  sink_.try_to_register(protocol.window().memory());
 }
 
 void SenderDriver::on_failed(const Error& error) {
@@ -70,36 +61,8 @@ void SenderDriver::transmit() {
     advertised_ = true;
     protocol_->set_reply_group(replies_.group().address());
   }
-  protocol_->transmit(*this, now(), pushing_);
-  last_pump_ = now();
+  protocol_->transmit(sink_, now(), pushing_);
   built_at_last_pump_ = protocol_->window().built();
-}
-
-Region* SenderDriver::region_for(const Message& packet) noexcept {
-  const Bytes bulk = packet.rest.empty() ? packet.payload : packet.rest.front();
-  const auto found = std::ranges::find_if(
-      regions_, [bulk](const Registered& each) { return contains(each.memory, bulk); });
-  return found == regions_.end() ? nullptr : &found->region;
-}
-
-std::size_t SenderDriver::send(std::span<const Message> packets) {
-  std::size_t sent = 0;
-  while (sent < packets.size()) {
-    Region* const region = region_for(packets[sent]);
-    std::size_t end = regions_.empty() ? packets.size() : sent + 1;
-    while (end < packets.size() && region_for(packets[end]) == region) ++end;
-    const auto run = packets.subspan(sent, end - sent);
-    const SendResult result = region != nullptr ? member().send(run, *region) : member().send(run);
-    if (result.status == Status::queue_full) return sent + result.sent;
-    // Any other failure is loss, like that on the network: a link may well come back in time.
-    sent = end;
-  }
-  return sent;
-}
-
-std::size_t SenderDriver::queued() {
-  const Call call(Access::core(endpoint()));
-  return call ? call->fabric->bytes_in_shared_queue() : 0;
 }
 
 Status SenderDriver::append_one(Bytes message, bool in_place) {
@@ -124,10 +87,10 @@ SendResult SenderDriver::append(std::span<const Bytes> messages, bool in_place) 
   }
   if (!protocol_) return result;
 
-  const bool in_burst = read_clock() - last_send_ < burst_gap && now() - last_pump_ < burst_delay;
+  const bool in_burst = read_clock() - last_send_ < burst_gap && now() - last_pump() < burst_delay;
   const std::size_t built = protocol_->window().built() - built_at_last_pump_;
   if (in_burst && built < burst_packets) {
-    wake_by(last_pump_ + burst_delay);
+    wake_by(last_pump() + burst_delay);
     turn.keep_brief();
   } else {
     pushing_ = !in_burst;
@@ -142,8 +105,7 @@ SendResult SenderDriver::append(std::span<const Bytes> messages, bool in_place) 
 void SenderDriver::register_memory(Bytes memory) {
   const Turn turn(*this);
   turn.check();
-  Region region = open_endpoint().register_memory(memory);
-  if (endpoint().fabric() == FabricKind::verbs) regions_.push_back({memory, std::move(region)});
+  sink_.register_memory(memory);
 }
 
 void SenderDriver::finish() {

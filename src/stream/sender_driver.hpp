@@ -2,14 +2,13 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "stream/driver.hpp"
-#include "stream/sender_protocol.hpp"
+#include "stream/group_sink.hpp"
 
 namespace verbcast::detail {
 
-class SenderDriver final : public Driver, private PacketSink {
+class SenderDriver final : public Driver {
  public:
   SenderDriver(const Group& group, const SenderOptions& options);
   SenderDriver(const SenderDriver&) = delete;
@@ -35,10 +34,6 @@ class SenderDriver final : public Driver, private PacketSink {
   bool wait_finished(Duration timeout);
 
  private:
-  struct Registered {
-    Bytes memory;
-    Region region;
-  };
   struct Refused {
     std::size_t size = 0;
     bool in_place = false;
@@ -50,18 +45,16 @@ class SenderDriver final : public Driver, private PacketSink {
   void transmit() override;
   [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }
   [[nodiscard]] bool has_work() override;
-  std::size_t send(std::span<const Message> packets) override;
-  std::size_t queued() override;
 
   Status append_one(Bytes message, bool in_place);
   [[nodiscard]] bool has_room() const noexcept;
-  Region* region_for(const Message& packet) noexcept;
+
   std::optional<SenderEvent> pop_event();
 
   SenderOptions options_;
   StreamId id_;
-  std::optional<SenderProtocol> protocol_;  // Once joined, when the packet size is known.
-  std::vector<Registered> regions_;
+  std::optional<SenderProtocol> protocol_;     // Once joined, when the packet size is known.
+  GroupSink sink_{open_endpoint(), member()};  // It goes before the window that it has registered.
   Membership replies_;
   bool advertised_ = false;
   bool finishing_ = false;
@@ -69,7 +62,6 @@ class SenderDriver final : public Driver, private PacketSink {
   std::optional<Refused> refused_;
   std::optional<SenderEvent> failure_;
   Time last_send_{};
-  Time last_pump_{};
   Sequence built_at_last_pump_ = 0;
 };
 

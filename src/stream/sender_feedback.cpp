@@ -19,6 +19,22 @@ SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
   batch_.reserve(max_batch);
 }
 
+void SenderProtocol::fix_audience(std::span<const ReceiverId> receivers) {
+  // They share a cluster, where a slow start would cost more than a short overflow.
+  constexpr double first_rate = 20e6;
+  for (const ReceiverId id : receivers) {
+    audience_.add({.id = id,
+                   .welcome = {Verdict::Kind::welcome, id, first_sequence, window_.messages()},
+                   .path = Congestion(first_rate, window_.packet_size()),
+                   .slots = window_.slots(),
+
+                   .serial = first_serial - 1});
+    events().pop();
+  }
+  fixed_ = true;
+  next_review_ = never;
+}
+
 bool SenderProtocol::append(Bytes message, bool in_place) {
   if (!started_ || !window_.append(message, in_place)) return false;
   ++counters_.messages;
@@ -66,6 +82,7 @@ void SenderProtocol::on_hello(const Peer& source, Serial serial, Time now) {
     audience_.tell({Verdict::Kind::refused, report_.receiver});
     return;
   }
+  constexpr double first_packets_per_second = 4000;
   // It starts after all that is built, which may be in packets too large for it.
   window_.shrink_packets(report_.packet_size);
   Audience::Listener listener{
@@ -73,7 +90,8 @@ void SenderProtocol::on_hello(const Peer& source, Serial serial, Time now) {
       .address = source,
       .name = report_.text,
       .welcome = {Verdict::Kind::welcome, report_.receiver, window_.built(), window_.messages()},
-      .path = Congestion(window_.packet_size()),
+      .path = Congestion(first_packets_per_second * static_cast<double>(window_.packet_size()),
+                         window_.packet_size()),
       .slots = std::max<std::size_t>(report_.slots, 2 * block_size),
       .serial = serial - 1,
       .heard = report_.heard - 1,
@@ -91,6 +109,11 @@ void SenderProtocol::on_progress(Audience::Listener& listener, Serial serial, Ti
   measure(listener, serial, now);
   const Sequence acknowledged = std::min(report_.acknowledged, window_.sent());
   const Sequence consumed = std::min(report_.consumed, acknowledged);
+  if (acknowledged > listener.acknowledged) {
+    listener.futile_spells = 0;
+  } else if (!report_.needs.empty()) {
+    note_futile(listener, now);
+  }
   if (acknowledged > listener.acknowledged || consumed > listener.consumed) {
     listener.acknowledged = std::max(listener.acknowledged, acknowledged);
     listener.consumed = std::max(listener.consumed, consumed);
@@ -105,21 +128,28 @@ void SenderProtocol::on_progress(Audience::Listener& listener, Serial serial, Ti
   for (const Need& need : report_.needs) plan_repair(need, serial);
 }
 
+// A receiver that is merely stopped sends no report, and so it never counts as cut off.
+void SenderProtocol::note_futile(Audience::Listener& listener, Time now) noexcept {
+  constexpr unsigned enough = 10;
+  if (now - listener.futile_since < std::max<Duration>(40ms, listener.path.round_trip())) return;
+  listener.futile_since = now;
+  cut_off_ = cut_off_ || ++listener.futile_spells >= enough;
+}
+
 void SenderProtocol::measure(Audience::Listener& listener, Serial serial, Time now) {
   if (serial <= listener.serial) return;
   const std::uint64_t packets = serial - std::exchange(listener.serial, serial);
   const std::uint32_t heard = report_.heard - std::exchange(listener.heard, report_.heard);
   const auto packet_size = static_cast<double>(window_.packet_size());
   if (serial_ - serial <= sent_at_.size()) {
+    const double share = audience_.share();
     const Duration round_trip =
         now - sent_at_[serial % sent_at_.size()] - std::chrono::microseconds(report_.held_us);
     listener.path.update({std::max<Duration>(round_trip, 1us), packets,
                           packets - std::min<std::uint64_t>(heard, packets)},
-                         {now, std::max(report_period, report_spacing()), pacer_.send_rate(),
-                          packet_size, pacer_.burst()});
+                         {now, std::max(report_period, report_spacing()),
+                          pacer_.send_rate() / share, packet_size, pacer_.burst() / share, share});
   }
-  listener.flight_until =
-      serial + 16 + static_cast<Serial>(listener.path.flight_limit() / packet_size);
 }
 
 void SenderProtocol::plan_repair(const Need& need, Serial serial) {

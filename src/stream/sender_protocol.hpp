@@ -24,6 +24,8 @@ class PacketSink {
   virtual std::size_t send(std::span<const Message> packets) = 0;
   /// The bytes that it has taken, and that wait in a queue shared with the host's other traffic.
   virtual std::size_t queued() { return 0; }
+  /// With a fixed audience: a poll that this receiver may not be hearing by multicast.
+  virtual void nudge(ReceiverId /*receiver*/, Bytes /*packet*/) {}
 };
 
 class SenderProtocol {
@@ -36,6 +38,14 @@ class SenderProtocol {
 
   SenderProtocol(StreamId stream, const SenderOptions& options, std::size_t packet_size,
                  std::uint64_t first_message = 0);
+
+  /// Before anything is sent: makes these the receivers, for good. Each already follows the stream
+  /// with a window like ours. They are never given up, and an idle stream is silent.
+  void fix_audience(std::span<const ReceiverId> receivers);
+  /// Whether one of them answers, but gets no repair.
+  [[nodiscard]] bool is_cut_off() const noexcept { return cut_off_; }
+  /// The part of the paths' rate to use, while the rest is for others who send at the same time.
+  void set_share(double share) noexcept { audience_.set_share(share); }
 
   /// False if there is no room. Not after finish(). Nothing leaves until transmit().
   bool append(Bytes message, bool in_place);
@@ -56,6 +66,8 @@ class SenderProtocol {
   /// When transmit() next has work. It does not count what the sink has refused.
   [[nodiscard]] Time deadline() noexcept;
 
+  /// The packets that could go now, but for the pacer.
+  [[nodiscard]] std::size_t backlog() noexcept;
   [[nodiscard]] const SendWindow& window() const noexcept { return window_; }
   [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
   [[nodiscard]] bool finished() const noexcept { return finished_; }
@@ -69,6 +81,7 @@ class SenderProtocol {
   void on_hello(const Peer& source, Serial serial, Time now);
   void on_progress(Audience::Listener& listener, Serial serial, Time now);
   void measure(Audience::Listener& listener, Serial serial, Time now);
+  void note_futile(Audience::Listener& listener, Time now) noexcept;
   void plan_repair(const Need& need, Serial serial);
   void release();
 
@@ -85,8 +98,6 @@ class SenderProtocol {
   [[nodiscard]] PacketHeader header(PacketType type, Sequence sequence) const noexcept;
   [[nodiscard]] std::size_t sendable() noexcept;
   [[nodiscard]] std::size_t flight_room() noexcept;
-  /// The packets that could go now, but for the pacer.
-  [[nodiscard]] std::size_t backlog() noexcept;
   [[nodiscard]] bool at_end() const noexcept {
     return started_ && finishing_ && window_.all_sent();
   }
@@ -102,13 +113,16 @@ class SenderProtocol {
   Pacer pacer_;
   StreamCounters counters_;
   std::size_t most_receivers_ = 0;
+
   bool started_;
+  bool fixed_ = false;
+  bool cut_off_ = false;
   bool finishing_ = false;
   bool finished_ = false;
   bool refused_ = false;  // By the sink, in the last transmit().
 
-  Serial serial_ = (Serial{1} << 32) - block_size;  // The next.
-  std::vector<Time> sent_at_;                       // A ring, by serial.
+  Serial serial_ = first_serial;  // The next.
+  std::vector<Time> sent_at_;     // A ring, by serial.
   Time last_packet_{};
   Time last_heartbeat_{};
   Time next_review_{};

@@ -23,13 +23,19 @@ void SenderProtocol::transmit(PacketSink& sink, Time now, bool push) {
   }
   pacer_.advance(now, std::min(cap, audience_.summary().rate), window_.packet_size());
   if (window_.waiting() + repairs_.waiting() > 1) pacer_.limit_queue(sink.queued());
+  // After silence, there has been nothing to keep alive.
+  if (fixed_ && audience_.summary().acknowledged >= window_.sent() && window_.waiting() > 0 &&
+      sendable() > 0)
+    last_heartbeat_ = std::max(last_heartbeat_, now - report_period);
   // A welcome goes ahead of the data that it is for.
   if (audience_.has_verdicts() && now >= heartbeat_due()) send_heartbeat(sink, 0, now);
 
   // Bounded, so that reports are read between one window's worth and the next.
   for (std::size_t round = 0; round * max_batch < window_.slots() / 2 && !refused_; ++round) {
     release();
+    const std::uint64_t before = counters_.packet_bytes;
     if (!send_batch(sink, push, now)) break;
+    pacer_.measure(counters_.packet_bytes - before);
     last_packet_ = now;
     unanswered_polls_ = 0;
   }
@@ -72,6 +78,10 @@ void SenderProtocol::keep_in_touch(PacketSink& sink, Time now) {
       awaits_reports() || (crawling && audience_.summary().acknowledged < window_.sent());
   ++unanswered_polls_;
   send_heartbeat(sink, poll ? Heartbeat::poll : 0, now);
+  if (!fixed_ || !poll) return;
+  for (const auto& [id, listener] : audience_.listeners()) {
+    if (now - listener.reported > keepalive / 2 && unanswered_polls_ > 1) sink.nudge(id, control_);
+  }
 }
 
 void SenderProtocol::close(PacketSink& sink, Time now) {
@@ -109,13 +119,17 @@ Time SenderProtocol::heartbeat_due() noexcept {
   if (audience_.has_verdicts() || has_news_)
     return last_heartbeat_ +
            std::clamp<Duration>(report_spacing() / 8, least_heartbeat_gap, 1500us);
+  if (fixed_ && !awaits_reports() && audience_.summary().acknowledged >= window_.sent())
+    return never;
   const bool recruiting = !started_ || counters_.messages == 0;
   if (!recruiting && !awaits_reports()) return last_heartbeat_ + keepalive;
   // The first poll follows the last packet closely. The rest back off from the round trip.
   const Duration round_trip = std::max(audience_.summary().round_trip, least_heartbeat_gap);
   const Duration first = recruiting ? Duration(2ms) : round_trip;
+  // A fixed audience is given the time to report by itself, since its members also compute.
+  const Duration closely = fixed_ ? 2 * report_period : std::min(first, report_period);
   const Duration wait = unanswered_polls_ == 0 && last_packet_ > last_heartbeat_
-                            ? std::min(first, report_period)
+                            ? closely
                             : (first + report_spacing()) * (1 << std::min(unanswered_polls_, 10U));
   return std::min(std::max(last_packet_, last_heartbeat_) + wait, last_heartbeat_ + keepalive);
 }

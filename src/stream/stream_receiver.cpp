@@ -54,7 +54,7 @@ class ReceiverDriver final : public Driver {
     };
     // What is here goes first, but not for so long that the network goes unread.
     constexpr Duration longest_unread = std::chrono::microseconds(500);
-    if (turn && read_clock() - last_pump_ < longest_unread && take()) return batch;
+    if (turn && read_clock() - last_pump() < longest_unread && take()) return batch;
     if (!turn.wait(timeout, take)) turn.check();
     return batch;
   }
@@ -81,7 +81,6 @@ class ReceiverDriver final : public Driver {
   }
   void transmit() override {
     if (protocol_) protocol_->transmit(send_report_, now());
-    last_pump_ = now();
   }
   [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }
   [[nodiscard]] Time restful_until() override {
@@ -121,7 +120,6 @@ class ReceiverDriver final : public Driver {
   ReceiverProtocol::SendReport send_report_ = [this](const Follower& about, Bytes packet) {
     send_report(about, packet);
   };
-  Time last_pump_{};
   bool failed_ = false;
   bool lent_ = false;  // The last batch holds its room in the window until the next receive().
   bool wants_owner_ = false;

@@ -24,9 +24,6 @@ Outcome transfer(const std::vector<Path>& paths, std::size_t mib,
   const StreamCounters& counters = sender.protocol.counters();
   const Outcome outcome{bytes * 8 / seconds / 1e6 / std::ranges::min(paths, {}, &Path::mbit).mbit,
                         static_cast<double>(counters.packet_bytes) / bytes, counters};
-  std::cout << "DEBUG " << outcome.share_of_link << " " << outcome.sent_per_byte << " par "
-            << counters.parities << " re " << counters.retransmissions << " rep "
-            << counters.reports << "\n";
   return outcome;
 }
 

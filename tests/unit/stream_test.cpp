@@ -29,18 +29,6 @@ Sizes mixed_sizes(std::uint64_t seed, std::size_t count) {
   return sizes;
 }
 
-Path arbitrary_path() {
-  const auto percent = [](int most) { return *rc::gen::inRange(0, most + 1) / 100.0; };
-  return {.loss = percent(20),
-          .burst_loss = percent(80),
-          .duplication = percent(10),
-          .corruption = percent(3),
-          .delay = 1us * *rc::gen::inRange(1, 5000),
-          .jitter = 1us * *rc::gen::inRange(0, 2000),
-          .mbit = static_cast<double>(*rc::gen::element(10, 100, 10'000)),
-          .queue_bytes = *rc::gen::element(8'000U, 64'000U, 1'000'000U)};
-}
-
 RC_GTEST_PROP(Stream, DeliversEverythingOnceAndInOrderOnAnyNetwork,
               (std::uint64_t seed, bool in_place, bool small)) {
   StreamNetwork network(seed);

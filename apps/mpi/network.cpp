@@ -1,0 +1,114 @@
+#include "network.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include <fmt/core.h>
+
+#include <verbcast/verbcast.hpp>
+
+#include "process.hpp"
+
+namespace pmpi {
+namespace {
+
+using verbcast::Interface;
+
+struct Offer {
+  verbcast::Prefix address{};
+  verbcast::FabricKind fabric{};
+};
+
+/// One node's, the best first.
+struct Offers {
+  std::array<Offer, 16> each{};
+  long long host = 0;  // MPI may count one host as several nodes.
+  std::uint8_t count = 0;
+  bool named = false;
+  std::array<char, 200> trouble{};
+
+  [[nodiscard]] std::span<const Offer> list() const noexcept {
+    return std::span(each).first(count);
+  }
+};
+
+bool is_link_local(const verbcast::IpAddress& address) noexcept {
+  return address.gid.bytes[0] == 0xfe && (address.gid.bytes[1] & 0xc0) == 0x80;
+}
+
+bool same_subnet(const verbcast::Prefix& a, const verbcast::Prefix& b) noexcept {
+  const std::size_t bits = a.length + (a.address.is_ipv4() ? 96U : 0U);
+  bool same = a.length == b.length;
+  for (std::size_t bit = 0; bit < bits && same; ++bit) {
+    same =
+        ((a.address.gid.bytes[bit / 8] ^ b.address.gid.bytes[bit / 8]) & (0x80 >> (bit % 8))) == 0;
+  }
+  return same;
+}
+
+Offers own_offers() try {
+  Offers offers{.host = hash_of_node(), .named = !settings().interface.empty()};
+  auto interfaces = offers.named ? std::vector{verbcast::find_interface(settings().interface)}
+                                 : verbcast::list_interfaces();
+  std::erase_if(interfaces, [&](const Interface& each) {
+    return !offers.named && (!each.up || each.loopback || !each.multicast);
+  });
+  std::ranges::stable_sort(interfaces, std::greater{}, [](const Interface& each) {
+    return std::tuple(each.fabric == verbcast::FabricKind::verbs,
+                      each.rdma ? each.rdma->rate_mbps : 0, each.mtu);
+  });
+  for (const Interface& interface : interfaces) {
+    for (const verbcast::Prefix& address : interface.addresses) {
+      if (offers.count < offers.each.size() && !is_link_local(address.address))
+        offers.each[offers.count++] = {address, interface.fabric};
+    }
+  }
+  if (offers.named && offers.count == 0)
+    offers.each[offers.count++] = {{}, interfaces.front().fabric};
+  return offers;
+} catch (const verbcast::Error& error) {
+  Offers none;
+  std::string_view(error.what()).copy(none.trouble.data(), none.trouble.size() - 1);
+  return none;
+}
+
+/// Each node's offer on the same network as `first`, or nothing.
+std::vector<Offer> match(const Offer& first, const std::vector<Offers>& nodes) {
+  const bool all_named = std::ranges::all_of(nodes, &Offers::named);
+  std::vector<Offer> matched;
+  std::map<verbcast::IpAddress, long long> owners;
+  for (const Offers& node : nodes) {
+    const auto list = node.list();
+    const auto found = std::ranges::find_if(list, [&](const Offer& each) {
+      // A container bridge has the same subnet on every node, but also the same address.
+      return each.fabric == first.fabric &&
+             (all_named || (same_subnet(first.address, each.address) &&
+                            owners.emplace(each.address.address, node.host).first->second == node.host));
+    });
+    if (found == list.end()) return {};
+    matched.push_back(*found);
+  }
+  return matched;
+}
+
+}  // namespace
+
+std::string choose_interface(MPI_Comm nodes) {
+  const std::vector<Offers> all = from_all(own_offers(), nodes);
+  for (std::size_t node = 0; node < all.size(); ++node) {
+    if (all[node].trouble[0] == '\0') continue;
+    throw verbcast::Error(verbcast::Status::no_such_interface,
+                          fmt::format("rank {}: {}", node, all[node].trouble.data()));
+  }
+  const auto own = static_cast<std::size_t>(rank_in(nodes));
+  for (const Offer& first : all.front().list()) {
+    const std::vector<Offer> matched = match(first, all);
+    if (!matched.empty())
+      return all[own].named ? settings().interface : matched[own].address.address.to_string();
+  }
+  throw verbcast::Error(verbcast::Status::no_such_interface,
+                        "no subnet has all nodes on one fabric");
+}
+
+}  // namespace pmpi

@@ -1,0 +1,104 @@
+// Collectives among a fixed set of ranks: broadcast, allgather and barrier. No MPI is needed.
+//
+// A team opens an endpoint of its own, and follows its rules: one thread at a time, and a forked
+// child finds it closed. With automatic progress, the service thread carries collectives on and
+// serves repairs while the program computes. With manual progress, call wait() or flush() as soon
+// as fd() is readable. One that was moved from may only be assigned to or destroyed.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include <verbcast/export.h>
+#include <verbcast/endpoint.hpp>
+#include <verbcast/stream.hpp>
+
+namespace verbcast {
+
+namespace detail {
+class TeamDriver;
+}
+
+/// How ranks find each other: a blocking allgather by any other means. It puts every rank's `mine`
+/// into `all`, in the order of ranks. All pass the same size. It may throw, if it does at all
+/// ranks.
+using Exchange = std::function<void(Bytes mine, std::span<std::byte> all)>;
+
+struct TeamOptions {
+  /// Ranks may differ in this, and in their fabric. Of the others, rank 0's hold for all.
+  EndpointOptions endpoint{};
+  Group group = Group::any();
+  /// For each step of forming: the joins, and the proof that all reach all.
+  std::chrono::milliseconds timeout{5'000};
+  /// The bytes kept for repair, and for each other rank; up to 1 GiB. It is cut to 256 MiB over the
+  /// number of ranks, and rounded up to at least 256 packets.
+  std::size_t window = std::size_t{4} << 20;
+};
+
+/// Names one collective. They count from 1, alike at every rank.
+enum class Ticket : std::uint64_t {};
+
+struct TeamCounters {
+  StreamCounters sent{};
+  StreamCounters received{};
+};
+
+/// All ranks start the same collectives in the same order, with the same sizes. Starting one never
+/// waits, and they complete in order. The buffers are the team's until then. Whoever sends does not
+/// wait for the others: it is done once the data has left, or is in its window.
+///
+/// A rank is waited for however long it takes. If it has left, or has started another collective or
+/// size, the team fails: from then on starting and waiting throw Error.
+class VERBCAST_API Team {
+ public:
+  static constexpr std::size_t max_size = 4096;
+
+  /// Called by all ranks together. Blocks until multicast is proven to reach every rank from every
+  /// other, and unicast too. If that or anything else fails at one rank, all throw the same Error,
+  /// which names it.
+  Team(std::size_t rank, std::size_t size, const Exchange& exchange,
+       const TeamOptions& options = {});
+  Team(Team&& other) noexcept;
+  Team& operator=(Team&& other) noexcept;
+  /// Leaves at once. Call flush() first, or another rank may be left without a repair.
+  ~Team();
+
+  [[nodiscard]] std::size_t rank() const noexcept;
+  [[nodiscard]] std::size_t size() const noexcept;
+  /// The join that carries the team, for its group, MGID and limits.
+  [[nodiscard]] const Membership& membership() const noexcept;
+  [[nodiscard]] const Endpoint& endpoint() const noexcept;
+  [[nodiscard]] TeamCounters counters() const;
+
+  /// Each throws Error (invalid_argument) for a root or sizes that do not fit, and starts nothing.
+  Ticket broadcast(std::span<std::byte> data, std::size_t root);
+  /// Fills `all` with every rank's block, in the order of ranks. `mine` may be its place in `all`.
+  Ticket allgather(Bytes mine, std::span<std::byte> all);
+  /// The same with a size for each rank. `sizes` is not kept.
+  Ticket allgather(Bytes mine, std::span<std::byte> all, std::span<const std::size_t> sizes);
+  Ticket barrier();
+
+  /// Whether it is complete here, waiting up to `timeout` for that. Zero only tests.
+  bool wait(Ticket ticket, std::chrono::nanoseconds timeout = forever);
+  /// Blocks until all that was started is complete and no rank needs a repair from this one, or
+  /// returns false at the timeout.
+  bool flush(std::chrono::nanoseconds timeout);
+  /// Level-triggered: readable while wait() has work, or a collective has completed since it was
+  /// last called. Throws Error.
+  [[nodiscard]] int fd();
+
+  /// A rank whose multicast stops arriving sends by unicast from then on, which is right but slow.
+  /// This is the first collective in which it said so, once that is complete. It is the same at all
+  /// ranks, so they can change to another way together.
+  [[nodiscard]] std::optional<Ticket> degraded_at() const;
+
+ private:
+  std::unique_ptr<detail::TeamDriver> driver_;
+};
+
+}  // namespace verbcast

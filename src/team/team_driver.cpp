@@ -1,0 +1,77 @@
+#include "team/team_driver.hpp"
+
+#include "base/errors.hpp"
+
+namespace verbcast::detail {
+
+TeamDriver::TeamDriver(Seat seat, const Group& group, const EndpointOptions& options)
+    : Driver(group, options, Role::full), seat_(seat) {}
+
+TeamDriver::~TeamDriver() {
+  stop_service();
+  if (protocol_) protocol_->close(read_clock());
+}
+
+void TeamDriver::begin(const TeamTerms& terms) {
+  protocol_ = std::make_unique<TeamProtocol>(seat_, terms, static_cast<TeamSink&>(*this));
+  group_.try_to_register(protocol_->send_memory());
+  start_service(report_period);
+}
+
+void TeamDriver::handle(const Datagram& datagram) {
+  if (protocol_) protocol_->handle(datagram.payload, datagram.source, now());
+}
+
+void TeamDriver::transmit() {
+  if (!protocol_) return;
+  protocol_->transmit(now());
+  if (const auto& error = protocol_->error()) fail(*error);
+}
+
+bool TeamDriver::unicast(const Peer& peer, std::span<const Message> packets) {
+  return open_endpoint().reply(peer, packets).status != Status::unsupported;
+}
+
+Ticket TeamDriver::start(Collective collective) {
+  const Turn turn(*this);
+  turn.check();
+  const Ticket ticket = protocol_->start(std::move(collective));
+  // Reading the network can wait for wait(). The others cannot wait for what we send.
+  read_clock();
+  transmit();
+  return ticket;
+}
+
+template <typename Done>
+bool TeamDriver::wait_until(Duration timeout, Done done) {
+  Turn turn(*this);
+  if (!turn.locked()) turn.check();
+  // What is complete already is not held up, unless the network has gone unread for long.
+  const bool complete =
+      (done() && read_clock() - last_pump() < report_period) || turn.wait(timeout, done) || done();
+  seen_ = protocol_->completed();
+  if (!complete) turn.check();
+  return complete;
+}
+
+std::string TeamDriver::prove(Duration timeout) {
+  wait_until(timeout, [this] { return protocol_->flushed(); });
+  const Turn turn(*this);
+  return protocol_->doubt();
+}
+
+bool TeamDriver::wait(Ticket ticket, Duration timeout) {
+  const auto number = static_cast<std::uint64_t>(ticket);
+  return wait_until(timeout, [&] {
+    if (number == 0 || number >= protocol_->started()) {
+      throw make_error(Status::invalid_argument, "no collective has the ticket {}", number);
+    }
+    return number < protocol_->completed();
+  });
+}
+
+bool TeamDriver::flush(Duration timeout) {
+  return wait_until(timeout, [this] { return protocol_->flushed(); });
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,66 @@
+// A Team's state, behind its handle.
+#pragma once
+
+#include <optional>
+
+#include "stream/driver.hpp"
+#include "stream/group_sink.hpp"
+#include "team/team_protocol.hpp"
+
+namespace verbcast::detail {
+
+class TeamDriver final : public Driver, private TeamSink {
+ public:
+  /// Starts the join.
+  TeamDriver(Seat seat, const Group& group, const EndpointOptions& options);
+  TeamDriver(const TeamDriver&) = delete;
+  TeamDriver& operator=(const TeamDriver&) = delete;
+  ~TeamDriver() override;
+
+  using Driver::packet_size;
+  /// Once joined. Nothing below may be called before this.
+  void begin(const TeamTerms& terms);
+  /// Works on the proof for up to `timeout`, and returns TeamProtocol::doubt().
+  std::string prove(Duration timeout);
+
+  [[nodiscard]] Seat seat() const noexcept { return seat_; }
+  Ticket start(Collective collective);
+  bool wait(Ticket ticket, Duration timeout);
+  bool flush(Duration timeout);
+
+  /// What `getter` gives of the protocol; in a forked child, nothing.
+  template <typename Result>
+  Result get(Result (TeamProtocol::*getter)() const noexcept) {
+    Turn turn(*this);
+    turn.keep_brief();
+    return turn.locked() ? ((*protocol_).*getter)() : Result{};
+  }
+
+ private:
+  void on_joined() override {}
+  void on_failed(const Error& /*error*/) override { failed_ = true; }
+  // Unicast may still serve.
+  void on_group_lost(const Error& /*error*/) override {}
+  void handle(const Datagram& datagram) override;
+  void transmit() override;
+  [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }
+  [[nodiscard]] Time restful_until() override {
+    return protocol_ ? protocol_->restful_until() : Time{};
+  }
+  [[nodiscard]] bool has_work() override { return failed_ || protocol_->completed() > seen_; }
+
+  std::size_t send(std::span<const Message> packets) override { return group_.send(packets); }
+  std::size_t queued() override { return group_.queued(); }
+  bool unicast(const Peer& peer, std::span<const Message> packets) override;
+
+  template <typename Done>
+  bool wait_until(Duration timeout, Done done);
+
+  Seat seat_;
+  std::unique_ptr<TeamProtocol> protocol_;
+  GroupSink group_{open_endpoint(), member()};  // It goes before the window that it has registered.
+  std::uint64_t seen_ = 1;  // The program knows that the tickets below this are complete.
+  bool failed_ = false;
+};
+
+}  // namespace verbcast::detail

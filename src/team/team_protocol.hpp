@@ -1,0 +1,115 @@
+// A rank's side of a team. It sends one stream and follows that of every other rank, so repair and
+// rate control are the streams' own. No I/O and no clock.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stream/follower.hpp"
+#include "stream/sender_protocol.hpp"
+#include "team/collective.hpp"
+
+namespace verbcast::detail {
+
+/// send() is multicast.
+class TeamSink : public PacketSink {
+ public:
+  /// False if the fabric has no way to that peer. What it has no room for is lost.
+  virtual bool unicast(const Peer& peer, std::span<const Message> packets) = 0;
+};
+
+/// What all ranks have agreed on.
+struct TeamTerms {
+  std::uint64_t identity = 0;  ///< A rank's stream has this plus the rank as its id.
+  std::size_t packet_size = 0;
+  std::size_t window = 0;
+};
+
+class TeamProtocol final : private PacketSink {
+ public:
+  /// It starts with a barrier, the ticket 0, as the proof that the network serves.
+  TeamProtocol(Seat seat, const TeamTerms& terms, TeamSink& sink);
+
+  /// What is still missing for that proof, in words; empty once there is nothing.
+  [[nodiscard]] std::string doubt() const;
+  Ticket start(Collective collective);
+
+  void handle(Bytes packet, const Peer& source, Time now);
+  /// Carries the collectives on, and sends what is due.
+  void transmit(Time now);
+  /// Tells the others that this rank is gone.
+  void close(Time now) { sender_.close(*this, now); }
+  [[nodiscard]] Time deadline() noexcept;
+  /// As ReceiverProtocol::restful_until().
+  [[nodiscard]] Time restful_until() const noexcept;
+
+  /// Every ticket below this is complete.
+  [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
+  [[nodiscard]] std::uint64_t started() const noexcept { return completed_ + queue_.size(); }
+  [[nodiscard]] bool flushed() const noexcept { return queue_.empty() && sender_.flushed(); }
+  [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
+  [[nodiscard]] std::optional<Ticket> degraded_at() const noexcept { return degraded_at_; }
+  [[nodiscard]] TeamCounters counters() const noexcept {
+    return {sender_.counters(), context_.counters};
+  }
+  [[nodiscard]] Bytes send_memory() const noexcept { return sender_.window().memory(); }
+
+ private:
+  struct Other {
+    Other(ReceiverContext& context, StreamId stream, double spread)
+        : follower(context, stream, spread, {}) {}
+
+    Follower follower;
+    std::optional<Peer> address{};
+    std::vector<Delivery> batch{};
+    std::size_t read = 0;
+  };
+
+  std::size_t send(std::span<const Message> packets) override;
+  std::size_t queued() override { return sink_.queued(); }
+  void nudge(ReceiverId receiver, Bytes packet) override;
+
+  void feed(Collective& collective);
+  /// Takes what has come for the first in the queue, and returns whether that completed it.
+  bool complete_first();
+  /// Returns whether the part is complete.
+  bool fill(Collective::Part& part, Preface::Kind kind);
+  void accept(Collective::Part& part, Preface::Kind kind, const Delivery& delivery);
+  /// After anything that may have made its report due.
+  void watch(const Other& from) noexcept {
+    reports_due_ = std::min(reports_due_, std::max(from.follower.deadline(), next_look_));
+  }
+  void send_reports(Time now);
+  [[nodiscard]] std::size_t next_chunk(const Collective& collective) const noexcept;
+  [[nodiscard]] bool can_feed(const Collective& collective) const noexcept;
+  [[nodiscard]] bool by_unicast() const noexcept { return sender_.is_cut_off() && started() > 1; }
+  [[nodiscard]] bool is_busy() const noexcept { return !queue_.empty() && !error_; }
+  [[nodiscard]] Other& other(std::size_t rank) noexcept { return others_[index_of(rank)]; }
+  [[nodiscard]] std::size_t index_of(std::size_t rank) const noexcept {
+    return rank - (rank > seat_.rank ? 1 : 0);
+  }
+
+  Seat seat_;
+  std::uint64_t identity_;
+  TeamSink& sink_;
+  SenderProtocol sender_;
+  ReceiverContext context_;
+  std::deque<Other> others_;
+
+  std::deque<Collective> queue_;
+  std::uint64_t completed_ = 0;
+  bool degrading_ = false;  // A preface of the first in the queue says so.
+  std::optional<Ticket> degraded_at_;
+  std::optional<Error> error_;
+
+  Time reports_due_ = never;
+  Time next_look_{};
+  std::size_t first_served_ = 0;
+  Heartbeat heartbeat_;
+  Report report_;
+  std::vector<std::byte> packet_;
+};
+
+}  // namespace verbcast::detail
