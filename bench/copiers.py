@@ -41,7 +41,7 @@ def _commands(tool: str, source: Path, targets: Sequence[Path]) -> tuple[list[st
              for uid, each in zip(ids, targets)])
 
 
-def _sent_bytes(node: Node) -> int:
+def sent_bytes(node: Node) -> int:
     link, = json.loads(node.run(["ip", "-json", "-stats", "link", "show", "eth0"]).stdout)
     return int(link["stats64"]["tx"]["bytes"])
 
@@ -57,7 +57,7 @@ def copy(tool: str, source: Path, sender: Node, receivers: Sequence[Node]) -> Co
     for node in receivers:
         wait_until(lambda: bool(node.run(["ss", "-Hlun"]).stdout), f"{tool} to listen")
 
-    before = _sent_bytes(sender)
+    before = sent_bytes(sender)
     start = time.monotonic()
     with contextlib.suppress(subprocess.TimeoutExpired):
         sender.run(sending, timeout=PATIENCE, check=False)
@@ -70,4 +70,4 @@ def copy(tool: str, source: Path, sender: Node, receivers: Sequence[Node]) -> Co
     intact = all(each.exists() and filecmp.cmp(source, each, shallow=False) for each in targets)
     for each in targets:
         each.unlink(missing_ok=True)
-    return Copy(seconds if intact else math.inf, _sent_bytes(sender) - before)
+    return Copy(seconds if intact else math.inf, sent_bytes(sender) - before)

@@ -3,12 +3,14 @@
 //
 //     mpi_bench ROUNDS bcast|allgather|barrier:BYTES...
 //
-// For each it prints the seconds of the first call, which pays for any set-up, and the median.
+// For each it prints the seconds of the first call, which pays for any set-up; the median; and the
+// median of the same call through PMPI, taken in turn with it. That is 0 unless WITH_PMPI is 1.
 #include <mpi.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <iostream>
 #include <string>
 #include <thread>
@@ -47,19 +49,27 @@ void measure(const std::string& work, int rounds) {
   const int bytes = std::stoi(work.substr(work.find(':') + 1));
   std::vector<char> mine(static_cast<std::size_t>(bytes), 1);
   std::vector<char> all(mine.size() * static_cast<std::size_t>(ranks));
-  const auto call = [&] {
-    if (work.starts_with("bcast"))
-      return MPI_Bcast(mine.data(), bytes, MPI_CHAR, 0, MPI_COMM_WORLD);
-    if (work.starts_with("barrier")) return MPI_Barrier(MPI_COMM_WORLD);
-    return MPI_Allgather(mine.data(), bytes, MPI_CHAR, all.data(), bytes, MPI_CHAR, MPI_COMM_WORLD);
+  const auto call = [&](auto bcast, auto barrier, auto allgather) {
+    return seconds_of([&] {
+      if (work.starts_with("bcast")) return bcast(mine.data(), bytes, MPI_CHAR, 0, MPI_COMM_WORLD);
+      if (work.starts_with("barrier")) return barrier(MPI_COMM_WORLD);
+      return allgather(mine.data(), bytes, MPI_CHAR, all.data(), bytes, MPI_CHAR, MPI_COMM_WORLD);
+    });
   };
-  const double first = seconds_of(call);
+  const auto by_mpi = [&] { return call(MPI_Bcast, MPI_Barrier, MPI_Allgather); };
+  const auto by_pmpi = [&] { return call(PMPI_Bcast, PMPI_Barrier, PMPI_Allgather); };
+  const char* const with_pmpi = secure_getenv("WITH_PMPI");
+  const double first = by_mpi();
   // Short calls vary more, and cost less to repeat.
-  std::vector<double> times{seconds_of(call)};
-  times.resize(static_cast<std::size_t>(times[0] < 0.02 ? 7 * rounds : rounds));
-  for (double& each : times) each = seconds_of(call);
+  std::vector<double> times(static_cast<std::size_t>(by_mpi() < 0.02 ? 7 * rounds : rounds));
+  std::vector<double> plain_times(times.size());
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    times[i] = by_mpi();
+    if (with_pmpi != nullptr && *with_pmpi == '1') plain_times[i] = by_pmpi();
+  }
   std::ranges::sort(times);
-  if (rank == 0) std::cout << first << ' ' << times[times.size() / 2] << '\n';
+  std::ranges::sort(plain_times);
+  if (rank == 0) std::cout << first << ' ' << times[times.size() / 2] << ' ' << plain_times[times.size() / 2] << '\n';
 }
 
 }  // namespace

@@ -30,8 +30,8 @@ class Report:
     def at_least(self, value: float, target: float | None) -> str:
         return self._judge(value, "≥", target, target is None or value >= target)
 
-    def at_most(self, value: float, target: float) -> str:
-        return self._judge(value, "≤", target, value <= target)
+    def at_most(self, value: float, target: float | None) -> str:
+        return self._judge(value, "≤", target, target is None or value <= target)
 
     def _judge(self, value: float, relation: str, target: float | None, met: bool) -> str:
         self.missed += not met

@@ -3,6 +3,15 @@
 #include <utility>
 
 namespace verbcast::detail {
+namespace {
+
+// The checksum reads at three places at once, which the processor's own prefetcher follows badly.
+void prefetch(Bytes bytes) noexcept {
+  constexpr std::size_t line = 64;
+  for (std::size_t at = 0; at < bytes.size(); at += line) __builtin_prefetch(&bytes[at], 0, 2);
+}
+
+}  // namespace
 
 SendWindow::SendWindow(StreamId stream, std::size_t bytes, std::size_t packet_size,
                        std::uint64_t first_message)
@@ -115,6 +124,7 @@ Message SendWindow::packet(Sequence sequence, const PacketHeader& header) noexce
   header.write(which.buffer);
   // Only now, so that a fragment is still in the cache when the fabric reads it.
   if (sequence == sealed_) {
+    if (sequence + 1 < built_) prefetch(slot(sequence + 1).outside);
     Symbol::seal(std::span(which.buffer, which.size).subspan(PacketHeader::size), which.outside,
                  stream_, sealed_++);
   }
