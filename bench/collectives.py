@@ -94,7 +94,8 @@ def scaling(report: Report, runs: int) -> None:
     report.table("MPI_Bcast of 1 MiB on links of 50 Mbit/s, in ms", "hosts", "default", "pipeline",
                  "verbcast", "÷ its time on 2")
     counts = (2, 4, 8, 12, 16)
-    lines: dict[str, list[float]] = {"Open MPI": [], "Open MPI, pipeline forced": [], "verbcast": []}
+    lines: dict[str, list[float]] = {
+        "Open MPI": [], "Open MPI, pipeline forced": [], "verbcast": []}
     for count in counts:
         with hosts_at(count, 50) as hosts:
             ours, = job(hosts, runs, [f"bcast:{MIB}"], {"VERBCAST_MPI": "always"})
@@ -125,7 +126,8 @@ def overhead(report: Report, runs: int) -> None:
                  " that plus 50 µs", "ranks", "the worst of 9 calls", "which")
     works = ["barrier:0", *(f"{operation}:{size}" for operation in ("bcast", "allgather")
                             for size in (8, 1 << 10, 32 << 10, MIB // 4))]
-    for name, count, each, mbit in (("2 on one host", 1, 2, None), ("2 hosts, unshaped", 2, 1, None),
+    for name, count, each, mbit in (("2 on one host", 1, 2, None),
+                                    ("2 hosts, unshaped", 2, 1, None),
                                     ("4 hosts with 2 each, 100 Mbit/s", 4, 2, 100)):
         with hosts_at(count, mbit) as hosts:
             times = job([host for host in hosts for _ in range(each)], runs, works)

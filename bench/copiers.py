@@ -23,7 +23,8 @@ class Copy:
     sent_bytes: int  # by the sender's interface, with all headers
 
 
-def _commands(tool: str, source: Path, targets: Sequence[Path]) -> tuple[list[str], list[list[str]]]:
+def _commands(tool: str, source: Path,
+              targets: Sequence[Path]) -> tuple[list[str], list[list[str]]]:
     count = str(len(targets))
     if tool == "verbcast":
         verbcast = str(BIN / "verbcast")

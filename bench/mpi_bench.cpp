@@ -69,7 +69,9 @@ void measure(const std::string& work, int rounds) {
   }
   std::ranges::sort(times);
   std::ranges::sort(plain_times);
-  if (rank == 0) std::cout << first << ' ' << times[times.size() / 2] << ' ' << plain_times[times.size() / 2] << '\n';
+  if (rank == 0)
+    std::cout << first << ' ' << times[times.size() / 2] << ' ' << plain_times[times.size() / 2]
+              << '\n';
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import copiers
@@ -96,20 +96,21 @@ def tcp_share(sender: Node, tcp_sender: Node, receiver: Node, source: Path) -> f
 
 
 def fairness(report: Report, runs: int) -> None:
-    report.table("A TCP (CUBIC) flow beside a stream on a link of 50 Mbit/s", "the link is", "queue",
-                 "% of it that TCP keeps")
+    report.table("A TCP (CUBIC) flow beside a stream on a link of 50 Mbit/s", "the link is",
+                 "queue", "% of it that TCP keeps")
     for own in (False, True):
         for queue_kib in (64, 1024):
             with Cluster() as cluster, random_file() as source:
                 sender, other, receiver = (cluster.add_host() for _ in range(3))
                 (sender if own else receiver).shape(50, queue_bytes=queue_kib << 10)
-                rate = statistics.median(tcp_share(sender, sender if own else other, receiver, source)
+                tcp_sender = sender if own else other
+                rate = statistics.median(tcp_share(sender, tcp_sender, receiver, source)
                                          for _ in range(max(runs // 3, 1)))
             report.row("both senders' own" if own else "the receiver's", f"{queue_kib} KiB",
                        report.at_least(100 * rate / 50e6, 25))
 
 
-def message_rate(transport: str, size: int, sender: Node, receivers: list[Node]) -> float:
+def message_rate(transport: str, size: int, sender: Node, receivers: Sequence[Node]) -> float:
     def command(role: str, node: Node) -> list[str]:
         address = (sender if transport == "tcp" else node).ipv4
         return [str(word) for word in (BIN / "message_bench", role, transport, address, size,
@@ -143,8 +144,8 @@ def protocol(report: Report, runs: int) -> None:
     report.table("The protocol's CPU time for 4 KiB, in ns", "messages", "sender", "receiver",
                  "memcpy", "sender ÷ memcpy", "receiver ÷ memcpy")
     for size, mode in ((1 << 20, "in-place"), (1 << 20, "copy"), (1 << 16, "in-place")):
-        rows = [map(float, subprocess.check_output([BIN / "protocol_bench", str(size), mode]).split())
-                for _ in range(runs)]
+        command = [str(BIN / "protocol_bench"), str(size), mode]
+        rows = [map(float, subprocess.check_output(command).split()) for _ in range(runs)]
         sender, receiver, memcpy = (statistics.median(column) for column in zip(*rows))
         report.row(f"{size >> 10} KiB, {mode}", *(f"{ns:.0f}" for ns in (sender, receiver, memcpy)),
                    report.at_most(sender / memcpy, 3), report.at_most(receiver / memcpy, 3))

@@ -1,3 +1,6 @@
+# For the files that CMake writes for a unity build.
+configure_file(.clang-tidy .clang-tidy COPYONLY)
+
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
@@ -36,6 +39,7 @@ add_executable(conformance_tests
   conformance/membership_test.cpp
   conformance/process_test.cpp
   conformance/stream_test.cpp
+  conformance/team_test.cpp
   conformance/udp_test.cpp
   conformance/verbs_test.cpp
 )
@@ -48,11 +52,14 @@ add_executable(echo_peer conformance/echo_peer.cpp)
 target_link_libraries(echo_peer PRIVATE verbcast::verbcast)
 add_executable(line_sender system/line_sender.cpp)
 target_link_libraries(line_sender PRIVATE verbcast::verbcast)
+add_executable(team_rank system/team_rank.c)
+target_link_libraries(team_rank PRIVATE verbcast::verbcast)
 
 # Never built: it tells the linter how to read the sources of the `fuzz` preset.
 file(GLOB fuzz_sources fuzz/*.cpp)
 add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
 target_link_libraries(fuzz_sources PRIVATE verbcast_objects)
+set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
 
 # The tests' own speed does not matter, and the time to build them does.
 foreach(suite unit_tests conformance_tests)

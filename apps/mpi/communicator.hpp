@@ -27,7 +27,7 @@ class Communicator {
     std::optional<Way> way = known_way(operation, bytes);
     if (!way) return calibrate(operation, bytes, by_host, by_multicast);
     if (way != Way::multicast) {
- if (way != Way::no_data) by_host();
+      if (way != Way::no_data) by_host();
       return *way;
     }
     return multicast(by_multicast);

@@ -83,8 +83,9 @@ std::vector<Offer> match(const Offer& first, const std::vector<Offers>& nodes) {
     const auto found = std::ranges::find_if(list, [&](const Offer& each) {
       // A container bridge has the same subnet on every node, but also the same address.
       return each.fabric == first.fabric &&
-             (all_named || (same_subnet(first.address, each.address) &&
-                            owners.emplace(each.address.address, node.host).first->second == node.host));
+             (all_named ||
+              (same_subnet(first.address, each.address) &&
+               owners.emplace(each.address.address, node.host).first->second == node.host));
     });
     if (found == list.end()) return {};
     matched.push_back(*found);

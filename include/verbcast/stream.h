@@ -82,6 +82,10 @@ VERBCAST_API int verbcast_sender_counters(const verbcast_sender* sender,
                                           verbcast_stream_counters* counters);
 
 VERBCAST_API int verbcast_sender_send(verbcast_sender* sender, const void* message, size_t size);
+/* One message for each of `messages`. Returns how many it took, at most 256, or fails if it took
+ * none. */
+VERBCAST_API int verbcast_sender_send_batch(verbcast_sender* sender, const struct iovec* messages,
+                                            size_t count);
 /* `message` must not change until verbcast_sender_released() has passed its number. */
 VERBCAST_API int verbcast_sender_send_in_place(verbcast_sender* sender, const void* message,
                                                size_t size);

@@ -27,7 +27,7 @@ constexpr T big_endian(T value) noexcept {
 
 template <typename T>
 T load(const void* from) noexcept {
-  T value;
+  T value{};
   std::memcpy(static_cast<void*>(&value), from, sizeof value);
   return value;
 }

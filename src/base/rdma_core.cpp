@@ -17,7 +17,7 @@ bool resolve(void* library, const char* name, Function& function) noexcept {
   return function != nullptr;
 }
 
-std::optional<RdmaCore> load() noexcept {
+std::optional<RdmaCore> load_libraries() noexcept {
   void* const verbs = dlopen("libibverbs.so.1", RTLD_NOW);
   void* const cm = dlopen("librdmacm.so.1", RTLD_NOW);
   if (verbs == nullptr || cm == nullptr) return std::nullopt;
@@ -36,7 +36,7 @@ bool have_rdma_core() {
   if (current.load(std::memory_order_acquire) != nullptr) return true;
   // Spares hosts with no RDMA the milliseconds that loading takes.
   if (access("/sys/class/infiniband", F_OK) != 0) return false;
-  static const std::optional<RdmaCore> real = load();
+  static const std::optional<RdmaCore> real = load_libraries();
   if (real) current.store(&*real, std::memory_order_release);
   return real.has_value();
 }

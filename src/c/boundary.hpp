@@ -112,7 +112,7 @@ inline int code_of_wait(bool in_time) noexcept {
 template <typename CCounters, typename CppCounters>
 void write_counters(CCounters* to, const CppCounters& counters) {
   struct Sized {
-    std::size_t size;
+    std::size_t size = 0;
     CppCounters counters;
   };
   write_result(to, std::bit_cast<CCounters>(Sized{0, counters}), "counters");

@@ -1,6 +1,7 @@
 // <verbcast/stream.h>.
 #include <verbcast/stream.h>
 
+#include <array>
 #include <vector>
 
 #include "c/boundary.hpp"
@@ -98,6 +99,19 @@ int verbcast_sender_counters(const verbcast_sender* sender, verbcast_stream_coun
 int verbcast_sender_send(verbcast_sender* sender, const void* message, size_t size) {
   return with(sender, [&](StreamSender& stream) {
     return code_of_send(stream.send(bytes_at(message, size)));
+  });
+}
+
+int verbcast_sender_send_batch(verbcast_sender* sender, const iovec* messages, size_t count) {
+  return with(sender, [&](StreamSender& stream) {
+    std::array<Bytes, 256> batch;
+    const std::size_t offered = std::min(count, batch.size());
+    for (std::size_t i = 0; i < offered; ++i) {
+      const iovec& each = (&required(messages, "messages"))[i];
+      batch[i] = bytes_at(each.iov_base, each.iov_len);
+    }
+    const SendResult result = stream.send(std::span(batch).first(offered));
+    return result.sent > 0 ? static_cast<int>(result.sent) : code_of_send(result);
   });
 }
 

@@ -111,7 +111,9 @@ std::optional<Event> Endpoint::next_event(std::chrono::nanoseconds timeout) {
   std::optional<Event> event;
   call.wait(timeout, call->transmitter.owes_event() ? Call::Wake::sends : Call::Wake::chores, [&] {
     event = call->events.pop();
-    if (!event && (event = call->transmitter.due_event())) call->transmitter.mark_reported(*event);
+    if (event) return true;
+    event = call->transmitter.due_event();
+    if (event) call->transmitter.mark_reported(*event);
     return event.has_value();
   });
   return event;

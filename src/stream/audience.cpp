@@ -6,7 +6,6 @@
 namespace verbcast::detail {
 
 using namespace std::chrono_literals;
-using Kind = SenderEvent::Kind;
 
 Audience::Listener* Audience::find(ReceiverId id) noexcept {
   const auto found = listeners_.find(id);
@@ -16,12 +15,12 @@ Audience::Listener* Audience::find(ReceiverId id) noexcept {
 }
 
 void Audience::add(Listener listener) {
-  report(listener, Kind::joined);
+  report(listener, SenderEvent::Kind::joined);
   summary_.reset();
   listeners_.emplace(listener.id, std::move(listener));
 }
 
-void Audience::remove(ReceiverId id, Kind kind, std::string reason) {
+void Audience::remove(ReceiverId id, SenderEvent::Kind kind, std::string reason) {
   const auto removed = listeners_.extract(id);
   if (!removed) return;
   report(removed.mapped(), kind, std::move(reason));
@@ -32,7 +31,7 @@ void Audience::remove(ReceiverId id, Kind kind, std::string reason) {
 void Audience::note_overrun(Listener& listener, Time now) {
   if (now - listener.overrun_told < 1s) return;
   listener.overrun_told = now;
-  report(listener, Kind::overrun);
+  report(listener, SenderEvent::Kind::overrun);
 }
 
 const char* Audience::complaint(const Listener& listener, Sequence sent, bool finished,
@@ -60,9 +59,9 @@ void Audience::review(Sequence sent, bool finished, Time now) {
     if (listener.consumed >= sent && !finished) listener.progressed = now;
     const char* const reason = complaint(listener, sent, finished, now);
     if (reason != nullptr && policy_ != SlowReceiver::wait) {
-      remove(listener.id, Kind::evicted, reason);
+      remove(listener.id, SenderEvent::Kind::evicted, reason);
     } else if (!std::exchange(listener.stalled, reason != nullptr) && reason != nullptr) {
-      report(listener, Kind::stalled, reason);
+      report(listener, SenderEvent::Kind::stalled, reason);
     }
   }
 }
@@ -89,7 +88,7 @@ void Audience::tell(const Verdict& verdict) {
   if (verdicts_.size() < most) verdicts_[verdict.receiver] = verdict;
 }
 
-void Audience::report(const Listener& listener, Kind kind, std::string reason) {
+void Audience::report(const Listener& listener, SenderEvent::Kind kind, std::string reason) {
   events_.push({kind, listener.id, listener.address, listener.name, std::move(reason)});
 }
 

@@ -90,6 +90,8 @@ void SenderProtocol::close(PacketSink& sink, Time now) {
 }
 
 std::size_t SenderProtocol::sendable() noexcept {
+  // What overtook the first welcomes would have to be sent again.
+  if (window_.sent() == first_sequence && audience_.has_verdicts()) return 0;
   const Sequence end = window_.sent() + window_.waiting();
   const Sequence limit = options_.slow_receiver == SlowReceiver::run_ahead
                              ? end

@@ -80,6 +80,8 @@ class ReceiverDriver final : public Driver {
     if (protocol_) protocol_->handle(datagram.payload, datagram.source, now());
   }
   void transmit() override {
+    if (left_to_owner_ && !on_service_thread())
+      reply_group(*std::exchange(left_to_owner_, std::nullopt));
     if (protocol_) protocol_->transmit(send_report_, now());
   }
   [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }
@@ -87,7 +89,7 @@ class ReceiverDriver final : public Driver {
     return protocol_ ? protocol_->restful_until() : Time{};
   }
   [[nodiscard]] bool has_work() override {
-    return failed_ || lent_ || wants_owner_ || (protocol_ && protocol_->has_work());
+    return failed_ || lent_ || left_to_owner_ || (protocol_ && protocol_->has_work());
   }
 
   // One that does not get through is as good as lost, and the next says it all again.
@@ -101,9 +103,10 @@ class ReceiverDriver final : public Driver {
       return &known->second;
     if (!address.is_multicast()) return nullptr;
     // A join may start a service, which the service thread itself cannot.
-    wants_owner_ =
-        on_service_thread() && address.is_ipv4() && !membership().group().address().is_ipv4();
-    if (wants_owner_) return nullptr;
+    if (on_service_thread() && address.is_ipv4() && !membership().group().address().is_ipv4()) {
+      left_to_owner_ = address;
+      return nullptr;
+    }
     if (reply_groups_.size() >= 2 * options_.max_streams) reply_groups_.clear();
     try {
       return &(reply_groups_[address] =
@@ -122,7 +125,7 @@ class ReceiverDriver final : public Driver {
   };
   bool failed_ = false;
   bool lent_ = false;  // The last batch holds its room in the window until the next receive().
-  bool wants_owner_ = false;
+  std::optional<IpAddress> left_to_owner_;  // A reply group to join.
 };
 
 }  // namespace detail

@@ -25,6 +25,8 @@ set(sources
   stream/send_window.cpp
   stream/sender_feedback.cpp
   stream/sender_transmit.cpp
+  team/collective.cpp
+  team/team_protocol.cpp
 )
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${sources} stream_rig.cpp)
@@ -32,7 +34,7 @@ target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT
 target_link_libraries(fuzzed PUBLIC fmt::fmt PkgConfig::isal)
 target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
 
-foreach(parser claims frame stream_receiver stream_sender)
+foreach(parser claims frame stream_receiver stream_sender team)
   add_executable(fuzz_${parser} ${parser}.cpp)
   target_link_libraries(fuzz_${parser} PRIVATE fuzzed)
   target_precompile_headers(fuzz_${parser} REUSE_FROM fuzzed)

@@ -51,19 +51,24 @@ bool layouts_may_differ(MPI_Comm comm) {
   return spans_nodes && secure_getenv("SAME_LAYOUTS") == nullptr;
 }
 
-void copy(const void* from, int from_count, MPI_Datatype from_type, void* to, int count, MPI_Datatype type) {
+void copy(const void* from, int from_count, MPI_Datatype from_type, void* to, int count,
+          MPI_Datatype type) {
   const std::size_t room = 16 * static_cast<std::size_t>(from_count) + 1;
   std::vector<char> packed(room);
   int written = 0;
   int read = 0;
-  MPI_Pack(from, from_count, from_type, packed.data(), static_cast<int>(room), &written, MPI_COMM_SELF);
+  MPI_Pack(from, from_count, from_type, packed.data(), static_cast<int>(room), &written,
+           MPI_COMM_SELF);
   MPI_Unpack(packed.data(), written, &read, to, count, type, MPI_COMM_SELF);
 }
 
 class Mix {
  public:
   Mix(MPI_Comm comm, unsigned seed)
-      : comm_(comm), common_(seed), own_(seed + 1 + static_cast<unsigned>(rank_in(comm))), layouts_(layouts_may_differ(comm) ? own_() : seed) {}
+      : comm_(comm),
+        common_(seed),
+        own_(seed + 1 + static_cast<unsigned>(rank_in(comm))),
+        layouts_(layouts_may_differ(comm) ? own_() : seed) {}
 
   void step() {
     switch (common_() % 8) {
@@ -145,7 +150,9 @@ class Mix {
       const int ints = 4 * counts[rank] / received.per_unit;
       Ints flat = noise(ints);
       if (static_cast<int>(rank) == rank_in(comm_)) {
-        copy(in_place ? static_cast<void*>(block) : mine.data(), in_place ? counts[rank] : own_units * sent.per_unit, in_place ? received.type : sent.type, flat.data(), ints, MPI_INT);
+        copy(in_place ? static_cast<void*>(block) : mine.data(),
+             in_place ? counts[rank] : own_units * sent.per_unit,
+             in_place ? received.type : sent.type, flat.data(), ints, MPI_INT);
       }
       PMPI_Bcast(flat.data(), ints, MPI_INT, static_cast<int>(rank), comm_);
       copy(flat.data(), ints, MPI_INT, block, counts[rank], received.type);
@@ -155,7 +162,8 @@ class Mix {
     const int count = in_place ? 0 : own_units * sent.per_unit;
     MPI_Datatype type = in_place ? MPI_DATATYPE_NULL : sent.type;
     if (varying) {
-      MPI_Allgatherv(from, count, type, ours.data(), counts.data(), places.data(), received.type, comm_);
+      MPI_Allgatherv(from, count, type, ours.data(), counts.data(), places.data(), received.type,
+                     comm_);
     } else {
       MPI_Allgather(from, count, type, ours.data(), counts[0], received.type, comm_);
     }

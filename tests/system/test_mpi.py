@@ -60,7 +60,8 @@ def filter_udp(node, rule):
 
 def multicast_bytes(node):
     """What has passed `filter_udp(node, COUNT)`."""
-    return int(re.search(r"bytes (\d+)", node.run(["nft", "list", "table", "inet", "test"]).stdout)[1])
+    table = node.run(["nft", "list", "table", "inet", "test"]).stdout
+    return int(re.search(r"bytes (\d+)", table)[1])
 
 
 COUNT = "ip daddr 224.0.0.0/4 counter"
@@ -79,14 +80,14 @@ def test_a_random_mix_equals_the_plain_mpi(cluster, tmp_path, flavour, placement
               {"SEED": len(placement), "STEPS": 100 if flavour == "openmpi" else 60}).finish()
     assert job.by_multicast() == OPERATIONS and job.ways() <= {"multicast", "one node"}
     if not loss:
-        assert multicast_bytes(hosts["b"]) > job.bytes["MPI_Bcast", "multicast"]  / 2 > 1000
+        assert multicast_bytes(hosts["b"]) > job.bytes["MPI_Bcast", "multicast"] / 2 > 1000
 
 
 @both
 def test_the_semantics_of_mpi_hold(cluster, tmp_path, flavour):
     a, b = add_hosts(cluster, 2)
-    job = Job(flavour, [a, b, b], tmp_path,
-              "threads outstanding_messages barrier_holds intercommunicator wrong_arguments").finish()
+    scenarios = "threads outstanding_messages barrier_holds intercommunicator wrong_arguments"
+    job = Job(flavour, [a, b, b], tmp_path, scenarios).finish()
     assert job.by_multicast() == OPERATIONS
     assert job.ways() == {"multicast", "an intercommunicator"}
 
@@ -148,7 +149,8 @@ def test_repairs_are_served_while_the_root_computes_on_its_one_core(cluster, tmp
 
 
 @both
-def test_no_collective_hangs_when_multicast_stops_with_the_root_in_mpi_recv(cluster, tmp_path, flavour):
+def test_no_collective_hangs_when_multicast_stops_with_the_root_in_mpi_recv(
+        cluster, tmp_path, flavour):
     a, b, c = hosts = add_hosts(cluster, 3)
     job = Job(flavour, [a, b, b, c], tmp_path, "multicast_stops")
     job.await_signal("ready")
@@ -209,12 +211,14 @@ def test_a_wrong_setting_is_named_and_the_job_goes_on(cluster, tmp_path):
 
 def test_one_node_needs_no_multicast_and_the_library_may_be_preloaded_by_hand(host, tmp_path):
     env = {"LD_PRELOAD": ROOT / "build/release/lib/libverbcast-openmpi.so"}
-    assert Job("openmpi", [host] * 2, tmp_path, "mix", env, prefix=()).finish().ways() == {"one node"}
+    job = Job("openmpi", [host] * 2, tmp_path, "mix", env, prefix=())
+    assert job.finish().ways() == {"one node"}
 
 
 @pytest.mark.parametrize("scenarios, way", [("gpu_runtime mix", "a GPU runtime is loaded"),
                                             ("broadcast gpu_runtime mix", "multicast")])
-def test_a_gpu_runtime_at_one_rank_leaves_the_buffers_to_the_host_mpi(cluster, tmp_path, scenarios, way):
+def test_a_gpu_runtime_at_one_rank_leaves_the_buffers_to_the_host_mpi(
+        cluster, tmp_path, scenarios, way):
     runtime = tmp_path / "libcuda.so.1"
     subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", runtime], check=True)
     env = {"RUNTIME": runtime, "STEPS": 19, "SAME_LAYOUTS": 1}
@@ -233,8 +237,8 @@ def test_it_runs_over_soft_roce(roce, tmp_path):
 
 
 def test_a_program_without_mpi_runs_as_it_is_with_its_arguments_and_status(host):
-    result = verbcast(host, "mpi", "--", "sh", "-c", 'echo "$@"; exit 7', "sh", "--json", "--", "[a]",
-                      "", "-i", check=False)
+    result = verbcast(host, "mpi", "--", "sh", "-c", 'echo "$@"; exit 7', "sh", "--json", "--",
+                      "[a]", "", "-i", check=False)
     assert (result.returncode, result.stdout) == (7, "--json -- [a]  -i\n")
     assert "no sign of Open MPI or MPICH" in result.stderr
     missing = verbcast(host, "mpi", "--", "/no/such/program", check=False)

@@ -11,7 +11,8 @@ from programs import ROOT, built
 @pytest.mark.parametrize("example, output", [
     ("hello", r"(\S+#\d+ to 239\.19[2-5]\.\d+\.\d+: hello, everyone\n)\1"),
     ("event_loop", r"239\.19[2-5]\.\d+\.\d+: hello\n"),
-    ("stream", r"(0: once\n1: and in order\n)\1")])
+    ("stream", r"(0: once\n1: and in order\n)\1"),
+    ("team", r"(hello from 0; squares: 0 1 4\n){3}")])
 def test_an_example_runs_on_every_fabric(roce, example, output):
     for node, interface in ((roce.host, ""), (roce.host, "eth0"), (roce.guests[0], "eth0")):
         result = node.run([built(f"example_{example}")], env={"VERBCAST_INTERFACE": interface})

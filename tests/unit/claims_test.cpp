@@ -1,3 +1,4 @@
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <deque>
@@ -119,7 +120,7 @@ std::vector<Outcome> kinds(const Lan::Process& process) {
 constexpr std::uint32_t only = 0xef010203;
 constexpr const char* only_range = "239.1.2.3/32";
 const std::vector granted{Outcome::granted};
-const std::vector full{Outcome::range_full};
+const std::vector range_is_full{Outcome::range_full};
 
 std::vector<Outcome> try_the_only_address(Lan& lan) {
   Lan::Process& process = lan.add_claiming(only_range);
@@ -143,11 +144,11 @@ TEST(Claims, AnAddressIsDefendedUntilItsLastMemberHasGone) {
   Lan::Process& owner = lan.add();
   const ClaimToken token = lan.claim(owner, only_range);
   lan.run(1s);
-  EXPECT_EQ(try_the_only_address(lan), full);
+  EXPECT_EQ(try_the_only_address(lan), range_is_full);
 
   Lan::Process& member = lan.add_holding(only);
   owner.protocol.release(token);
-  EXPECT_EQ(try_the_only_address(lan), full);
+  EXPECT_EQ(try_the_only_address(lan), range_is_full);
 
   member.running = false;
   EXPECT_EQ(try_the_only_address(lan), granted);
@@ -172,7 +173,7 @@ TEST(Claims, AMemberThatOwnsNothingNeverWakes) {
 TEST(Claims, FewOfManyMembersAnswerAProbe) {
   Lan lan;
   for (int i = 0; i < 200; ++i) lan.add_holding(only);
-  EXPECT_EQ(try_the_only_address(lan), full);
+  EXPECT_EQ(try_the_only_address(lan), range_is_full);
   EXPECT_LT(lan.packets_sent, 30U);
 }
 

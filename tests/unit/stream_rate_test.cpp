@@ -5,13 +5,13 @@
 namespace verbcast::test {
 namespace {
 
-struct Outcome {
+struct Figures {
   double share_of_link = 0;  ///< Of the slowest, for payload.
   double sent_per_byte = 0;
   StreamCounters counters;
 };
 
-Outcome transfer(const std::vector<Path>& paths, std::size_t mib,
+Figures transfer(const std::vector<Path>& paths, std::size_t mib,
                  const SenderOptions& options = {}) {
   StreamNetwork network;
   for (const Path& path : paths) network.add_receiver(path);
@@ -22,7 +22,7 @@ Outcome transfer(const std::vector<Path>& paths, std::size_t mib,
   const auto bytes = static_cast<double>(mib << 20);
   const double seconds = std::chrono::duration<double>(network.now - start).count();
   const StreamCounters& counters = sender.protocol.counters();
-  const Outcome outcome{bytes * 8 / seconds / 1e6 / std::ranges::min(paths, {}, &Path::mbit).mbit,
+  const Figures outcome{bytes * 8 / seconds / 1e6 / std::ranges::min(paths, {}, &Path::mbit).mbit,
                         static_cast<double>(counters.packet_bytes) / bytes, counters};
   return outcome;
 }
@@ -32,7 +32,7 @@ TEST(StreamRate, FillsALinkWithoutLoss) {
 }
 
 TEST(StreamRate, RandomLossIsNotCongestionAndOneParityServesManyReceivers) {
-  const Outcome outcome = transfer(std::vector<Path>(8, {.loss = 0.05, .mbit = 100}), 16);
+  const Figures outcome = transfer(std::vector<Path>(8, {.loss = 0.05, .mbit = 100}), 16);
   // Retransmission alone could not pass 0.69.
   EXPECT_GT(outcome.share_of_link, 0.82);
   EXPECT_GT(outcome.counters.parities, 5 * outcome.counters.retransmissions);
@@ -43,7 +43,7 @@ TEST(StreamRate, FindsTheSlowestLinkWhateverItsSpeedAndQueue) {
        {Path{.mbit = 50, .queue_bytes = 64 << 10}, Path{.mbit = 2, .queue_bytes = 64 << 10},
         Path{.delay = std::chrono::milliseconds(5), .mbit = 50},
         Path{.mbit = 500, .queue_bytes = 16 << 10}}) {
-    const Outcome outcome = transfer({{}, slowest}, slowest.mbit < 10 ? 4 : 16);
+    const Figures outcome = transfer({{}, slowest}, slowest.mbit < 10 ? 4 : 16);
     EXPECT_GT(outcome.share_of_link, slowest.mbit < 100 ? 0.8 : 0.6) << slowest.mbit;
     EXPECT_LT(outcome.sent_per_byte, 1.2) << slowest.mbit;
   }

@@ -108,6 +108,14 @@ TEST(Stream, RepairsALostTailWithinAFewRoundTrips) {
   }
 }
 
+TEST(Stream, NeedsNoRepairWithoutLossHoweverCloselyItsReceiversJoin) {
+  StreamNetwork network;
+  for (int i = 0; i < 40; ++i) network.add_receiver();
+  auto& sender = network.add_sender({}, {100'000});
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_EQ(sender.protocol.counters().retransmissions + sender.protocol.counters().parities, 0U);
+}
+
 TEST(Stream, MembersAgreeOnTheSmallestPacket) {
   StreamNetwork network;
   network.add_receiver({}, {}, 4096);

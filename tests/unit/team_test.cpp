@@ -113,11 +113,10 @@ class TeamNetwork : public VirtualNetwork {
 using Rank = TeamNetwork::Rank;
 using Paths = std::vector<Path>;
 
-RC_GTEST_PROP(Team, GetsAnyMixOfCollectivesRightOnAnyNetwork,
-              (std::uint64_t seed, bool small_window)) {
+RC_GTEST_PROP(Team, GetsAnyMixOfCollectivesRightOnAnyNetwork, (std::uint64_t seed, bool small)) {
   Paths paths(*rc::gen::inRange(1U, 6U));
   for (Path& path : paths) path = arbitrary_path();
-  TeamNetwork network(paths, small_window ? 1 : 1 << 20, seed);
+  TeamNetwork network(paths, small ? 1 : 1 << 20, seed);
   RC_ASSERT(network.settle());
   std::mt19937_64 random(seed);
   const auto size = [&] { return random() % std::array{1U, 100U, 3000U, 100'000U}[random() % 4]; };

@@ -1,7 +1,6 @@
 """Real MPI jobs across a cluster's nodes. Open MPI's own traffic takes the links too."""
 
 import itertools
-import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -55,4 +54,4 @@ def mpirun(flavour: str, slots: Sequence[Node], program: Argv, folder: Path,
                             ("mpi_yield_when_idle", "1")):
             launch += ["--mca", name, value]
     settings = [f"{name}={value}" for name, value in variables.items()]
-    return [*launch, "-np", str(len(slots)), "env", *settings, *map(os.fspath, program)]
+    return [*launch, "-np", str(len(slots)), "env", *settings, *map(str, program)]
