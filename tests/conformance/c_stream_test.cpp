@@ -157,10 +157,10 @@ TEST_F(CStream, BadArgumentsAreNamed) {
 }
 
 TEST_F(CStream, ABatchIsTakenUpToTheFirstMessageThatIsTooLarge) {
-  sending.max_message = 2;
+  sending.max_message = 5;
   open_both("239.77.9.9");
-  std::string text = "abc";
-  const std::array<iovec, 3> batch{{{text.data(), 2}, {nullptr, 0}, {text.data(), 3}}};
+  std::string text = "abcdef";
+  const std::array<iovec, 3> batch{{{text.data(), 2}, {nullptr, 0}, {text.data(), 6}}};
   EXPECT_EQ(verbcast_sender_send_batch(sender, batch.data(), 3), 2);
   EXPECT_EQ(verbcast_sender_send_batch(sender, &batch[2], 1), VERBCAST_E_TOO_LARGE);
   EXPECT_EQ(receive(VERBCAST_DELIVERY_MESSAGE).size, 2U);
