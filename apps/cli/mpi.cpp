@@ -41,7 +41,8 @@ std::string mpi_of(const std::string& program) {
     if (name.starts_with("libmpi.so")) return {};
   }
   if (getenv("OMPI_COMM_WORLD_RANK") != nullptr) return "openmpi";
-  return getenv("MPI_LOCALRANKID") != nullptr ? "mpich" : "";
+  // Intel's launcher is MPICH's too.
+  return getenv("MPI_LOCALRANKID") != nullptr && getenv("I_MPI_ROOT") == nullptr ? "mpich" : "";
 }
 
 }  // namespace

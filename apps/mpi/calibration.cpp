@@ -31,8 +31,8 @@ std::optional<bool>& Calibration::multicast_wins(Operation operation, std::size_
                   [std::clamp(size_class, least_class, greatest_class)];
 }
 
-bool Calibration::race(MPI_Comm comm, const std::function<void()>& by_host,
-                       const std::function<void()>& by_multicast) {
+double Calibration::race(MPI_Comm comm, const std::function<void()>& by_host,
+                         const std::function<void()>& by_multicast) {
   constexpr std::size_t most_rounds = 16;
   std::vector<long long> host;
   std::vector<long long> multicast;
@@ -44,8 +44,8 @@ bool Calibration::race(MPI_Comm comm, const std::function<void()>& by_host,
     multicast.push_back(slowest[1]);
     spent += std::chrono::nanoseconds(slowest[0] + slowest[1]);
   }
-  // In doubt, the host MPI.
-  return 10 * typical(multicast) < 9 * typical(host);
+  return static_cast<double>(typical(multicast)) /
+         static_cast<double>(std::max(typical(host), 1LL));
 }
 
 }  // namespace pmpi

@@ -18,9 +18,9 @@ class Calibration {
                                                     std::size_t bytes) noexcept;
 
   /// Collective. Runs the program's own call both ways, several times, which leaves the same result
-  /// as once.
-  static bool race(MPI_Comm comm, const std::function<void()>& by_host,
-                   const std::function<void()>& by_multicast);
+  /// as once. Returns the time by multicast over that by the host MPI.
+  static double race(MPI_Comm comm, const std::function<void()>& by_host,
+                     const std::function<void()>& by_multicast);
 
  private:
   // Up to 64 bytes only latency counts, and from 16 MiB only bandwidth.

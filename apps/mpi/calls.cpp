@@ -28,8 +28,8 @@ int guarded(MPI_Comm comm, Body body) noexcept {
 
 /// `measure` gives the call's bytes, or nothing if its arguments are wrong. The host MPI gets all
 /// that is wrong, so that the error is its own.
-int dispatch(Operation operation, MPI_Comm comm, auto measure, auto by_host,
-             auto by_multicast) noexcept {
+int dispatch(Operation operation, MPI_Comm comm, auto measure, auto by_host, auto by_multicast,
+             auto needs_a_copy) noexcept {
   int is_inter = 0;
   if (comm == MPI_COMM_NULL) return by_host();
   return guarded(comm, [&] {
@@ -39,7 +39,9 @@ int dispatch(Operation operation, MPI_Comm comm, auto measure, auto by_host,
     Communicator* const ours = bytes ? Communicator::of(comm) : nullptr;
     if (ours == nullptr || !bytes) return check(by_host());
     count_call(operation,
-               ours->run(operation, *bytes, [&] { check(by_host()); }, by_multicast), *bytes);
+               ours->run(
+                   operation, *bytes, [&] { check(by_host()); }, by_multicast, needs_a_copy),
+               *bytes);
   });
 }
 
@@ -53,7 +55,8 @@ int bcast(auto host_call, void* start, auto count, MPI_Datatype type, int root,
                                                               : std::nullopt;
       },
       [&] { return host_call(start, count, type, root, comm); },
-      [&](Relay& relay) { relay.broadcast(buffer, root); });
+      [&](Relay& relay) { relay.broadcast(buffer, root); },
+      [&](Relay&) { return !buffer.plain(); });
 }
 
 /// `block` gives the count and the displacement of a rank's part of `all`.
@@ -71,7 +74,7 @@ int gather_to_all(Operation operation, const Buffer& mine, void* all, MPI_Dataty
     }
     return Buffer{all, ranks / distinct, type}.bytes() * elements;
   };
-  return dispatch(operation, comm, measure, by_host, [&](Relay& relay) {
+  const auto all_blocks = [&] {
     MPI_Aint lower = 0;
     MPI_Aint extent = 0;
     check(PMPI_Type_get_extent(type, &lower, &extent));
@@ -82,8 +85,14 @@ int gather_to_all(Operation operation, const Buffer& mine, void* all, MPI_Dataty
       const auto start = reinterpret_cast<MPI_Aint>(all) + (displacement * extent);
       each = {reinterpret_cast<void*>(start), count, type};  // NOLINT(performance-no-int-to-ptr)
     }
-    relay.allgather(in_place ? std::nullopt : std::optional(mine), blocks);
-  });
+    return blocks;
+  };
+  return dispatch(
+      operation, comm, measure, by_host,
+      [&](Relay& relay) {
+        relay.allgather(in_place ? std::nullopt : std::optional(mine), all_blocks());
+      },
+      [&](Relay& relay) { return relay.needs_a_copy(all_blocks()); });
 }
 
 int allgather(auto host_call, const void* mine, auto mine_count, MPI_Datatype mine_type, void* all,
@@ -154,7 +163,13 @@ int MPI_Allgatherv_c(const void* mine, MPI_Count mine_count, MPI_Datatype mine_t
 int MPI_Barrier(MPI_Comm comm) {
   return pmpi::dispatch(
       pmpi::Operation::barrier, comm, [](int /*ranks*/) { return std::optional<std::size_t>(0); },
-      [comm] { return PMPI_Barrier(comm); }, [](pmpi::Relay& relay) { relay.barrier(); });
+      [comm] { return PMPI_Barrier(comm); }, [](pmpi::Relay& relay) { relay.barrier(); },
+      [](pmpi::Relay&) { return false; });
+}
+
+int MPI_Comm_free(MPI_Comm* comm) {
+  if (comm != nullptr) pmpi::guarded(*comm, [comm] { pmpi::Communicator::end(*comm); });
+  return PMPI_Comm_free(comm);
 }
 
 int MPI_Finalize() {

@@ -1,9 +1,11 @@
 #include "communicator.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <list>
 #include <mutex>
+#include <numeric>
 #include <set>
 
 #include "process.hpp"
@@ -11,14 +13,15 @@
 namespace pmpi {
 namespace {
 
-/// What the communicators of this process share. Nothing waits for another rank under the lock.
+/// What the communicators of this process share. No MPI call is made under the lock.
 struct Shared {
   std::once_flag has_key;
-  int key = MPI_KEYVAL_INVALID;
+  std::atomic<int> key = MPI_KEYVAL_INVALID;
   std::atomic<bool> finalized;
   std::atomic<bool> no_team;  // So that a broken network costs one timeout, and one message.
   std::atomic<bool> said_stopped;
   std::atomic<int> groups;
+  std::atomic<int> wasted;
 
   std::mutex mutex;
   std::set<Communicator*> with_relay;
@@ -41,13 +44,44 @@ class SetUpTimer {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+constexpr std::size_t enough_calls = 32;
+
+// Processes that were spawned or connected to may well run without this library.
+bool has_strangers(MPI_Comm comm) {
+  if (comm == MPI_COMM_WORLD) return false;
+  std::vector<int> ranks(static_cast<std::size_t>(size_of(comm)));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::vector<int> in_world(ranks.size());
+  MPI_Group own = MPI_GROUP_NULL;
+  MPI_Group world = MPI_GROUP_NULL;
+  check(PMPI_Comm_group(comm, &own));
+  check(PMPI_Comm_group(MPI_COMM_WORLD, &world));
+  check(PMPI_Group_translate_ranks(own, size_of(comm), ranks.data(), world, in_world.data()));
+  PMPI_Group_free(&own);
+  PMPI_Group_free(&world);
+  return std::ranges::count(in_world, MPI_UNDEFINED) > 0;
+}
+
 }  // namespace
+
+void Communicator::end(MPI_Comm comm) {
+  const int key = shared().key;
+  if (key == MPI_KEYVAL_INVALID || comm == MPI_COMM_NULL) return;
+  void* ours = nullptr;
+  int found = 0;
+  check(PMPI_Comm_get_attr(comm, key, static_cast<void*>(&ours), &found));
+  if (found != 0) check(PMPI_Comm_delete_attr(comm, key));
+}
 
 Communicator* Communicator::of(MPI_Comm comm) {
   Shared& all = shared();
-  if (all.finalized) return nullptr;
+  int has_world = 0;
+  check(PMPI_Initialized(&has_world));
+  if (all.finalized || has_world == 0) return nullptr;
   std::call_once(all.has_key, [&] {
-    check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &all.key, nullptr));
+    int key = 0;
+    check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &key, nullptr));
+    all.key = key;
   });
   Communicator* known = nullptr;
   int found = 0;
@@ -61,10 +95,16 @@ Communicator* Communicator::of(MPI_Comm comm) {
 // A launcher may give its environment to some ranks only, so even "never" has to be agreed on.
 Communicator::Communicator(MPI_Comm comm) : comm_(comm) {
   const SetUpTimer timer;
+  if (has_strangers(comm)) {
+    for_good_ = Way::strangers;
+    return;
+  }
   const long long node = hash_of_node();
-  std::array maxima{static_cast<long long>(settings().mode), node, -node};
+  std::array maxima{static_cast<long long>(settings().mode), node, -node,
+                    static_cast<long long>(shared().wasted)};
   take_maxima(maxima, comm);
-  const auto [mode, greatest_node, minus_least_node] = maxima;
+  const auto [mode, greatest_node, minus_least_node, wasted] = maxima;
+  wasted_ = static_cast<int>(std::min(wasted, 8LL));
   always_ = static_cast<Mode>(mode) == Mode::always;
   if (static_cast<Mode>(mode) == Mode::never) {
     for_good_ = Way::switched_off;
@@ -78,18 +118,41 @@ std::optional<Way> Communicator::known_way(Operation operation, std::size_t byte
   if (bytes == 0 && operation != Operation::barrier) return Way::no_data;
   if (bytes > INT_MAX && operation != Operation::bcast) return Way::too_large;
   if (!relay_) {
-    // Programs make many communicators that they hardly use.
-    constexpr std::size_t enough_calls = 32;
+    // Programs make many communicators that they hardly use. Each time we fell for one, we wait
+    // longer.
     constexpr std::size_t enough_bytes = std::size_t{1} << 20;
     bytes_ += bytes;
-    if (!always_ && comm_ != MPI_COMM_WORLD && ++calls_ < enough_calls && bytes_ < enough_bytes)
-      return Way::little_used;
+    const bool little = ++calls_ < enough_calls << wasted_ && bytes_ < enough_bytes
+                                                                           << (3 * wasted_);
+    if (little && !always_ && comm_ != MPI_COMM_WORLD) return Way::little_used;
     set_up();
     if (for_good_) return for_good_;
   }
+  ++calls_by_relay_;
   const std::optional<bool> wins = always_ ? true : calibration_.multicast_wins(operation, bytes);
   if (!wins) return std::nullopt;
   return *wins ? Way::multicast : Way::slower;
+}
+
+// A second buffer of that size at every rank could be the end of a job that fills its nodes.
+bool Communicator::must_not_copy(std::size_t bytes,
+                                 const std::function<bool(Relay&)>& needs_a_copy) {
+  constexpr std::size_t most_copied = std::size_t{64} << 20;
+  if (bytes <= most_copied || always_) return false;
+  std::array<long long, 1> any{needs_a_copy(relay_.value())};
+  take_maxima(any, comm_);
+  return any[0] != 0;
+}
+
+// So that a switch that throttles multicast costs a trial of 1 MiB, and not of all that is to go.
+bool Communicator::multicast_crawls() {
+  if (crawls_) return *crawls_;
+  std::vector<char> scratch(std::size_t{1} << 20);
+  const Buffer buffer{scratch.data(), 1 << 20, MPI_BYTE};
+  const double ratio = Calibration::race(
+      comm_, [&] { check(PMPI_Bcast(scratch.data(), 1 << 20, MPI_BYTE, 0, comm_)); },
+      [&] { multicast([&](Relay& relay) { relay.broadcast(buffer, 0); }); });
+  return crawls_.emplace(ratio > 4);
 }
 
 void Communicator::set_up() {
@@ -122,7 +185,13 @@ Way Communicator::calibrate(Operation operation, std::size_t bytes,
                             const std::function<void()>& by_host, const ByRelay& by_multicast) {
   const SetUpTimer timer;
   Way way = Way::multicast;
-  const bool wins = Calibration::race(comm_, by_host, [&] { way = multicast(by_multicast); });
+  constexpr std::size_t worth_a_trial = std::size_t{4} << 20;
+  constexpr double clear_lead = 0.85;
+  const bool hopeless = bytes > worth_a_trial && multicast_crawls();
+  if (hopeless) by_host();
+  const bool wins = !hopeless && Calibration::race(comm_, by_host, [&] {
+                                   way = multicast(by_multicast);
+                                 }) < clear_lead;
   calibration_.multicast_wins(operation, bytes) = wins;
   return wins ? way : Way::slower;
 }
@@ -145,13 +214,16 @@ void Communicator::retire() {
   relay_.reset();
   Shared& all = shared();
   --all.groups;
-  std::list<Farewell> over;  // Their communicators are freed outside the lock.
-  const std::scoped_lock lock(all.mutex);
+  if (calls_by_relay_ < enough_calls) ++all.wasted;
+  std::list<Farewell> pending;
+  pending.push_back(std::move(farewell));
+  std::unique_lock lock(all.mutex);
   all.with_relay.erase(this);
-  all.farewells.push_back(std::move(farewell));
-  for (auto each = all.farewells.begin(); each != all.farewells.end();) {
-    if (const auto one = each++; one->is_complete()) over.splice(over.end(), all.farewells, one);
-  }
+  pending.splice(pending.end(), all.farewells);
+  lock.unlock();
+  std::erase_if(pending, [](Farewell& each) { return each.is_complete(); });
+  lock.lock();
+  all.farewells.splice(all.farewells.end(), pending);
 }
 
 int Communicator::on_free(MPI_Comm /*comm*/, int /*key*/, void* value, void* /*extra*/) try {

@@ -1,4 +1,4 @@
-// The Fortran bindings that would go straight to PMPI, and so past us: all of Open MPI's, and two
+// The Fortran bindings that would go straight to PMPI, and so past us: all of Open MPI's, and three
 // of MPICH's. An mpi_f08 handle is a struct of one integer, and its error argument is optional.
 #include <mpi.h>
 
@@ -67,6 +67,11 @@ SPELLINGS(mpi_allgather, MPI_ALLGATHER)
 SPELLINGS(mpi_allgatherv, MPI_ALLGATHERV)
 SPELLINGS(mpi_barrier, MPI_BARRIER)
 SPELLINGS(mpi_finalize, MPI_FINALIZE)
+
+#else
+
+// Open MPI's needs none: it ends our attribute within the call.
+void mpi_comm_free_f08_(MPI_Comm* comm, MPI_Fint* error) { set_error(error, MPI_Comm_free(comm)); }
 
 #endif
 

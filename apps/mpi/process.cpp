@@ -40,12 +40,15 @@ Settings read_settings() {
   } else if (!mode.empty() && mode != "auto") {
     refuse("VERBCAST_MPI", "auto, always or never");
   }
-  if (const std::string groups = variable("VERBCAST_MPI_GROUPS"); !groups.empty()) {
-    const char* const end = groups.data() + groups.size();
-    const auto parsed = std::from_chars(groups.data(), end, result.max_groups);
-    if (parsed.ec != std::errc{} || parsed.ptr != end || result.max_groups < 0)
-      refuse("VERBCAST_MPI_GROUPS", "a whole number");
-  }
+  const auto read_number = [&](const char* name, int& target) {
+    const std::string text = variable(name);
+    const char* const end = text.data() + text.size();
+    const auto parsed = std::from_chars(text.data(), end, target);
+    if (!text.empty() && (parsed.ec != std::errc{} || parsed.ptr != end || target < 0))
+      refuse(name, "a whole number");
+  };
+  read_number("VERBCAST_MPI_GROUPS", result.max_groups);
+  read_number("VERBCAST_MPI_TIMEOUT_MS", result.timeout_ms);
   const std::string report = variable("VERBCAST_MPI_REPORT");
   result.report = !report.empty() && report != "0";
   result.interface = variable("VERBCAST_INTERFACE");

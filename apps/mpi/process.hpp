@@ -14,6 +14,7 @@ struct Settings {
   Mode mode = Mode::automatic;
   bool report = false;
   int max_groups = 16;
+  int timeout_ms = 3000;
   std::string interface;  ///< Empty if none is named.
 };
 

@@ -68,7 +68,8 @@ void Relay::form_team() try {
   team_.emplace(
       static_cast<std::size_t>(rank_in(leaders)), static_cast<std::size_t>(size_of(leaders)),
       [leaders](verbcast::Bytes mine, std::span<std::byte> all) { exchange(mine, all, leaders); },
-      verbcast::TeamOptions{.endpoint = {.interface = interface}, .timeout = 3s});
+      verbcast::TeamOptions{.endpoint = {.interface = interface},
+                            .timeout = 1ms * settings().timeout_ms});
 } catch (const verbcast::Error& error) {
   // A team's ranks are our nodes.
   trouble_ = error.what();
@@ -125,25 +126,33 @@ void Relay::broadcast_to_nodes(std::span<std::byte> bytes, int root_node) {
   complete(team_.value().broadcast(bytes, static_cast<std::size_t>(root_node)));
 }
 
+bool Relay::needs_a_copy(std::span<const Buffer> blocks) const {
+  auto* next = static_cast<std::byte*>(blocks[by_node_.front()].start);
+  return !blocks.front().plain() || std::ranges::any_of(by_node_, [&](std::size_t rank) {
+    return blocks[rank].start != std::exchange(next, next + blocks[rank].bytes());
+  });
+}
+
 // All of it happens in one run of bytes, in which the blocks of a node lie together.
 void Relay::allgather(const std::optional<Buffer>& mine, std::span<const Buffer> blocks) {
   std::vector<std::size_t> offsets(blocks.size());
   std::vector<std::size_t> local_sizes;
   std::vector<std::size_t> node_sizes(static_cast<std::size_t>(places_[by_node_.back()].node) + 1);
   auto* const first = static_cast<std::byte*>(blocks[by_node_.front()].start);
-  bool in_order = blocks.front().plain().has_value();
+
   std::size_t total = 0;
   std::size_t node_offset = 0;
   for (const std::size_t rank : by_node_) {
     const std::size_t size = blocks[rank].bytes();
-    in_order = in_order && blocks[rank].start == first + total;
+
     offsets[rank] = total;
     total += size;
     node_sizes[static_cast<std::size_t>(places_[rank].node)] += size;
     if (places_[rank].node < place_.node) node_offset = total;
     if (places_[rank].node == place_.node) local_sizes.push_back(size);
   }
-  const Stage stage(in_order ? std::optional(std::span(first, total)) : std::nullopt, total);
+  const Stage stage(needs_a_copy(blocks) ? std::nullopt : std::optional(std::span(first, total)),
+                    total);
   const auto place_of = [&](std::size_t rank) {
     return stage.bytes().subspan(offsets[rank], blocks[rank].bytes());
   };

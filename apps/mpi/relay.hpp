@@ -32,6 +32,8 @@ class Relay {
   /// `blocks` has one for each rank, of less than 2 GiB in all. Without `mine`, ours is in place.
   void allgather(const std::optional<Buffer>& mine, std::span<const Buffer> blocks);
   void barrier();
+  /// Whether this rank would need a second buffer for an allgather. It is not collective.
+  [[nodiscard]] bool needs_a_copy(std::span<const Buffer> blocks) const;
 
   [[nodiscard]] bool is_leader() const noexcept { return team_.has_value(); }
   /// Known to leaders: multicast has stopped, and they have all gone over to the host MPI.

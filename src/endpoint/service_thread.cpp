@@ -51,6 +51,8 @@ class ServiceThread {
     }
   }
 
+  void listen(int fd, bool wanted) noexcept { poller_.rewatch(fd, wanted ? once : EPOLLONESHOT); }
+
   /// Returns whether any service is left.
   bool remove(const Service& service) noexcept {
     std::unique_lock lock(mutex_);
@@ -131,6 +133,7 @@ Service::Service(std::vector<int> fds, std::function<bool()> serve, Duration ret
   auto& running = per_process<Running>();
   const std::scoped_lock lock(running.mutex);
   if (!running.thread) running.thread = std::make_unique<ServiceThread>();
+  thread_ = running.thread.get();
   try {
     running.thread->add(*this);
   } catch (...) {
@@ -138,6 +141,8 @@ Service::Service(std::vector<int> fds, std::function<bool()> serve, Duration ret
     throw;
   }
 }
+
+void Service::listen(int fd, bool wanted) noexcept { thread_->listen(fd, wanted); }
 
 Service::~Service() {
   auto& running = per_process<Running>();

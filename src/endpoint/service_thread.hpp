@@ -22,11 +22,15 @@ class Service {
   /// Waits for a call of `serve` that is under way.
   ~Service();
 
+  /// Has one of the descriptors wake the thread, or not. A retry may turn it on again.
+  void listen(int fd, bool wanted) noexcept;
+
  private:
   friend class ServiceThread;
   std::vector<int> fds_;
   std::function<bool()> serve_;
   Duration retry_;
+  class ServiceThread* thread_ = nullptr;
 };
 
 }  // namespace verbcast::detail

@@ -21,6 +21,7 @@ Driver::Driver(const Group& group, const EndpointOptions& options, Role role)
       member_(endpoint_.join(group, {.role = role, .loopback = false})) {}
 
 void Driver::start_service(Duration patience) {
+  patience_ = patience;
   pump();
   if (error_) throw Error(*error_);
   publish();
@@ -108,11 +109,16 @@ bool Driver::serve() {
   constexpr Duration away = 200us;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || sleeping_ || Clock::now() - owner_seen_ < away) return false;
+  if (std::exchange(attended_, false) && service_) service_->listen(endpoint_fd_, true);
   serving_ = true;
   pump(true);
   serving_ = false;
   publish();
   return true;
+}
+
+void Driver::attend() noexcept {
+  if (service_ && !std::exchange(attended_, true)) service_->listen(endpoint_fd_, false);
 }
 
 void Driver::wake_by(Time time) noexcept {
@@ -121,10 +127,11 @@ void Driver::wake_by(Time time) noexcept {
 
 // A timer that rings early does no harm, and so it is set only when it must be.
 void Driver::publish() noexcept {
+  const Time wake = attended_ ? std::min(next_wake(), now_ + patience_) : next_wake();
   if (timer_rings_ <= now_) {
-    timer_.set(timer_rings_ = next_wake());
+    timer_.set(timer_rings_ = wake);
   } else {
-    wake_by(next_wake());
+    wake_by(wake);
   }
   if (outlet_) outlet_->work_waiting.set(has_work());
 }

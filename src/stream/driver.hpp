@@ -73,6 +73,9 @@ class Driver {
   void pump(bool woken = false);
   /// Has the timer ring by then, whatever the protocol's deadline.
   void wake_by(Time time) noexcept;
+  /// The owner is about to wait for packets, so they need not wake the service thread as well. The
+  /// timer brings that back once the owner has gone.
+  void attend() noexcept;
   void fail(const Error& error);
 
   [[nodiscard]] Endpoint& open_endpoint() noexcept { return endpoint_; }
@@ -117,6 +120,8 @@ class Driver {
   Time owner_seen_{};
   bool sleeping_ = false;
   bool serving_ = false;
+  bool attended_ = false;
+  Duration patience_{};
   Timer timer_;
   Time timer_rings_ = never;
   struct Outlet {

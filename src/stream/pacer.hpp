@@ -59,6 +59,7 @@ class Pacer {
                       std::chrono::duration<double>(std::max(lacking, 0.0) / rate_));
   }
 
+  [[nodiscard]] Time now() const noexcept { return now_; }
   [[nodiscard]] double burst() const noexcept { return burst_; }
   [[nodiscard]] double send_rate() const noexcept { return send_rate_; }
 

@@ -188,7 +188,11 @@ Duration SenderProtocol::report_spacing() const noexcept {
       std::clamp(static_cast<double>(window_.slots()) / (3 * receivers), least_packets_per_report,
                  most_packets_per_report);
   const double budget = std::max(reports_per_second, packet_rate / packets_per_report);
-  return std::chrono::ceil<Duration>(std::chrono::duration<double>(receivers / budget));
+  // Where many send at once, each link carries the reports for them all.
+  const double for_share =
+      std::min(0.5 / audience_.share(), 3.0) * std::chrono::duration<double>(report_period).count();
+  return std::chrono::ceil<Duration>(std::chrono::duration<double>(
+      std::max(receivers / budget, audience_.share() < 0.5 ? for_share : 0)));
 }
 
 }  // namespace verbcast::detail

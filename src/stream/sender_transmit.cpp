@@ -137,7 +137,8 @@ Time SenderProtocol::heartbeat_due() noexcept {
 }
 
 Time SenderProtocol::deadline() noexcept {
-  if (refused_) return next_review_;
+  // The sink should wake us sooner, but a fixed audience has no other timer to fall back on.
+  if (refused_) return std::min(next_review_, pacer_.now() + keepalive);
   const std::size_t packets = backlog();
   return std::min({next_review_, heartbeat_due(),
                    packets > 0 ? pacer_.ready_for(packets * window_.packet_size()) : never});

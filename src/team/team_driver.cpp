@@ -39,6 +39,7 @@ Ticket TeamDriver::start(Collective collective) {
   // Reading the network can wait for wait(). The others cannot wait for what we send.
   read_clock();
   transmit();
+  if (protocol_->awaits_others()) attend();
   return ticket;
 }
 

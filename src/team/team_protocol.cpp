@@ -36,13 +36,21 @@ TeamProtocol::TeamProtocol(Seat seat, const TeamTerms& terms, TeamSink& sink)
     added.batch.reserve(deliveries_per_batch);
   }
   sender_.fix_audience(receivers);
-  start(Collective::barrier(seat));
+  // With a packet of the full size, since a switch may drop those alone.
+  proof_.resize(2 * sender_.window().fragment_capacity());
+  Collective proof = Collective::barrier(seat);
+  if (proof.owes_preface) proof.unsent = std::span(proof_).first(proof_.size() / 2);
+  for (Collective::Part& part : proof.awaited)
+    part.rest = std::span(proof_).last(proof_.size() / 2);
+  start(std::move(proof));
 }
 
 std::string TeamProtocol::doubt() const {
   if (completed_ == 0 && !queue_.front().awaited.empty()) {
-    return fmt::format("multicast from rank {} does not arrive",
-                       queue_.front().awaited.front().rank);
+    const Collective::Part& part = queue_.front().awaited.front();
+    const std::string size =
+        part.begun ? fmt::format(" in packets of {} bytes", context_.packet_size) : "";
+    return fmt::format("multicast from rank {} does not arrive{}", part.rank, size);
   }
   return flushed() ? "" : "what it sent is not acknowledged by unicast";
 }
@@ -81,6 +89,12 @@ void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
     if ((heartbeat_.flags & Heartbeat::closed) != 0) sender_.evict(ReceiverId{rank});
   }
   watch(from);
+}
+
+// By unicast too, since this rank may not know that multicast has stopped.
+void TeamProtocol::close(Time now) {
+  closing_ = true;
+  sender_.close(*this, now);
 }
 
 void TeamProtocol::transmit(Time now) {
@@ -200,17 +214,15 @@ void TeamProtocol::send_reports(Time now) {
 }
 
 std::size_t TeamProtocol::send(std::span<const Message> packets) {
-  if (!by_unicast()) return sink_.send(packets);
-  // Few at a time and in turn, so that a full queue does not always cost the same ranks.
-  constexpr std::size_t most_copies = 64;
-  packets = packets.first(std::min(packets.size(), 1 + (most_copies / seat_.size)));
+  if (!by_unicast() && !closing_) return sink_.send(packets);
+  // In turn, so that a full queue does not always cost the same ranks.
   bool reached_all = true;
   for (std::size_t i = 0; i < others_.size(); ++i) {
     const Other& to = others_[(first_served_ + i) % others_.size()];
     reached_all = to.address && sink_.unicast(*to.address, packets) && reached_all;
   }
   ++first_served_;
-  if (!reached_all) sink_.send(packets);
+  if (!reached_all || closing_) sink_.send(packets);
   return packets.size();
 }
 

@@ -40,7 +40,7 @@ class TeamProtocol final : private PacketSink {
   /// Carries the collectives on, and sends what is due.
   void transmit(Time now);
   /// Tells the others that this rank is gone.
-  void close(Time now) { sender_.close(*this, now); }
+  void close(Time now);
   [[nodiscard]] Time deadline() noexcept;
   /// As ReceiverProtocol::restful_until().
   [[nodiscard]] Time restful_until() const noexcept;
@@ -48,6 +48,9 @@ class TeamProtocol final : private PacketSink {
   /// Every ticket below this is complete.
   [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
   [[nodiscard]] std::uint64_t started() const noexcept { return completed_ + queue_.size(); }
+  [[nodiscard]] bool awaits_others() const noexcept {
+    return is_busy() && !queue_.front().awaited.empty();
+  }
   [[nodiscard]] bool flushed() const noexcept { return queue_.empty() && sender_.flushed(); }
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
   [[nodiscard]] std::optional<Ticket> degraded_at() const noexcept { return degraded_at_; }
@@ -98,7 +101,9 @@ class TeamProtocol final : private PacketSink {
   ReceiverContext context_;
   std::deque<Other> others_;
 
+  std::vector<std::byte> proof_;  // What it sends for that, and where all the others' goes.
   std::deque<Collective> queue_;
+  bool closing_ = false;
   std::uint64_t completed_ = 0;
   bool degrading_ = false;  // A preface of the first in the queue says so.
   std::optional<Ticket> degraded_at_;

@@ -204,6 +204,84 @@ void multicast_stops() {
   MPI_Comm_free(&comm);
 }
 
+void short_lived() {
+  for (int round = 0; round < 4; ++round) {
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    broadcast(1 << 20, 0, comm);
+    MPI_Comm_free(&comm);
+  }
+}
+
+void large_with_gaps() {
+  constexpr int blocks = 1040;
+  constexpr int block = 1 << 16;
+  std::vector<char> data(std::size_t{blocks} * (block + 1),
+                         static_cast<char>(rank_in(MPI_COMM_WORLD)));
+  MPI_Datatype type = MPI_DATATYPE_NULL;
+  MPI_Type_vector(blocks, block, block + 1, MPI_CHAR, &type);
+  MPI_Type_commit(&type);
+  MPI_Bcast(data.data(), 1, type, 1, MPI_COMM_WORLD);
+  MPI_Type_free(&type);
+  require(data[data.size() - 2] == 1, "a broadcast with gaps is wrong");
+}
+
+// With no other call between them, roots are far ahead of the rest.
+void running_ahead() {
+  for (int call = 0; call < 600; ++call)
+    broadcast(static_cast<std::size_t>(call * call % 9001), call / 250);
+}
+
+void freed_with_a_pending_request() {
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+  broadcast(10, 0, comm);
+  const int rank = rank_in(comm);
+  int word = rank;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (rank == 0) MPI_Irecv(&word, 1, MPI_INT, 1, 0, comm, &request);
+  if (rank == 1) MPI_Isend(&word, 1, MPI_INT, 0, 0, comm, &request);
+  MPI_Comm_free(&comm);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  require(rank != 0 || word == 1, "a message on a freed communicator is lost");
+}
+
+void large_counts() {
+#if MPI_VERSION >= 4
+  const int rank = rank_in(MPI_COMM_WORLD);
+  std::array<int, 3> all{rank, rank, rank};
+  MPI_Bcast_c(all.data(), 3, MPI_INT, 2, MPI_COMM_WORLD);
+  require(all == std::array{2, 2, 2}, "MPI_Bcast_c");
+  MPI_Allgather_c(&rank, 1, MPI_INT, all.data(), 1, MPI_INT, MPI_COMM_WORLD);
+  require(all == std::array{0, 1, 2}, "MPI_Allgather_c");
+  constexpr std::array<MPI_Count, 3> counts{1, 1, 1};
+  constexpr std::array<MPI_Aint, 3> places{2, 1, 0};
+  MPI_Allgatherv_c(&rank, 1, MPI_INT, all.data(), counts.data(), places.data(), MPI_INT,
+                   MPI_COMM_WORLD);
+  require(all == std::array{2, 1, 0}, "MPI_Allgatherv_c");
+#else
+  require(false, "this MPI has no large counts");
+#endif
+}
+
+// The child runs this same scenario, but without the library.
+void spawn() {
+  MPI_Comm bridge = MPI_COMM_NULL;
+  MPI_Comm_get_parent(&bridge);
+  const bool is_child = bridge != MPI_COMM_NULL;
+  std::string scenario = "spawn";
+  std::array<char*, 2> arguments{scenario.data(), nullptr};
+  if (!is_child) {
+    MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data(), 1,
+                   MPI_INFO_NULL, 0, MPI_COMM_WORLD, &bridge, MPI_ERRCODES_IGNORE);
+  }
+  MPI_Comm merged = MPI_COMM_NULL;
+  MPI_Intercomm_merge(bridge, is_child ? 1 : 0, &merged);
+  broadcast(10, 0, merged);
+  MPI_Comm_free(&merged);
+  MPI_Comm_disconnect(&bridge);
+}
+
 void gpu_runtime() {
   if (rank_in(MPI_COMM_WORLD) == 1)
     require(dlopen(setting("RUNTIME").c_str(), RTLD_NOW) != nullptr, "cannot load it");
@@ -233,6 +311,12 @@ int main(int argc, char** argv) {
       {"little_used", little_used},
       {"root_computes", root_computes},
       {"multicast_stops", multicast_stops},
+      {"short_lived", short_lived},
+      {"large_with_gaps", large_with_gaps},
+      {"running_ahead", running_ahead},
+      {"freed_with_a_pending_request", freed_with_a_pending_request},
+      {"large_counts", large_counts},
+      {"spawn", spawn},
       {"gpu_runtime", gpu_runtime}};
   try {
     for (const std::string& name : names) scenarios.at(name)();

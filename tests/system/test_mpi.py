@@ -22,7 +22,7 @@ class Job:
         if isinstance(argv, str):
             argv = [built(f"mpi_scenarios_{flavour}"), *argv.split()]
         env = {"VERBCAST_MPI": "always", "VERBCAST_MPI_REPORT": "1", "SIGNALS": folder,
-               "SEED": 1, "STEPS": 60, **(env or {})}
+               "VERBCAST_MPI_TIMEOUT_MS": 1000 * PATIENCE, "SEED": 1, "STEPS": 60, **(env or {})}
         self.process = (launcher or slots[0]).popen(
             mpirun(flavour, slots, [*prefix, *argv], folder, env), text=True,
             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -87,6 +87,8 @@ def test_a_random_mix_equals_the_plain_mpi(cluster, tmp_path, flavour, placement
 def test_the_semantics_of_mpi_hold(cluster, tmp_path, flavour):
     a, b = add_hosts(cluster, 2)
     scenarios = "threads outstanding_messages barrier_holds intercommunicator wrong_arguments"
+    scenarios += " running_ahead freed_with_a_pending_request"
+    scenarios += " large_counts" if flavour == "mpich" else ""
     job = Job(flavour, [a, b, b], tmp_path, scenarios).finish()
     assert job.by_multicast() == OPERATIONS
     assert job.ways() == {"multicast", "an intercommunicator"}
@@ -124,6 +126,27 @@ def test_calibration_leaves_the_host_mpi_what_it_does_faster(cluster, tmp_path):
     hosts[0].offloads(False)
     job = Job("openmpi", hosts, tmp_path, "broadcast broadcast broadcast", {"VERBCAST_MPI": "auto"})
     assert job.finish().calls == {("MPI_Bcast", "multicast was not faster"): 3}
+
+
+def test_it_neither_forms_team_after_team_nor_doubles_a_large_buffer(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, "short_lived large_with_gaps",
+              {"VERBCAST_MPI": "auto"}).finish()
+    assert job.calls["MPI_Bcast", "the communicator was little used"] == 3
+    assert job.calls["MPI_Bcast", "over 64 MiB that are not contiguous"] == 1
+
+
+def test_spawned_processes_need_not_have_the_library(host, tmp_path):
+    job = Job("openmpi", [host], tmp_path, "spawn")
+    assert job.finish().ways() == {"processes of another job"}
+
+
+def test_the_library_may_be_linked(cluster, tmp_path):
+    program, libraries = tmp_path / "program", ROOT / "build/release/lib"
+    subprocess.run(["mpifort.openmpi", ROOT / "tests/mpi/bindings.F90", f"-L{libraries}",
+                    f"-Wl,-rpath,{libraries}", "-lverbcast-openmpi", "-o", program],
+                   check=True, cwd=tmp_path)
+    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, [program], prefix=())
+    assert job.finish().by_multicast() == OPERATIONS
 
 
 def test_the_results_are_right_while_it_calibrates(cluster, tmp_path):
@@ -178,6 +201,8 @@ def test_all_use_the_host_mpi_if_one_cannot_multicast_and_rank_0_says_why_once(
                 "print(flush=True); input()")
         start.program(hosts[1], ["python3", "-c", hold]).line()
     env = {"VERBCAST_INTERFACE": "nonsense" if fault == "no interface" else "", "SAME_LAYOUTS": 1}
+    if fault == "deaf":
+        env["VERBCAST_MPI_TIMEOUT_MS"] = 2000
     job = Job("openmpi", [*hosts, hosts[0]], tmp_path, "mix", env).finish()
     assert job.ways() - {"one node"} == {"multicast could not be set up"}
     assert len(job.said) == 1 and re.fullmatch(f"using the host MPI: {reason}", job.said[0])
@@ -227,10 +252,9 @@ def test_a_gpu_runtime_at_one_rank_leaves_the_buffers_to_the_host_mpi(
 
 
 def test_it_runs_over_soft_roce(roce, tmp_path):
-    # A guest has a /tmp of its own, and no use for these signals.
-    job = Job("openmpi", roce.guests, tmp_path, "mix", {"STEPS": 19}, launcher=roce.host)
     counter = ["cat", "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"]
     before = int(roce.guests[0].run(counter).stdout)
+    job = Job("openmpi", roce.guests, tmp_path, "mix", {"STEPS": 19}, launcher=roce.host)
     assert job.finish().ways() == {"multicast"}
     sent = int(roce.guests[0].run(counter).stdout) - before
     assert sent * 1024 > job.bytes["MPI_Allgather", "multicast"] / 2 > 0

@@ -31,7 +31,8 @@ class TeamNetwork : public VirtualNetwork {
       for (const Message& message : packets) {
         const Packet packet = packet_of(message);
         for (Rank& to : network.ranks) {
-          if (&to != this && to.hears_multicast) network.send(to, packet, Qpn(seat.rank));
+          if (&to != this && to.hears_multicast && packet->size() <= to.largest_packet)
+            network.send(to, packet, Qpn(seat.rank));
         }
       }
       return packets.size();
@@ -72,6 +73,7 @@ class TeamNetwork : public VirtualNetwork {
     detail::TeamProtocol protocol;
     std::deque<std::pair<std::string, Bytes>> results;
     bool hears_multicast = true;
+    std::size_t largest_packet = SIZE_MAX;
   };
 
   explicit TeamNetwork(const std::vector<Path>& paths, std::size_t window = 4 << 20,
@@ -229,6 +231,34 @@ TEST(Team, IsNotProvenWhileOneRankHearsNoMulticast) {
   network.run(1min);
   EXPECT_EQ(network.ranks[1].protocol.doubt(), "multicast from rank 0 does not arrive");
   EXPECT_NE(network.ranks[0].protocol.doubt(), "");
+}
+
+TEST(Team, IsNotProvenWhileOnlySmallPacketsArrive) {
+  TeamNetwork network(Paths(2));
+  network.ranks[1].largest_packet = 1400;
+  network.run(1min);
+  EXPECT_EQ(network.ranks[1].protocol.doubt(),
+            "multicast from rank 0 does not arrive in packets of 1448 bytes");
+}
+
+TEST(Team, UnicastIsRepairedToo) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    TeamNetwork network(Paths(2, {.loss = 0.1, .burst_loss = 0.8}), 4 << 20, seed);
+    ASSERT_TRUE(network.settle());
+    network.ranks[1].hears_multicast = false;
+    for (Rank& rank : network.ranks) rank.broadcast(0, 2 << 20);
+    ASSERT_TRUE(network.settles_right()) << seed;
+  }
+}
+
+TEST(Team, ARankThatLeavesIsNotWaitedForEvenWithoutMulticast) {
+  TeamNetwork network(Paths(2));
+  ASSERT_TRUE(network.settle());
+  network.ranks[0].hears_multicast = false;
+  EXPECT_LT(network.time_of([](Rank& rank) { rank.broadcast(0, 10); }), 1ms);
+  network.ranks[1].protocol.close(network.now);
+  network.ranks[1].running = false;
+  EXPECT_TRUE(network.settle(1s));
 }
 
 TEST(Team, FailsInWordsWhenRanksDisagreeOrOneHasLeft) {
