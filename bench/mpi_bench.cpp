@@ -35,7 +35,7 @@ double seconds_of(Call call) {
   call();
   const Clock::duration own = Clock::now() - start;
   // So that the ranks that are done add no traffic to a short call that is still under way.
-  for (int found = 0; Clock::now() < start + 2 * own && own < 10ms;) {
+  for (int found = 0; Clock::now() < start + 1900us;) {
     PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
   }
   return std::chrono::duration<double>(Clock::duration(greatest(own.count()))).count();
