@@ -67,26 +67,51 @@ void Assembler::take(ReceiveWindow& window, std::vector<Delivery>& out) {
 // Returns whether it reached the end of the packet.
 bool Assembler::take_packed(const Symbol& symbol, std::vector<Delivery>& out) {
   std::uint64_t number = widen(symbol.message + taken_in_packet_, next_);
-  if (number < next_) return true;
-  skip_to(number, out);
+  if (number > next_) skip_to(number, out);
   Bytes rest = symbol.body.subspan(read_in_packet_);
-  for (; !rest.empty() && has_room(out); ++taken_in_packet_) {
-    const Bytes payload = rest.subspan(Symbol::length_size, load_big<std::uint16_t>(rest.data()));
+  for (; !rest.empty() && has_room(out); ++taken_in_packet_, ++number) {
+    const auto length = load_big<std::uint16_t>(rest.data());
+    const Bytes payload = rest.subspan(Symbol::length_size, length & Symbol::length_bits);
     rest = rest.subspan(Symbol::length_size + payload.size());
-    if (payload.size() > max_message_) [[unlikely]] {
-      skip_to(++number, out, Status::too_large);
-    } else {
-      // Field by field: a temporary would be stored in small pieces and loaded in large ones.
-      Delivery& delivery = out.emplace_back();
-      delivery.stream = stream_;
-      delivery.number = number;
-      delivery.payload = payload;
-      next_ = ++number;
+    if (number != next_ || length != payload.size() || length > max_message_ || partial_)
+        [[unlikely]] {
+      take_unusual(number, length, payload, out);
+      continue;
     }
+    // Field by field: a temporary would be stored in small pieces and loaded in large ones.
+    Delivery& delivery = out.emplace_back();
+    delivery.stream = stream_;
+    delivery.number = next_++;
+    delivery.payload = payload;
   }
   read_in_packet_ = rest.empty() ? 0 : symbol.body.size() - rest.size();
   if (rest.empty()) taken_in_packet_ = 0;
   return rest.empty();
+}
+
+// Half of a message, one that is too large, or one that a gap has covered already.
+void Assembler::take_unusual(std::uint64_t number, std::uint16_t length, Bytes payload,
+                             std::vector<Delivery>& out) {
+  if (number < next_) return;
+  if ((length & Symbol::first_half) != 0) {
+    skip_to(number, out);
+    partial_ = new_buffer(max_packet_size);
+    filled_ = payload.size();
+    append(partial_->bytes.get(), payload);
+    return;
+  }
+  const bool joins = (length & Symbol::second_half) != 0 && partial_ && number == next_ &&
+                     filled_ + payload.size() <= partial_->size;
+  const std::size_t size = payload.size() + (joins ? filled_ : 0);
+  if (size > max_message_) return skip_to(number + 1, out, Status::too_large);
+  if (!joins) return skip_to(number + 1, out);
+  append(partial_->bytes.get() + filled_, payload);
+  deliver_partial(size, out);
+}
+
+void Assembler::deliver_partial(std::size_t size, std::vector<Delivery>& out) {
+  out.push_back({.stream = stream_, .number = next_++, .payload = {partial_->bytes.get(), size}});
+  delivered_.push_back(std::move(partial_));
 }
 
 void Assembler::take_fragment(const Symbol& symbol, std::vector<Delivery>& out) {
@@ -104,10 +129,7 @@ void Assembler::take_fragment(const Symbol& symbol, std::vector<Delivery>& out) 
   std::byte* const place = &partial_->bytes[filled_];
   if (symbol.body.data() != place) append(place, symbol.body);
   filled_ += symbol.body.size();
-  if (filled_ < partial_->size) return;
-  out.push_back(
-      {.stream = stream_, .number = next_++, .payload = {partial_->bytes.get(), filled_}});
-  delivered_.push_back(std::move(partial_));
+  if (filled_ == partial_->size) deliver_partial(filled_, out);
 }
 
 void Assembler::skip_to(std::uint64_t number, std::vector<Delivery>& out, Status status) {

@@ -47,6 +47,9 @@ class Assembler {
     return cursor_ >= marked_packet_ && !partial_ && next_ < marked_messages_;
   }
   bool take_packed(const Symbol& symbol, std::vector<Delivery>& out);
+  void take_unusual(std::uint64_t number, std::uint16_t length, Bytes payload,
+                    std::vector<Delivery>& out);
+  void deliver_partial(std::size_t size, std::vector<Delivery>& out);
   void take_fragment(const Symbol& symbol, std::vector<Delivery>& out);
   void skip_to(std::uint64_t number, std::vector<Delivery>& out, Status status = Status::ok);
   std::shared_ptr<Buffer> claim_buffer(std::uint64_t number, std::size_t size);

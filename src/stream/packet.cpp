@@ -17,9 +17,10 @@ std::uint32_t seed_of(StreamId stream, Sequence sequence) noexcept {
          static_cast<std::uint32_t>(sequence);
 }
 
-bool holds_whole_messages(Bytes body) noexcept {
+bool lengths_add_up(Bytes body) noexcept {
   while (body.size() >= Symbol::length_size) {
-    const std::size_t size = Symbol::length_size + load_big<std::uint16_t>(body.data());
+    const std::size_t size =
+        Symbol::length_size + (load_big<std::uint16_t>(body.data()) & Symbol::length_bits);
     if (size >= body.size()) return size == body.size();
     body = body.subspan(size);
   }
@@ -83,8 +84,7 @@ std::optional<Symbol> Symbol::read(Bytes bytes, StreamId stream, Sequence sequen
     return std::nullopt;
   }
   symbol.body = bytes.first(end).subspan(symbol.head_size());
-  if (!symbol.fragment)
-    return holds_whole_messages(symbol.body) ? std::optional(symbol) : std::nullopt;
+  if (!symbol.fragment) return lengths_add_up(symbol.body) ? std::optional(symbol) : std::nullopt;
   symbol.total = load_big<std::uint32_t>(&bytes[10]);
   symbol.offset = load_big<std::uint32_t>(&bytes[14]);
   const bool within = !symbol.body.empty() && symbol.offset + symbol.body.size() <= symbol.total;

@@ -79,12 +79,17 @@ struct SymbolPieces {
   [[nodiscard]] std::size_t size() const noexcept { return head.size() + body.size(); }
 };
 
-/// What follows the header of a data packet, and what parity restores: either whole messages, each
+/// What follows the header of a data packet, and what parity restores: either small messages, each
 /// after a 2-byte length, or one fragment of a message that is too large for a packet.
 struct Symbol {
   static constexpr std::size_t packed_head = 10;
   static constexpr std::size_t fragment_head = 18;
   static constexpr std::size_t length_size = 2;
+  /// In a length. A small message may be split in two, so that both packets are full.
+  static constexpr std::uint16_t first_half = 0x8000;
+  static constexpr std::uint16_t second_half = 0x4000;
+  static constexpr std::uint16_t length_bits = 0x3fff;
+  static_assert(max_packet_size <= length_bits);
 
   std::uint32_t message = 0;  ///< The number of the first.
   bool fragment = false;

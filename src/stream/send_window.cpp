@@ -59,15 +59,32 @@ bool SendWindow::append(Bytes message, bool in_place) {
 }
 
 void SendWindow::pack(Bytes message) noexcept {
-  if (packed_ + Symbol::length_size + message.size() > packing_capacity()) close_packet();
+  // For less, the receivers' copy to join the halves would cost more than the room is worth.
+  constexpr std::size_t least_half = 128;
+  const std::size_t left = packing_capacity() - packed_;
+  std::uint16_t mark = 0;
+  if (Symbol::length_size + message.size() > left) {
+    const bool splits = left >= least_half;
+    if (splits) put(message.first(left - Symbol::length_size), Symbol::first_half);
+    close_packet();
+    if (splits) {
+      ++slot(built_ - 1).begun;
+      message = message.subspan(left - Symbol::length_size);
+      mark = Symbol::second_half;
+    }
+  }
+  put(message, mark);
+  ++messages_;
+}
+
+void SendWindow::put(Bytes piece, std::uint16_t mark) noexcept {
   if (packed_ == 0) {
     packing_ = slot(built_).buffer + PacketHeader::size + Symbol::packed_head;
     first_packed_ = messages_;
   }
-  store_big(packing_ + packed_, static_cast<std::uint16_t>(message.size()));
-  detail::append(packing_ + packed_ + Symbol::length_size, message);
-  packed_ += Symbol::length_size + message.size();
-  ++messages_;
+  store_big(packing_ + packed_, static_cast<std::uint16_t>(piece.size() | mark));
+  detail::append(packing_ + packed_ + Symbol::length_size, piece);
+  packed_ += Symbol::length_size + piece.size();
 }
 
 void SendWindow::close_packet() noexcept {

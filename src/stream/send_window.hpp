@@ -81,6 +81,7 @@ class SendWindow {
     return size <= slots() / 4 * fragment_capacity();
   }
   void pack(Bytes message) noexcept;
+  void put(Bytes piece, std::uint16_t mark) noexcept;
   void cut() noexcept;
 
   StreamId stream_;

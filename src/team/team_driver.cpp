@@ -37,9 +37,9 @@ Ticket TeamDriver::start(Collective collective) {
   turn.check();
   const Ticket ticket = protocol_->start(std::move(collective));
   // Reading the network can wait for wait(). The others cannot wait for what we send.
+  attend();
   read_clock();
   transmit();
-  if (protocol_->awaits_others()) attend();
   return ticket;
 }
 

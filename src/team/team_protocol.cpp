@@ -48,8 +48,9 @@ TeamProtocol::TeamProtocol(Seat seat, const TeamTerms& terms, TeamSink& sink)
 std::string TeamProtocol::doubt() const {
   if (completed_ == 0 && !queue_.front().awaited.empty()) {
     const Collective::Part& part = queue_.front().awaited.front();
+    const bool heard = others_[index_of(part.rank)].address.has_value();
     const std::string size =
-        part.begun ? fmt::format(" in packets of {} bytes", context_.packet_size) : "";
+        heard ? fmt::format(" in packets of {} bytes", context_.packet_size) : "";
     return fmt::format("multicast from rank {} does not arrive{}", part.rank, size);
   }
   return flushed() ? "" : "what it sent is not acknowledged by unicast";

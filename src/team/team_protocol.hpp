@@ -48,9 +48,6 @@ class TeamProtocol final : private PacketSink {
   /// Every ticket below this is complete.
   [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
   [[nodiscard]] std::uint64_t started() const noexcept { return completed_ + queue_.size(); }
-  [[nodiscard]] bool awaits_others() const noexcept {
-    return is_busy() && !queue_.front().awaited.empty();
-  }
   [[nodiscard]] bool flushed() const noexcept { return queue_.empty() && sender_.flushed(); }
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
   [[nodiscard]] std::optional<Ticket> degraded_at() const noexcept { return degraded_at_; }

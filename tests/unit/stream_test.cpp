@@ -91,6 +91,17 @@ TEST(Stream, PacksSmallMessagesButSendsALoneOneAtOnce) {
   EXPECT_EQ(receiver.accounts[sender.id].delivered, 2101U);
 }
 
+TEST(Stream, FillsItsPacketsWithMessagesThatWouldLeaveMuchOfEachEmpty) {
+  StreamNetwork network;
+  auto& receiver = network.add_receiver();
+  auto& choosy = network.add_receiver({}, {.max_message = 1023});
+  auto& sender = network.add_sender({}, Sizes(1000, 1024));
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_TRUE(got_all(receiver, sender));
+  EXPECT_EQ(choosy.accounts[sender.id].missed, 1000U);
+  EXPECT_LT(sender.protocol.counters().packets, 760U);
+}
+
 TEST(Stream, RepairsALostTailWithinAFewRoundTrips) {
   for (const Duration delay : {Duration(100us), Duration(10ms)}) {
     StreamNetwork network;
