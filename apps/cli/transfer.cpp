@@ -25,7 +25,10 @@ std::string in_units(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} bytes", bytes);
   auto value = static_cast<double>(bytes) / 1024;
   const char* unit = "KMGTPE";
-  for (; value >= 1024; value /= 1024) ++unit;
+  while (value >= 1024) {
+    value /= 1024;
+    ++unit;
+  }
   return fmt::format("{:.1f} {}iB", value, *unit);
 }
 

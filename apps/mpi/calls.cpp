@@ -61,7 +61,7 @@ int bcast(auto host_call, void* start, auto count, MPI_Datatype type, int root,
 
 /// `block` gives the count and the displacement of a rank's part of `all`.
 int gather_to_all(Operation operation, const Buffer& mine, void* all, MPI_Datatype type,
-                  MPI_Comm comm, auto block, auto by_host) noexcept {
+                  MPI_Comm comm, auto block, auto by_host) {
   const bool in_place = mine.start == MPI_IN_PLACE;
   const auto measure = [&](int ranks) -> std::optional<std::size_t> {
     if (type == MPI_DATATYPE_NULL || all == MPI_IN_PLACE || (!in_place && !mine.is_valid()))
@@ -96,7 +96,7 @@ int gather_to_all(Operation operation, const Buffer& mine, void* all, MPI_Dataty
 }
 
 int allgather(auto host_call, const void* mine, auto mine_count, MPI_Datatype mine_type, void* all,
-              auto count, MPI_Datatype type, MPI_Comm comm) noexcept {
+              auto count, MPI_Datatype type, MPI_Comm comm) {
   return gather_to_all(
       Operation::allgather, {const_cast<void*>(mine), mine_count, mine_type}, all, type, comm,
       [=](int rank) { return std::pair<Count, MPI_Aint>(count, MPI_Aint{rank} * count); },
@@ -104,8 +104,7 @@ int allgather(auto host_call, const void* mine, auto mine_count, MPI_Datatype mi
 }
 
 int allgatherv(auto host_call, const void* mine, auto mine_count, MPI_Datatype mine_type, void* all,
-               const auto* counts, const auto* displacements, MPI_Datatype type,
-               MPI_Comm comm) noexcept {
+               const auto* counts, const auto* displacements, MPI_Datatype type, MPI_Comm comm) {
   using Block = std::pair<Count, MPI_Aint>;
   return gather_to_all(
       Operation::allgatherv, {const_cast<void*>(mine), mine_count, mine_type}, all, type, comm,

@@ -139,7 +139,7 @@ bool Communicator::must_not_copy(std::size_t bytes,
                                  const std::function<bool(Relay&)>& needs_a_copy) {
   constexpr std::size_t most_copied = std::size_t{64} << 20;
   if (bytes <= most_copied || always_) return false;
-  std::array<long long, 1> any{needs_a_copy(relay_.value())};
+  std::array<long long, 1> any{needs_a_copy(*relay_)};
   take_maxima(any, comm_);
   return any[0] != 0;
 }
@@ -168,8 +168,9 @@ void Communicator::set_up() {
     for_good_ = Way::no_team;
   } else if (no_groups_left != 0) {
     for_good_ = Way::no_groups_left;
-  } else if (const std::string trouble = relay_.emplace(comm_).trouble(); !trouble.empty()) {
-    if (!all.no_team.exchange(true) && rank_in(comm_) == 0) say("using the host MPI: " + trouble);
+  } else if (relay_ = std::make_unique<Relay>(comm_); !relay_->trouble().empty()) {
+    if (!all.no_team.exchange(true) && rank_in(comm_) == 0)
+      say("using the host MPI: " + relay_->trouble());
     for_good_ = Way::no_team;
     relay_.reset();
   }
@@ -197,7 +198,7 @@ Way Communicator::calibrate(Operation operation, std::size_t bytes,
 }
 
 Way Communicator::multicast(const ByRelay& call) {
-  Relay& relay = relay_.value();
+  Relay& relay = *relay_;
   if (relay.has_fallen_back()) {
     call(relay);
     return Way::multicast_stopped;
@@ -210,7 +211,7 @@ Way Communicator::multicast(const ByRelay& call) {
 }
 
 void Communicator::retire() {
-  Farewell farewell = relay_.value().drain();
+  Farewell farewell = relay_->drain();
   relay_.reset();
   Shared& all = shared();
   --all.groups;
@@ -248,7 +249,7 @@ int Communicator::on_free(MPI_Comm /*comm*/, int /*key*/, void* value, void* /*e
 void Communicator::finalize() {
   Shared& all = shared();
   if (all.finalized.exchange(true)) return;
-  for (Communicator* const each : all.with_relay) each->relay_.value().say_farewell();
+  for (Communicator* const each : all.with_relay) each->relay_->say_farewell();
   while (!all.with_relay.empty()) (*all.with_relay.begin())->retire();
   for (Farewell& each : all.farewells) check(PMPI_Wait(&each.request, MPI_STATUS_IGNORE));
   all.farewells.clear();

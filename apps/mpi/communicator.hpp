@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "calibration.hpp"
@@ -58,7 +59,7 @@ class Communicator {
   std::size_t calls_by_relay_ = 0;
   std::size_t calls_ = 0;
   std::size_t bytes_ = 0;
-  std::optional<Relay> relay_;
+  std::unique_ptr<Relay> relay_;
   Calibration calibration_;
 };
 

@@ -10,6 +10,7 @@ void set_error(MPI_Fint* error, int code) noexcept {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator
 #define ALIAS(name, target) [[gnu::alias(#target)]] decltype(target) name;
 // As different compilers spell the name.
 #define SPELLINGS(lower, upper) \

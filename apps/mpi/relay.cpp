@@ -65,7 +65,7 @@ Relay::Relay(MPI_Comm comm) : rank_(rank_in(comm)) {
 void Relay::form_team() try {
   MPI_Comm leaders = farewell_.leaders.get();
   const std::string interface = choose_interface(leaders);
-  team_.emplace(
+  team_ = std::make_unique<verbcast::Team>(
       static_cast<std::size_t>(rank_in(leaders)), static_cast<std::size_t>(size_of(leaders)),
       [leaders](verbcast::Bytes mine, std::span<std::byte> all) { exchange(mine, all, leaders); },
       verbcast::TeamOptions{.endpoint = {.interface = interface},
@@ -92,9 +92,8 @@ void Relay::await(Done done) {
 }
 
 void Relay::complete(verbcast::Ticket ticket) {
-  verbcast::Team& team = team_.value();
-  await([&](std::chrono::nanoseconds timeout) { return team.wait(ticket, timeout); });
-  fallen_back_ = team.degraded_at().has_value();
+  await([&](std::chrono::nanoseconds timeout) { return team_->wait(ticket, timeout); });
+  fallen_back_ = team_->degraded_at().has_value();
 }
 
 // Only bytes travel, since a host MPI may choose its algorithm by counts, and ranks may differ in
@@ -123,7 +122,7 @@ void Relay::broadcast_in_node(std::span<std::byte> bytes, int local_root) const 
 
 void Relay::broadcast_to_nodes(std::span<std::byte> bytes, int root_node) {
   if (fallen_back_) return broadcast_by_host(bytes, root_node, farewell_.leaders.get());
-  complete(team_.value().broadcast(bytes, static_cast<std::size_t>(root_node)));
+  complete(team_->broadcast(bytes, static_cast<std::size_t>(root_node)));
 }
 
 bool Relay::needs_a_copy(std::span<const Buffer> blocks) const {
@@ -187,8 +186,8 @@ void Relay::allgather_of_nodes(std::span<std::byte> all, const std::vector<std::
                                  layout.offsets.data(), MPI_BYTE, farewell_.leaders.get()));
   }
   const auto own = static_cast<std::size_t>(place_.node);
-  complete(team_.value().allgather(
-      all.subspan(static_cast<std::size_t>(layout.offsets[own]), sizes[own]), all, sizes));
+  complete(team_->allgather(all.subspan(static_cast<std::size_t>(layout.offsets[own]), sizes[own]),
+                            all, sizes));
 }
 
 void Relay::barrier() {

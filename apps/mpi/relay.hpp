@@ -2,6 +2,7 @@
 // in a team with the other leaders, and the host MPI serves the ranks within a node.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -35,7 +36,7 @@ class Relay {
   /// Whether this rank would need a second buffer for an allgather. It is not collective.
   [[nodiscard]] bool needs_a_copy(std::span<const Buffer> blocks) const;
 
-  [[nodiscard]] bool is_leader() const noexcept { return team_.has_value(); }
+  [[nodiscard]] bool is_leader() const noexcept { return team_ != nullptr; }
   /// Known to leaders: multicast has stopped, and they have all gone over to the host MPI.
   [[nodiscard]] bool has_fallen_back() const noexcept { return fallen_back_; }
 
@@ -65,7 +66,7 @@ class Relay {
   Place place_;
   std::vector<Place> places_;
   std::vector<std::size_t> by_node_;  // The ranks, in the order of their places.
-  std::optional<verbcast::Team> team_;
+  std::unique_ptr<verbcast::Team> team_;
   std::string trouble_;
   bool fallen_back_ = false;
 };

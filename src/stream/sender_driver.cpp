@@ -13,20 +13,20 @@ constexpr Duration burst_gap = 10us;
 constexpr Duration burst_delay = 500us;
 constexpr std::size_t burst_packets = 44;
 
-const SenderOptions& checked(const SenderOptions& options) {
+EndpointOptions checked_endpoint(const SenderOptions& options) {
   check_stream_options(options.deadline, options.window, options.max_message);
   require_within<std::size_t>("max_receivers", options.max_receivers, 1, 65536);
   require_within<std::size_t>("min_receivers", options.min_receivers, 0, options.max_receivers);
   if (options.max_rate != 0)
     require_within<std::uint64_t>("max_rate in bits a second", options.max_rate, 100'000,
                                   UINT64_MAX);
-  return options;
+  return options.endpoint;
 }
 
 }  // namespace
 
 SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
-    : Driver(group, checked(options).endpoint, Role::send_only),
+    : Driver(group, checked_endpoint(options), Role::send_only),
       options_(options),
       id_(random_value<StreamId>()) {
   // A RoCE device cannot send to a `udp` endpoint's own port, so its reports need a group.

@@ -80,8 +80,10 @@ class ReceiverDriver final : public Driver {
     if (protocol_) protocol_->handle(datagram.payload, datagram.source, now());
   }
   void transmit() override {
-    if (left_to_owner_ && !on_service_thread())
-      reply_group(*std::exchange(left_to_owner_, std::nullopt));
+    if (left_to_owner_ && !on_service_thread()) {
+      reply_group(IpAddress(*left_to_owner_));
+      left_to_owner_.reset();
+    }
     if (protocol_) protocol_->transmit(send_report_, now());
   }
   [[nodiscard]] Time deadline() override { return protocol_ ? protocol_->deadline() : never; }

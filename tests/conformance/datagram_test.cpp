@@ -34,6 +34,7 @@ TEST_P(Datagrams, ArriveWithTheirGroupSourceAndImmediate) {
 TEST_P(Datagrams, OfEverySizeArriveWholeAndInOrder) {
   // Runs of equal sizes, and steps up and down, as these are where a batch is cut.
   std::vector<std::string> texts;
+  texts.reserve(425);
   for (std::size_t size = 0; size < 70; ++size) texts.push_back(pattern(size));
   for (std::size_t size = 260; size > 180; --size) texts.push_back(pattern(size));
   for (std::size_t i = 0; i < 200; ++i) texts.push_back(pattern(33, i));

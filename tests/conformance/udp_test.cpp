@@ -26,6 +26,7 @@ int socket_of(const Membership& member) {
 void expect_batch_arrives(Endpoint& sender, Membership& speaking, Endpoint& receiver) {
   std::vector<std::string> texts(130);
   std::vector<Message> batch;
+  batch.reserve(texts.size());
   for (std::string& text : texts) batch.push_back({as_bytes(text = pattern(20, batch.size()))});
   send_all(sender, speaking, batch);
   for (const std::string& text : texts) ASSERT_EQ(receive_one(receiver).text, text);

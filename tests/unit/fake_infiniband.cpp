@@ -65,6 +65,8 @@ struct Cq : ibv_cq {
 };
 
 struct Id : rdma_cm_id {
+  Id() : rdma_cm_id{} {}
+
   std::uint16_t pkey = 0;
   int unacknowledged = 0;
 };

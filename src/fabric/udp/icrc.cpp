@@ -24,9 +24,9 @@ std::uint32_t crc32(std::uint32_t so_far, Bytes bytes) noexcept {
 /// What precedes the frame in the sum. Whatever is not set stays all ones.
 template <typename IpHeader>
 struct Preamble {
-  std::array<std::uint8_t, 8> local_route_header;
-  IpHeader ip;
-  udphdr udp;
+  std::array<std::uint8_t, 8> local_route_header{};
+  IpHeader ip{};
+  udphdr udp{};
 
   Preamble(const Flow& flow, std::size_t frame_size) noexcept {
     std::memset(static_cast<void*>(this), 0xff, sizeof *this);

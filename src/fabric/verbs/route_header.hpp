@@ -29,7 +29,7 @@ inline RouteHeader read_route_header(const std::byte* area, bool roce_v2) noexce
     return sum % 0xffff == 0;
   };
   if (roce_v2 && tail[0] == std::byte{0x45} &&
-      (area[0] >> 4 != std::byte{6} || checksum_is_right())) {
+      ((area[0] >> 4) != std::byte{6} || checksum_is_right())) {
     return {IpAddress::from_ipv4(load_big<std::uint32_t>(tail + offsetof(iphdr, saddr))),
             IpAddress::from_ipv4(load_big<std::uint32_t>(tail + offsetof(iphdr, daddr)))};
   }
