@@ -7,6 +7,7 @@
 #include <ctime>
 #include <iostream>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include <verbcast/verbcast.hpp>
@@ -37,7 +38,8 @@ double blast(bench::Transport& transport, std::size_t batch, Seconds duration) {
 }
 
 /// Datagrams received a second, from the first to the last.
-double sink(bench::Transport& transport, bool answer) {
+double sink(bench::Transport& transport, bool answer, bool spin) {
+  const std::size_t calls_per_look = spin ? 1024 : 16;
   const auto start = Clock::now();
   while (transport.receive() == 0) {
     if (Clock::now() - start > patience) throw std::runtime_error("nothing came");
@@ -45,28 +47,33 @@ double sink(bench::Transport& transport, bool answer) {
   const auto first = Clock::now();
   auto last = first;
   std::size_t count = 0;
+  std::size_t counted = 0;
   for (std::size_t got = 1, calls = 0; last - first < patience; got = transport.receive()) {
     if (got > 0 && answer) transport.send();
     count += got;
     // A clock read for each datagram would weigh on the transport that gets them one at a time.
-    if (got > 0 && calls++ % 16 != 0) continue;
-    if (got > 0) last = Clock::now();
+    if ((got > 0 || spin) && calls++ % calls_per_look != 0) continue;
+    if (std::exchange(counted, count) != count && (got > 0 || spin)) last = Clock::now();
     if (Clock::now() - last > silence) break;
   }
   return static_cast<double>(count) / Seconds(last - first).count();
 }
 
-/// The median round trip in microseconds.
-double ping(bench::Transport& transport, Seconds duration) {
+/// The median round trip in microseconds. Where the clock would weigh on it, several are timed as
+/// one.
+double ping(bench::Transport& transport, Seconds duration, int at_a_time) {
   std::vector<double> trips;
   trips.reserve(1'000'000);
   for (const auto start = Clock::now(); Clock::now() - start < duration;) {
     const auto sent = Clock::now();
-    transport.send();
-    while (transport.receive() == 0) {
-      if (Clock::now() - sent > patience) throw std::runtime_error("no answer came");
+    for (int trip = 0; trip < at_a_time; ++trip) {
+      transport.send();
+      for (unsigned polls = 1; transport.receive() == 0; ++polls) {
+        if (polls % 4096 == 0 && Clock::now() - sent > patience)
+          throw std::runtime_error("no answer came");
+      }
     }
-    trips.push_back(Seconds(Clock::now() - sent).count() * 1e6);
+    trips.push_back(Seconds(Clock::now() - sent).count() * 1e6 / at_a_time);
   }
   return median(trips);
 }
@@ -108,15 +115,17 @@ double measure(const std::vector<std::string>& words) {
   const bool leads = role == "blast" || role == "ping";
   (leads ? setup.send_to : setup.receive_from) = there;
   if (setup.spin) (leads ? setup.receive_from : setup.send_to) = back;
+  const bool answers = setup.spin;
+  setup.spin = setup.spin || setup.source == "local";
   const std::map<std::string, decltype(&bench::ours)> transports{
-      {"plain", bench::plain_udp},
-      {"segmented", bench::segmented_udp},
-      {"verbs", bench::bare_verbs},
-      {"verbcast", bench::ours}};
+      {"plain", bench::plain_udp},  {"segmented", bench::segmented_udp},
+      {"verbs", bench::bare_verbs}, {"ring", bench::bare_ring},
+      {"line", bench::bare_line},   {"verbcast", bench::ours}};
   const auto transport = transports.at(words.at(2))(setup);
   std::cout << "ready\n" << std::flush;
-  if (!leads) return sink(*transport, setup.spin);
-  return setup.spin ? ping(*transport, duration) : blast(*transport, setup.batch, duration);
+  if (!leads) return sink(*transport, answers, setup.spin);
+  return answers ? ping(*transport, duration, setup.source == "local" ? 64 : 1)
+                 : blast(*transport, setup.batch, duration);
 }
 
 }  // namespace

@@ -14,7 +14,9 @@ TIMES_PLAIN = {64: 25, 1400: 6}
 
 def command(node: Node, role: str, transport: str = "verbcast", size: int = 0, batch: int = 1,
             seconds: float = 0) -> list[str]:
-    return [str(word) for word in (PROGRAM, role, transport, node.ipv4, size, batch, seconds)]
+    transport, _, source = transport.partition(" on ")
+    words = (PROGRAM, role, transport, source or node.ipv4, size, batch, seconds)
+    return [str(word) for word in words]
 
 
 def figure(output: str) -> float:
@@ -89,6 +91,20 @@ def verbs(report: Report, runs: int) -> None:
                    report.at_most(ours / bare, 1.1))
 
 
+def shm(report: Report, runs: int) -> None:
+    report.table("`shm`, with 64 bytes", "measure", "baseline", "verbcast", "× baseline")
+    ours = "verbcast on local"
+    with Cluster() as cluster:
+        host = cluster.add_host()
+        for batch in (128, 1):
+            bare, rate = delivered(runs, ("ring on local", ours), host, [host], 64, batch, 0.5)
+            report.row(f"millions delivered a second, sent {batch} a call", f"{bare / 1e6:.1f}",
+                       f"{rate / 1e6:.1f}", report.at_least(rate / bare, 0.5 if batch > 1 else None))
+        bare, trip = round_trips(3 * runs, ("line on local", ours), host, host, 0.1)
+        report.row("spinning round trip in ns", f"{bare * 1e3:.0f}", f"{trip * 1e3:.0f}",
+                   report.at_most(trip / bare, 3))
+
+
 def membership(report: Report, runs: int) -> None:
     report.table("Membership, on `udp`", "measure", "result")
     with Cluster() as cluster:
@@ -104,4 +120,4 @@ def membership(report: Report, runs: int) -> None:
                    report.at_most(alone("idle-owner"), 0.02))
 
 
-PARTS = (udp_rate, udp_latency, membership, verbs)
+PARTS = (udp_rate, udp_latency, membership, verbs, shm)

@@ -1,6 +1,6 @@
 // One side of a stream of equal messages, sent one call each; streams.py starts the sides.
 //
-//     message_bench publish|subscribe verbcast|tcp|epgm ADDRESS SIZE RECEIVERS SECONDS
+//     message_bench publish|subscribe verbcast|tcp|epgm|shm|ipc ADDRESS SIZE RECEIVERS SECONDS
 //
 // ADDRESS is the publisher's for tcp, and else this side's own. A subscriber prints "ready", and at
 // the end the messages that it got a second.
@@ -59,8 +59,10 @@ double count_messages(Receive receive) {
 }
 
 void publish_ours(const Job& job) {
-  verbcast::StreamSender sender(verbcast::Group::parse(group), {.endpoint = {.interface = "eth0"},
-                                                                .min_receivers = job.receivers});
+  verbcast::StreamSender sender(
+      verbcast::Group::parse(group),
+      {.endpoint = {.interface = job.transport == "shm" ? "local" : "eth0"},
+       .min_receivers = job.receivers});
   const std::vector<std::byte> message(job.size, std::byte{1});
   bench::require(sender.wait_writable(patience), "no receivers");
   send_for(job.duration, [&] {
@@ -71,8 +73,9 @@ void publish_ours(const Job& job) {
 }
 
 double subscribe_ours(const Job& job) {
-  verbcast::StreamReceiver receiver(verbcast::Group::parse(group),
-                                    {.endpoint = {.interface = "eth0"}});
+  verbcast::StreamReceiver receiver(
+      verbcast::Group::parse(group),
+      {.endpoint = {.interface = job.transport == "shm" ? "local" : "eth0"}});
   receiver.wait_joined(patience);
   return count_messages([&] {
     std::size_t count = 0;
@@ -82,9 +85,10 @@ double subscribe_ours(const Job& job) {
   });
 }
 
-/// Over TCP it blocks instead of dropping, so it is as reliable as a stream. PGM cannot do that.
+/// Over a connection it blocks instead of dropping, so it is as reliable as a stream. PGM cannot do
+/// that.
 void* open_zeromq(const Job& job, bool publishes) {
-  const bool tcp = job.transport == "tcp";
+  const bool connected = job.transport != "epgm";
   void* const socket = zmq_socket(zmq_ctx_new(), publishes ? ZMQ_XPUB : ZMQ_SUB);
   const auto set = [socket](int option, int value) {
     zmq_setsockopt(socket, option, &value, sizeof value);
@@ -96,15 +100,16 @@ void* open_zeromq(const Job& job, bool publishes) {
   set(ZMQ_RCVTIMEO, static_cast<int>(publishes ? std::chrono::milliseconds(patience).count()
                                                : bench::nap.count()));
   set(ZMQ_RECONNECT_IVL, 10);
-  if (!tcp) {
+  if (!connected) {
     set(ZMQ_RATE, 1'000'000);
     set(ZMQ_RECOVERY_IVL, 500);
     set(ZMQ_RCVBUF, 4 << 20);
   }
   if (!publishes) zmq_setsockopt(socket, ZMQ_SUBSCRIBE, "", 0);
-  const std::string url =
-      tcp ? "tcp://" + job.address + ":5555" : "epgm://" + job.address + ";" + group + ":5555";
-  bench::require((publishes && tcp ? zmq_bind : zmq_connect)(socket, url.c_str()) == 0,
+  const std::string url = job.transport == "ipc" ? "ipc://@message_bench"
+                          : connected            ? "tcp://" + job.address + ":5555"
+                                                 : "epgm://" + job.address + ";" + group + ":5555";
+  bench::require((publishes && connected ? zmq_bind : zmq_connect)(socket, url.c_str()) == 0,
                  url.c_str());
   return socket;
 }
@@ -112,7 +117,7 @@ void* open_zeromq(const Job& job, bool publishes) {
 void publish_zeromq(const Job& job) {
   void* const socket = open_zeromq(job, true);
   std::vector<char> message(job.size, 1);
-  for (std::size_t i = 0; i < job.receivers && job.transport == "tcp"; ++i) {
+  for (std::size_t i = 0; i < job.receivers && job.transport != "epgm"; ++i) {
     bench::require(zmq_recv(socket, message.data(), 0, 0) >= 0, "no subscriber");
   }
   send_for(job.duration, [&] { zmq_send(socket, message.data(), message.size(), 0); });
@@ -137,7 +142,7 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv, argv + argc);
   const Job job{words.at(2), words.at(3), std::stoul(words.at(4)), std::stoul(words.at(5)),
                 Seconds(std::stod(words.at(6)))};
-  const bool ours = job.transport == "verbcast";
+  const bool ours = job.transport == "verbcast" || job.transport == "shm";
   if (words.at(1) == "publish") {
     (ours ? publish_ours : publish_zeromq)(job);
   } else {

@@ -140,6 +140,18 @@ def messages(report: Report, runs: int) -> None:
                            report.at_least(ours / max(peers), target))
 
 
+def local_messages(report: Report, runs: int) -> None:
+    report.table("Thousands of messages of 64 bytes a second on one host", "receivers",
+                 "ZeroMQ ipc", "verbcast", "× ZeroMQ")
+    with Cluster() as cluster:
+        host = cluster.add_host()
+        for count in (1, 4):
+            peer, ours = medians(runs, ("ipc", "shm"),
+                                 lambda transport: message_rate(transport, 64, host, [host] * count))
+            report.row(count, f"{peer / 1e3:,.0f}", f"{ours / 1e3:,.0f}",
+                       report.at_least(ours / peer, 5))
+
+
 def protocol(report: Report, runs: int) -> None:
     report.table("The protocol's CPU time for 4 KiB, in ns", "messages", "sender", "receiver",
                  "memcpy", "sender ÷ memcpy", "receiver ÷ memcpy")
@@ -151,4 +163,4 @@ def protocol(report: Report, runs: int) -> None:
                    report.at_most(sender / memcpy, 3), report.at_most(receiver / memcpy, 3))
 
 
-PARTS = (files, fairness, messages, protocol)
+PARTS = (files, fairness, messages, local_messages, protocol)

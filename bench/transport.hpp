@@ -1,4 +1,4 @@
-// The ways of moving datagrams that are measured side by side. All run on eth0.
+// The ways of moving datagrams that are measured side by side.
 #pragma once
 
 #include <cerrno>
@@ -11,7 +11,7 @@
 namespace bench {
 
 struct Setup {
-  std::string source;        ///< The IPv4 address of eth0.
+  std::string source;        ///< The IPv4 address of eth0, or "local".
   std::string send_to;       ///< A group, or empty.
   std::string receive_from;  ///< Likewise.
   std::size_t size = 0;
@@ -41,6 +41,10 @@ std::unique_ptr<Transport> plain_udp(const Setup& setup);
 std::unique_ptr<Transport> segmented_udp(const Setup& setup);
 /// A UD queue pair: chained sends from registered memory, one signal a chain, batched polling.
 std::unique_ptr<Transport> bare_verbs(const Setup& setup);
+/// One writer and one reader on a ring in shared memory, an index each, a message at a time.
+std::unique_ptr<Transport> bare_ring(const Setup& setup);
+/// For a round trip alone: a counter in a cache line for each direction, and no payload.
+std::unique_ptr<Transport> bare_line(const Setup& setup);
 /// verbcast's public API with its default options, and the send that copies.
 std::unique_ptr<Transport> ours(const Setup& setup);
 

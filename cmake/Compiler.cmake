@@ -17,4 +17,6 @@ if(VERBCAST_SANITIZE)
   add_compile_options(-fsanitize=${VERBCAST_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${VERBCAST_SANITIZE})
+  # ThreadSanitizer does not follow fences. Ours order memory between processes, which it cannot see.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()

@@ -24,6 +24,14 @@ add_library(verbcast_objects OBJECT
   discovery/topology.cpp
   fabric/fabric.cpp
   fabric/ip_memberships.cpp
+  fabric/shm/directory.cpp
+  fabric/shm/line.cpp
+  fabric/shm/memory.cpp
+  fabric/shm/receiver.cpp
+  fabric/shm/ring.cpp
+  fabric/shm/sender.cpp
+  fabric/shm/shm_fabric.cpp
+  fabric/shm/table_file.cpp
   fabric/udp/icrc.cpp
   fabric/udp/receiver.cpp
   fabric/udp/sender.cpp
@@ -82,7 +90,14 @@ add_library(verbcast_objects OBJECT
   c/teams.cpp
   c/verbs.cpp
 )
-set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD_MODE GROUP)
+# A unity build takes a folder at a time, so a new file cannot make names clash in other folders.
+get_target_property(sources verbcast_objects SOURCES)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  string(REPLACE / _ group ${folder})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 target_compile_options(verbcast_objects PRIVATE -fno-semantic-interposition)
 target_compile_definitions(verbcast_objects PRIVATE VERBCAST_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbcast_objects

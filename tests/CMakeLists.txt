@@ -38,6 +38,7 @@ add_executable(conformance_tests
   conformance/fixture.cpp
   conformance/membership_test.cpp
   conformance/process_test.cpp
+  conformance/shm_test.cpp
   conformance/stream_test.cpp
   conformance/team_test.cpp
   conformance/udp_test.cpp

@@ -92,10 +92,7 @@ verbcast::FabricKind parse_fabric(std::string name) {
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (name == "verbs") return verbcast::FabricKind::verbs;
   if (name == "udp") return verbcast::FabricKind::udp;
-  if (name == "shm") {
-    throw Error(Status::unsupported,
-                "this version has no shm fabric; '-i local' stays on this host");
-  }
+  if (name == "shm") return verbcast::FabricKind::shm;
   throw Error(Status::invalid_argument,
               fmt::format("--fabric takes verbs, udp or shm, not '{}'", name.substr(0, 40)));
 }

@@ -16,6 +16,7 @@ namespace verbcast {
 enum class FabricKind : std::uint8_t {
   verbs = 1,  ///< A UD queue pair, on InfiniBand or RoCE.
   udp = 2,    ///< RoCE v2 frames on ordinary UDP sockets.
+  shm = 3,    ///< Shared memory, among one user's processes on this host.
 };
 
 enum class LinkType : std::uint8_t { infiniband = 1, roce_v1 = 2, roce_v2 = 3, iwarp = 4 };
@@ -57,8 +58,9 @@ struct Interface {
 VERBCAST_API std::vector<Interface> list_interfaces();
 
 /// Finds an interface by its name; by one of its IP addresses, which then comes first in
-/// `addresses`; by DEVICE:PORT[:PKEY]; as "local", the loopback interface; or as "auto", the best
-/// that is up, RDMA first. Throws Error (no_such_interface), which lists the usable ones.
+/// `addresses`; by DEVICE:PORT[:PKEY]; as "local", the loopback interface with the shm fabric; or
+/// as "auto", the best that is up, RDMA first. Throws Error (no_such_interface), which lists the
+/// usable ones.
 VERBCAST_API Interface find_interface(std::string_view name);
 
 }  // namespace verbcast

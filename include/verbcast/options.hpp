@@ -44,13 +44,13 @@ struct EndpointOptions {
   /// 0 to 15; `verbs` only. Empty: the group's own.
   std::optional<std::uint8_t> service_level{};
 
-  /// `udp` only; all members must agree. 0: RoCE's 4791, or 4792 on "local".
+  /// `udp` only; all members must agree. 0: RoCE's 4791, or 4792 if "local" is given this fabric.
   std::uint16_t udp_port = 0;
   /// `udp` only: lets the kernel split and coalesce batches (UDP_SEGMENT and UDP_GRO).
   bool udp_offload = true;
 
   /// How many datagrams may wait to be sent on `verbs`, and how many buffers may be on loan;
-  /// 1 to 65,536.
+  /// 1 to 65,536. On `shm` the endpoint's ring grows to 16 KiB for each, and at least 256 KiB.
   std::uint32_t send_depth = 256;
   /// How many datagrams may wait to be received; 1 to 65,536. `udp` asks for 8 KiB of socket buffer
   /// for each, which the kernel caps at net.core.rmem_max.

@@ -85,7 +85,8 @@ VERBCAST_API bool verbcast_group_equal(const verbcast_group* a, const verbcast_g
 typedef enum verbcast_fabric {
   VERBCAST_FABRIC_DEFAULT = 0,
   VERBCAST_FABRIC_VERBS = 1,
-  VERBCAST_FABRIC_UDP = 2
+  VERBCAST_FABRIC_UDP = 2,
+  VERBCAST_FABRIC_SHM = 3
 } verbcast_fabric;
 
 typedef enum verbcast_link {

@@ -8,7 +8,7 @@ namespace {
 
 static_assert(static_cast<int>(EventKind::completed) == VERBCAST_EVENT_COMPLETED &&
               static_cast<int>(Membership::State::left) == VERBCAST_STATE_LEFT &&
-              static_cast<int>(FabricKind::udp) == VERBCAST_FABRIC_UDP &&
+              static_cast<int>(FabricKind::shm) == VERBCAST_FABRIC_SHM &&
               Group::max_text_size < VERBCAST_TEXT_SIZE);
 
 std::optional<bool> loopback_of(const verbcast_loopback& loopback) {
@@ -34,7 +34,7 @@ EndpointOptions verbcast::c::to_cpp(const verbcast_endpoint_options* given) {
   EndpointOptions to;
   if (from.interface != nullptr) to.interface = from.interface;
   if (from.range != nullptr) to.range = Prefix::parse(from.range);
-  if (const int fabric = checked(from.fabric, VERBCAST_FABRIC_UDP, "verbcast_fabric")) {
+  if (const int fabric = checked(from.fabric, VERBCAST_FABRIC_SHM, "verbcast_fabric")) {
     to.fabric = static_cast<FabricKind>(fabric);
   }
   to.loopback = loopback_of(from.loopback).value_or(to.loopback);

@@ -149,11 +149,22 @@ std::optional<Interface> Topology::by_port(std::string_view text) const {
 }
 
 std::optional<Interface> Topology::by_keyword(std::string_view keyword) const {
-  if (lower_case(keyword) == "auto") return best_of(interfaces());
-  if (!names_local(keyword)) return std::nullopt;
+  if (lower_case(keyword) == "auto") {
+    // Where it finds no network, its members must meet those who said `local`.
+    std::optional<Interface> best = best_of(interfaces());
+    if (best && !best->loopback && obstacle(*best).empty()) return best;
+  } else if (!names_local(keyword)) {
+    return std::nullopt;
+  }
   const auto loopback =
       std::ranges::find_if(netdevs_, [](const Netdev& each) { return each.interface.loopback; });
-  return loopback == netdevs_.end() ? std::nullopt : std::optional(loopback->interface);
+  if (loopback == netdevs_.end()) return std::nullopt;
+  Interface local = loopback->interface;
+  local.fabric = FabricKind::shm;
+  local.up = true;  // Shared memory needs no network at all.
+  if (!source_address(local, true))
+    local.addresses.insert(local.addresses.begin(), Prefix::parse("127.0.0.1/8"));
+  return local;
 }
 
 std::string Topology::usable_ones() const {
@@ -207,6 +218,7 @@ const char* to_string(FabricKind fabric) noexcept {
   switch (fabric) {
     case FabricKind::verbs: return "verbs";
     case FabricKind::udp: return "udp";
+    case FabricKind::shm: return "shm";
   }
   return "unknown";
 }

@@ -56,7 +56,7 @@ Retained Inbox::retain(const Datagram& datagram) {
 void Inbox::add_to(Counters& counters) const noexcept {
   counters.received = received_;
   counters.received_bytes = received_bytes_;
-  counters.dropped_not_joined = not_joined_;
+  counters.dropped_not_joined += not_joined_;
   counters.dropped_own_echo = own_echo_;
 }
 

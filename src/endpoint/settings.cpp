@@ -58,10 +58,14 @@ Settings settle(const EndpointOptions& options) {
 Settings settle(const EndpointOptions& options, const Topology& topology) {
   check(options);
   Interface interface = topology.find_usable(options.interface);
-  // Where `auto` finds no network, its members must meet those who said `local`.
-  const bool local = names_local(options.interface) ||
-                     (interface.loopback && lower_case(trimmed(options.interface)) == "auto");
+  const bool local = interface.fabric == FabricKind::shm;
   const FabricKind kind = options.fabric.value_or(interface.fabric);
+  if (local && kind == FabricKind::udp) interface = topology.find_usable(interface.name);
+  if (kind == FabricKind::shm && !interface.loopback) {
+    throw make_error(Status::unsupported,
+                     "the shm fabric stays on this host, and cannot use {}; name 'local'",
+                     interface.name);
+  }
   const std::uint16_t default_port = local ? local_port : roce_port;
   FabricConfig config{
       .interface = std::move(interface),

@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "discovery/topology.hpp"
+#include "fabric/shm/shm_fabric.hpp"
 #include "fabric/udp/udp_fabric.hpp"
 #include "fabric/verbs/verbs_fabric.hpp"
 
@@ -9,6 +10,7 @@ namespace verbcast::detail {
 
 std::unique_ptr<Fabric> open_fabric(const FabricConfig& config) {
   if (config.kind == FabricKind::udp) return open_udp_fabric(config);
+  if (config.kind == FabricKind::shm) return open_shm_fabric(config);
   const Interface& interface = config.interface;
   if (!interface.rdma) {
     throw make_error(

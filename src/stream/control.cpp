@@ -5,7 +5,7 @@
 namespace verbcast::detail {
 namespace {
 
-constexpr std::size_t checksum_size = 4;
+constexpr std::size_t seal_size = 4;
 constexpr std::uint32_t checksum_seed = 0xffffffff;
 
 template <typename T>
@@ -41,8 +41,8 @@ class Reader {
  public:
   Reader(Bytes packet, PacketType type) noexcept
       : header_(PacketHeader::read(packet).value_or(PacketHeader{})) {
-    if (header_.type != type || packet.size() < PacketHeader::size + checksum_size) return;
-    const Bytes covered = packet.first(packet.size() - checksum_size);
+    if (header_.type != type || packet.size() < PacketHeader::size + seal_size) return;
+    const Bytes covered = packet.first(packet.size() - seal_size);
     intact_ = checksum(checksum_seed, covered) == load_big<std::uint32_t>(&packet[covered.size()]);
     rest_ = covered.subspan(PacketHeader::size);
   }

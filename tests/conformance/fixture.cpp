@@ -71,6 +71,8 @@ bool kernel_has_joined(const char* address) {
          std::istream_iterator<std::string>();
 }
 
+bool joins_in_the_kernel() { return Endpoint().fabric() != FabricKind::shm; }
+
 Child::Child(const std::function<void(const std::function<void()>&)>& body) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
@@ -95,6 +97,15 @@ bool Child::succeeded() {
   close(ready_);
   return status == 0;
 }
+
+bool Child::stop() const {
+  ::kill(pid_, SIGSTOP);
+  siginfo_t status{};
+  return waitid(P_PID, static_cast<id_t>(pid_), &status, WSTOPPED | WEXITED | WNOWAIT) == 0 &&
+         status.si_code == CLD_STOPPED;
+}
+
+void Child::resume() const { ::kill(pid_, SIGCONT); }
 
 void Child::kill() {
   if (pid_ < 0) return;

@@ -1,6 +1,6 @@
 // The conformance suite runs on whatever VERBCAST_INTERFACE names, with echo_peer running on
-// another host of that network. Suites named Udp* and Verbs* are for one fabric; the rest hold on
-// all. Huge is too slow to run everywhere.
+// another host of that network. Suites named Udp*, Verbs* and Shm* are for one fabric; the rest
+// hold on all. Huge is too slow to run everywhere.
 #pragma once
 
 #include <sys/types.h>
@@ -35,6 +35,8 @@ bool is_free(const std::string& address);
 
 /// Whether this host is in an IPv4 group, and so reports it by IGMP.
 bool kernel_has_joined(const char* address);
+/// Whether a full member makes that so. On shm the kernel knows of no group.
+bool joins_in_the_kernel();
 
 /// How often this thread has called operator new.
 std::size_t allocations() noexcept;
@@ -52,6 +54,9 @@ class Child {
   /// Waits for its end.
   bool succeeded();
   void kill();
+  /// Waits until it stands still. False if it has ended.
+  [[nodiscard]] bool stop() const;
+  void resume() const;
 
  private:
   pid_t pid_ = -1;

@@ -42,7 +42,7 @@ TEST(Membership, APendingJoinReturnsAtOnceAndCanBeCancelled) {
 TEST(Membership, AJoinCompletesWhileTheProgramIsAway) {
   Endpoint away = open({.range = Prefix::parse("239.77.1.2/32")});
   const Membership pending = away.join(Group::any());
-  EXPECT_TRUE(eventually([] { return kernel_has_joined("239.77.1.2"); }));
+  EXPECT_TRUE(eventually([] { return kernel_has_joined("239.77.1.2") == joins_in_the_kernel(); }));
   EXPECT_TRUE(eventually([&] { return pending.state() == State::joined; }));
 }
 
@@ -83,7 +83,7 @@ TEST(Membership, ASendOnlyMemberGetsNothingAndIsNotInTheKernelsGroup) {
   Membership speaking = joined(sender, "239.77.3.1", send_only);
   EXPECT_FALSE(kernel_has_joined("239.77.3.1"));
   Membership listening = joined(receiver, "239.77.3.1");
-  EXPECT_TRUE(kernel_has_joined("239.77.3.1"));
+  EXPECT_EQ(kernel_has_joined("239.77.3.1"), joins_in_the_kernel());
 
   send_text(speaking, "out");
   EXPECT_EQ(receive_one(receiver).text, "out");
@@ -187,7 +187,7 @@ TEST(Membership, AnotherQKeyIsNotHeard) {
   send_text(speaking, "secret");
   receive_one(keyed);
   EXPECT_THAT(heard_from(plain, plain), IsEmpty());
-  EXPECT_EQ(plain.counters().dropped_wrong_qkey, plain.fabric() == FabricKind::udp ? 1U : 0U);
+  EXPECT_EQ(plain.counters().dropped_wrong_qkey, plain.fabric() == FabricKind::verbs ? 0U : 1U);
 }
 
 TEST(Membership, WhatThisNetworkCannotJoinIsRefusedAtOnce) {

@@ -196,7 +196,7 @@ TEST(Fork, AChildDoesNotKeepItsDeadParentInTheGroup) {
     pause();
   });
   ASSERT_TRUE(parent.await_ready());
-  EXPECT_TRUE(kernel_has_joined("239.77.36.1"));
+  EXPECT_EQ(kernel_has_joined("239.77.36.1"), joins_in_the_kernel());
   parent.kill();
   EXPECT_TRUE(eventually([] { return !kernel_has_joined("239.77.36.1"); }));
   EXPECT_TRUE(is_free("239.77.36.1"));

@@ -102,7 +102,7 @@ SenderEvent await(StreamSender& sender, Told kind) {
 
 /// Each takes a packet of its own.
 Texts packetfuls(const StreamSender& sender, std::size_t count) {
-  const std::size_t size = std::min<std::size_t>(sender.membership().max_payload(), 9000) * 2 / 3;
+  const std::size_t size = std::min<std::size_t>(sender.membership().max_payload(), 9000) - 100;
   Texts messages;
   for (std::size_t i = 0; i < count; ++i) messages.push_back(std::to_string(i).append(size, '.'));
   return messages;
@@ -321,7 +321,9 @@ TEST_F(Stream, TheServiceThreadAcknowledgesAndRepairsWhileTheProgramIsAway) {
   away.to_message(sender.id(), 1);
 
   EXPECT_EQ(flooded.to_message(sender.id(), 1).messages, Texts{"lost at first"});
-  EXPECT_GT(flooded.receiver.counters().retransmissions, 0U);
+  // On shm a receiver has no queue of its own to fill.
+  EXPECT_EQ(flooded.receiver.counters().retransmissions > 0,
+            sender.endpoint().fabric() != FabricKind::shm);
   EXPECT_GT(flooded.receiver.counters().dropped_malformed, 0U);
   flooded.receiver.leave(sender.id(), "done");
   ASSERT_TRUE(flooded.receiver.flush(patience));

@@ -82,7 +82,7 @@ TEST(Udp, AThreadInAnotherNetworkNamespaceJoinsThere) {
   std::thread([] {
     ASSERT_EQ(unshare(CLONE_NEWNET), 0);
     ASSERT_EQ(std::system("ip link set lo up"), 0);
-    Endpoint endpoint = open({.interface = "local"});
+    Endpoint endpoint = open({.interface = "local", .fabric = FabricKind::udp});
     Membership member = endpoint.join(Group::any());
     // Sleeping outside the library gives the service thread its chance to do it wrong.
     ASSERT_TRUE(eventually([&] { return member.state() == Membership::State::joined; }));

@@ -221,3 +221,18 @@ def test_bench_counts_what_was_sent(start, cluster):
     assert received["bytes"] == 1000 * received["messages"]
     assert sent["seconds"] >= 0.2 and received["seconds"] > 0
     assert counting.wait() == 0
+
+
+@pytest.mark.parametrize("name", ["local", "auto"])
+def test_one_host_needs_no_network_at_all(host, name):
+    result = host.run(["unshare", "--net", VERBCAST, "join", "any", "-i", name, "--count", "1",
+                       "--json"], input="x\n")
+    joined, message = json_lines(result.stdout)
+    assert (joined["fabric"], message["text"]) == ("shm", "x")
+
+
+def test_local_may_use_udp_but_no_other_interface_may_use_shm(host):
+    result = verbcast(host, "join", "any", "--fabric", "udp", "--count", 1, "--json", input="x\n")
+    assert json_lines(result.stdout)[0]["fabric"] == "udp"
+    result = verbcast(host, "recv", "any", "-i", "eth0", "--fabric", "shm", check=False)
+    assert result.returncode == 1 and "stays on this host" in result.stderr

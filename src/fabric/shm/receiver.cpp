@@ -1,0 +1,288 @@
+#include "fabric/shm/receiver.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/bytes.hpp"
+
+namespace verbcast::detail::shm {
+
+Receiver::Receiver(Directory& directory, int listener, std::size_t retainable, Counters& counters)
+    : directory_(directory),
+      listener_(listener),
+      counters_(counters),
+      knocks_(directory.own().knocks - 1),
+      pool_(std::make_shared<SlotPool>(segment_size, 1 + retainable, retainable)),
+      slot_(pool_->take().value_or(0)) {
+  arrivals_.watch(listener);
+  wanted_[{{}, directory.qpn()}] = {};
+}
+
+void Receiver::join(const Gid& group) {
+  Span& span = wanted_[{group}];
+  span = {directory_.add_interest(group)};
+  for (Source& source : sources_) {
+    source.expected.erase({group});
+    source.last_span = nullptr;
+  }
+}
+
+// Its span stays for a while, so that what was sent before now is counted as dropped.
+
+void Receiver::leave(const Gid& group) noexcept {
+  wanted_.find({group})->second.until = directory_.drop_interest(group);
+  any_left_ = true;
+  // Rings that were kept for this group can go. One who is armed will be here anyway.
+  if (!armed_) answer_lines();
+  drop_finished();
+}
+
+void Receiver::forget_left_groups() noexcept {
+  any_left_ = false;
+  std::erase_if(wanted_, [](const auto& each) { return each.second.until != UINT64_MAX; });
+  for (Source& source : sources_) {
+    std::erase_if(source.expected,
+                  [this](const auto& each) { return !wanted_.contains(each.first); });
+    source.last_span = nullptr;
+  }
+}
+
+void Receiver::answer_lines() noexcept {
+  knocks_ = directory_.own().knocks.load(std::memory_order_acquire);
+  if (std::exchange(listener_muted_, false)) arrivals_.rewatch(listener_, EPOLLIN);
+  constexpr int most_rounds = 1024;
+  std::array<epoll_event, 32> events{};
+  for (int round = 0; round < most_rounds; ++round) {
+    const auto ready = arrivals_.ready(events);
+    bool more = ready.size() == events.size();
+    for (const epoll_event& event : ready) {
+      const auto source = std::ranges::find(sources_, event.data.fd,
+                                            [](const Source& each) { return each.line.get(); });
+      try {
+        more = more || source == sources_.end();
+        source == sources_.end() ? accept() : read_notes(*source);
+      } catch (const std::exception&) {
+        // Out of descriptors or memory. A sender whose line we close calls again.
+        ++counters_.dropped_overflow;
+        if (source == sources_.end()) {
+          arrivals_.rewatch(listener_, 0);
+          listener_muted_ = true;
+        } else {
+          source->gone = any_gone_ = true;
+        }
+      }
+    }
+    if (!more) return;
+  }
+}
+
+void Receiver::accept() {
+  std::optional<Fd> line = accept_line(listener_);
+  if (!line) {
+    ++counters_.dropped_foreign;
+    return;
+  }
+  arrivals_.watch(line->get());
+  departures_.watch(line->get(), EPOLLRDHUP | EPOLLONESHOT);
+  read_notes(sources_.emplace_back(std::move(*line)));
+}
+
+void Receiver::read_notes(Source& source) {
+  constexpr int most_notes = 1024;
+  for (int i = 0; i < most_notes; ++i) {
+    const Heard heard = receive_note(source.line.get());
+    if (heard.what == Heard::What::end) source.gone = any_gone_ = true;
+    if (heard.what != Heard::What::note) return;
+    take_note(source, heard);
+  }
+}
+
+void Receiver::take_note(Source& source, const Heard& heard) {
+  const Note& note = heard.note;
+  if (note.kind == Note::Kind::ring && !source.ring) {
+    if (!heard.file) throw Error(Status::no_resources, "no descriptor is left for a ring");
+    for (Source& earlier : sources_) {
+      if (earlier.qpn == note.about.qpn) source.held_back = earlier.gone = any_gone_ = true;
+    }
+    source.qpn = note.about.qpn;
+    source.ring.emplace(heard.file->get(), note.number);
+  } else if (note.kind == Note::Kind::tally) {
+    const auto wanted = wanted_.find(note.about);
+    if (wanted != wanted_.end() && note.epoch >= wanted->second.from)
+      source.expected.try_emplace(note.about, note.number);
+  }
+}
+
+void Receiver::see_to_departures() noexcept {
+  std::array<epoll_event, 32> events{};
+  for (const epoll_event& event : departures_.ready(events)) {
+    for (Source& source : sources_) {
+      // One with no ring yet has it in a note that receive() will read.
+      if (source.line.get() == event.data.fd && source.ring) source.gone = any_gone_ = true;
+    }
+  }
+  drop_finished();
+}
+
+void Receiver::drop_finished() noexcept try {
+  Found found;
+  any_gone_ = false;
+  for (auto each = sources_.begin(); each != sources_.end();) {
+    if (!each->gone || each->held_back || find(*each, found)) {
+      any_gone_ = any_gone_ || each->gone;
+      ++each;
+      continue;
+    }
+    const Qpn qpn = each->qpn;
+    arrivals_.forget(each->line.get());
+    departures_.forget(each->line.get());
+    each = sources_.erase(each);
+    const auto next = std::ranges::find(sources_, qpn, &Source::qpn);
+    if (next != sources_.end()) next->held_back = false;
+  }
+} catch (const std::bad_alloc&) {
+  any_gone_ = true;
+}
+
+bool Receiver::is_ours(Source& source, const FrameHeader& header) {
+  if (source.last_span == nullptr || header.to != source.last_to) [[unlikely]] {
+    const auto wanted = wanted_.find(header.to);
+    if (wanted == wanted_.end() || header.epoch < wanted->second.from) return false;
+    source.last_expected = &source.expected.try_emplace(header.to, header.first).first->second;
+    source.last_span = &wanted->second;
+    source.last_to = header.to;
+  }
+  return header.epoch >= source.last_span->from && header.epoch < source.last_span->until;
+}
+
+bool Receiver::find(Source& source, Found& found) {
+  if (!source.ring || source.held_back) return false;
+  RingReader& ring = *source.ring;
+  // A sender that is faster than this loop must not hold us here. It rings for what is ours.
+  constexpr int most_frames = 1 << 20;
+  for (int i = 0; i < most_frames; ++i) {
+    found.frame = ring.peek();
+    const bool has_frame = found.frame.size() >= sizeof(FrameHeader);
+    if (has_frame) found.header = load<FrameHeader>(found.frame.data());
+    if (!ring.is_intact()) [[unlikely]] {
+      ring.catch_up();
+      // For the tallies. Another bell will follow those that this swallows, or arm() finds the
+      // frame.
+      if (!armed_) read_notes(source);
+    } else if (!has_frame) {
+      return false;
+    } else {
+      if (is_ours(source, found.header)) {
+        if (source.last_span->until == UINT64_MAX) return true;
+        counters_.dropped_not_joined += found.header.count;
+      }
+      ring.pass(found.frame.size());
+    }
+  }
+  return false;
+}
+
+void Receiver::refill(QKey qkey) {
+  pool_->give_back(slot_);
+  slot_ = pool_->take().value_or(0);  // There is one besides those that may be on lease.
+  const std::span<std::byte> buffer = (*pool_)[slot_];
+  std::size_t used = 0;
+  Found found;
+  for (auto each = sources_.begin(); each != sources_.end(); ++each) {
+    while (find(*each, found) && each->ring) {
+      const FrameHeader& header = found.header;
+      const std::size_t size = found.frame.size();
+      if (used + size > buffer.size()) {
+        // The next turn begins after those that have had one.
+        sources_.splice(sources_.end(), sources_, sources_.begin(),
+                        each == sources_.begin() ? std::next(each) : each);
+        return;
+      }
+      append(&buffer[used], found.frame);
+      if (!each->ring->is_intact()) [[unlikely]]
+        continue;
+      each->ring->pass(size);
+      const std::uint64_t expected =
+          std::exchange(*each->last_expected, header.first + header.count);
+      counters_.dropped_overflow += header.first - std::min(expected, header.first);
+      if (header.qkey != qkey) [[unlikely]] {
+        counters_.dropped_wrong_qkey += header.count;
+        continue;
+      }
+      std::memcpy(&buffer[used], &each->qpn, sizeof each->qpn);
+      used += size;
+      unread_ = buffer.first(used);
+      // After silence a second frame is unlikely, and to look for it would delay the first.
+      if (was_idle_) return;
+    }
+  }
+}
+
+bool Receiver::next_frame() noexcept {
+  if (unread_.size() < sizeof frame_) {
+    unread_ = {};
+    return false;
+  }
+  frame_ = load<FrameHeader>(unread_.data());
+  unread_ = unread_.subspan(sizeof frame_);
+  return true;
+}
+
+std::size_t Receiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
+  if (armed_) [[unlikely]] {
+    armed_ = false;
+    directory_.own().nap.fetch_add(1, std::memory_order_relaxed);
+  }
+  if (unread_.empty()) {
+    if (directory_.own().knocks.load(std::memory_order_relaxed) != knocks_) [[unlikely]]
+      answer_lines();
+    if (any_gone_) [[unlikely]]
+      drop_finished();
+    frame_.count = 0;
+    try {
+      refill(qkey);
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): the frame stays for the next call
+    }
+    was_idle_ = unread_.empty();
+    if (was_idle_ && any_left_) [[unlikely]]
+      forget_left_groups();
+  }
+
+  std::size_t count = 0;
+  while (count < packets.size() && !unread_.empty()) {
+    if (frame_.count == 0 && (!next_frame() || frame_.count == 0)) continue;
+    const auto record = unread_.size() >= sizeof(RecordHeader) ? load<RecordHeader>(unread_.data())
+                                                               : RecordHeader{};
+    const std::size_t size = record.size & ~RecordHeader::has_immediate;
+    if (record_size(size) > unread_.size()) [[unlikely]] {
+      ++counters_.dropped_malformed;
+      unread_ = {};
+      break;
+    }
+    Packet& packet = packets[count++];
+    packet.group = frame_.to.group;
+    packet.source = peer_of(Qpn{frame_.word});
+    packet.payload = unread_.subspan(sizeof record, size);
+    packet.immediate.reset();
+    if (record.size != size) packet.immediate.emplace(record.immediate);
+    unread_ = unread_.subspan(record_size(size));
+    --frame_.count;
+  }
+  return count;
+}
+
+bool Receiver::arm() noexcept try {
+  if (!unread_.empty()) return false;
+  answer_lines();
+  if (any_gone_) drop_finished();
+  // A new number, since the bells for the last one have just been taken.
+  directory_.own().nap.fetch_add(std::exchange(armed_, true) ? 2 : 1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // Sender::send() says why.
+  Found found;
+  return std::ranges::none_of(sources_, [&](Source& each) { return find(each, found); });
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+}  // namespace verbcast::detail::shm

@@ -1,0 +1,71 @@
+// Writes an endpoint's datagrams into its one ring, and sees to it that their receivers have that.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include <verbcast/datagram.hpp>
+
+#include "base/clock.hpp"
+#include "fabric/shm/directory.hpp"
+#include "fabric/shm/line.hpp"
+
+namespace verbcast::detail::shm {
+
+class Sender {
+  struct Line;
+
+ public:
+  /// What it knows of one destination.
+  class Channel {
+    friend Sender;
+    struct Reader {
+      Line* line;
+      std::uint64_t name;
+    };
+
+    Destination to_;
+    std::size_t links_ = 0;
+    std::uint64_t sent_ = 0;
+    std::uint64_t epoch_ = 0;  // Of `readers_`; 0 if they must be looked for again.
+    std::vector<Reader> readers_;
+  };
+
+  /// Throws Error.
+  Sender(Directory& directory, std::size_t segments, Counters& counters)
+      : directory_(directory), ring_(segments), counters_(counters) {}
+
+  Channel& open(const Gid& group);
+  /// Returns whether any group is left.
+  bool close(Channel& channel) noexcept;
+
+  SendResult send(Channel& channel, QKey qkey, std::span<const Message> batch) noexcept;
+  /// May throw std::bad_alloc.
+  SendResult reply(Qpn peer, QKey qkey, std::span<const Message> batch);
+
+ private:
+  /// To one row of the directory.
+  struct Line {
+    std::uint64_t name = 0;
+    std::optional<Fd> socket;
+    const std::atomic<std::uint64_t>* nap = nullptr;
+    std::uint64_t rung_for = 0;
+    Time retry{};  // Without a socket: when to try again.
+  };
+
+  /// Returns whether it reached them all.
+  bool find_readers(Channel& channel, std::uint64_t epoch);
+  Line& reach(std::size_t row, std::uint64_t name);
+  void write(Channel& channel, const FrameHeader& header, std::span<const Message> batch) noexcept;
+  void wake(Line& line) noexcept;
+
+  Directory& directory_;
+  RingWriter ring_;
+  Counters& counters_;
+  std::map<Gid, Channel> groups_;
+  std::map<std::size_t, Channel> peers_;  // These two are by row.
+  std::map<std::size_t, Line> lines_;
+};
+
+}  // namespace verbcast::detail::shm
