@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <optional>
 
 #include "base/network_namespace.hpp"
 #include "base/random.hpp"
