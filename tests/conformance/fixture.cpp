@@ -1,6 +1,7 @@
 #include "conformance/fixture.hpp"
 
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -73,12 +74,24 @@ bool kernel_has_joined(const char* address) {
 
 bool joins_in_the_kernel() { return Endpoint().fabric() != FabricKind::shm; }
 
+// A thread's id is its stack, and ThreadSanitizer still counts the parent's threads as alive.
+static void outgrow_inherited_stacks() {
+  pthread_attr_t attributes;
+  std::size_t size = 0;
+  pthread_getattr_default_np(&attributes);
+  pthread_attr_getstacksize(&attributes, &size);
+  pthread_attr_setstacksize(&attributes, size + (1 << 20));
+  pthread_setattr_default_np(&attributes);
+  pthread_attr_destroy(&attributes);
+}
+
 Child::Child(const std::function<void(const std::function<void()>&)>& body) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
   pid_ = fork();
   if (pid_ == 0) {
     alarm(3 * patience.count());
+    outgrow_inherited_stacks();
     EXPECT_NO_THROW(body([&] { EXPECT_EQ(write(ends[1], "!", 1), 1); }));
     _exit(testing::Test::HasFailure() ? 1 : 0);
   }

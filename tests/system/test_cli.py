@@ -52,7 +52,7 @@ def test_with_no_interface_nothing_leaves_the_host(start, cluster, tmp_path):
 
 
 def test_lines_arrive_byte_for_byte(host):
-    data = b"plain\n\nwindows\r\n\xef\xbb\xbf\x00\xff\x1b[2J\n" + b"x" * 65480 + b"\nunfinished"
+    data = b"plain\n\nwindows\r\n\xef\xbb\xbf\x00\xff\x1b[2J\n" + b"x" * 65408 + b"\nunfinished"
     receiver = start_plain_receiver(host, 6)
     assert send_bytes(host, data).returncode == 0
     assert receiver.communicate(timeout=PATIENCE)[0] == data + b"\n"
