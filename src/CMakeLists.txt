@@ -4,7 +4,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(mnl REQUIRED IMPORTED_TARGET GLOBAL libmnl)
 # Only the headers of these: xxHash is inlined, and rdma-core is loaded on first use.
-pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm)
+pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm libibumad)
 
 # Tests link these objects to reach what the shared library hides.
 add_library(verbcast_objects OBJECT
@@ -22,6 +22,18 @@ add_library(verbcast_objects OBJECT
   discovery/port_match.cpp
   discovery/rdma_ports.cpp
   discovery/topology.cpp
+  sa/agent.cpp
+  sa/assigner.cpp
+  sa/client.cpp
+  sa/exchange.cpp
+  sa/groups.cpp
+  sa/join.cpp
+  sa/keeper.cpp
+  sa/ledger.cpp
+  sa/listing.cpp
+  sa/mad.cpp
+  sa/port.cpp
+  sa/protocol.cpp
   fabric/fabric.cpp
   fabric/ip_memberships.cpp
   fabric/shm/directory.cpp
@@ -37,6 +49,7 @@ add_library(verbcast_objects OBJECT
   fabric/udp/sender.cpp
   fabric/udp/sockets.cpp
   fabric/udp/udp_fabric.cpp
+  fabric/verbs/administrator.cpp
   fabric/verbs/attachment.cpp
   fabric/verbs/completion_queue.cpp
   fabric/verbs/connection_manager.cpp
@@ -86,6 +99,7 @@ add_library(verbcast_objects OBJECT
   c/boundary.cpp
   c/datagrams.cpp
   c/endpoint.cpp
+  c/sa.cpp
   c/streams.cpp
   c/teams.cpp
   c/verbs.cpp

@@ -9,10 +9,12 @@ add_executable(unit_tests
   unit/claims_test.cpp
   unit/discovery_test.cpp
   unit/fake_infiniband.cpp
+  unit/fake_sa.cpp
   unit/frame_test.cpp
   unit/group_test.cpp
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
+  unit/sa_test.cpp
   unit/service_thread_test.cpp
   unit/stream_network.cpp
   unit/stream_rate_test.cpp
@@ -53,6 +55,8 @@ add_executable(echo_peer conformance/echo_peer.cpp)
 target_link_libraries(echo_peer PRIVATE verbcast::verbcast)
 add_executable(line_sender system/line_sender.cpp)
 target_link_libraries(line_sender PRIVATE verbcast::verbcast)
+add_executable(sa_cycles system/sa_cycles.c)
+target_link_libraries(sa_cycles PRIVATE verbcast::verbcast)
 add_executable(team_rank system/team_rank.c)
 target_link_libraries(team_rank PRIVATE verbcast::verbcast)
 

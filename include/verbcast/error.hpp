@@ -12,19 +12,22 @@ namespace verbcast {
 /// The C API returns the same numbers, negated.
 enum class Status : int {
   ok = 0,
-  invalid_argument = 1,   ///< A malformed group, address or option.
-  no_such_interface = 2,  ///< Nothing on this host has that name or address.
-  network_down = 3,       ///< The interface is down, or lacks the address that is needed.
-  unsupported = 4,        ///< This fabric or device cannot do it.
-  key_mismatch = 5,       ///< The group's Q_Key or P_Key is not the endpoint's.
-  range_full = 6,         ///< Every address that `any` could give is in use.
-  no_resources = 7,       ///< Locked memory, descriptors or the device's groups ran out.
-  timed_out = 8,          ///< The timeout came first.
-  queue_full = 9,         ///< Nothing is wrong: send again once there is room.
-  too_large = 10,         ///< The payload is above the limit.
-  not_joined = 11,        ///< The membership is pending, or has ended.
-  closed = 12,            ///< The endpoint is gone, or belongs to the parent of this process.
-  system = 13,            ///< The kernel or rdma-core refused for another reason.
+  invalid_argument = 1,    ///< A malformed group, address or option.
+  no_such_interface = 2,   ///< Nothing on this host has that name or address.
+  network_down = 3,        ///< The interface is down, or lacks the address that is needed.
+  unsupported = 4,         ///< This fabric or device cannot do it.
+  key_mismatch = 5,        ///< The group's Q_Key or P_Key is not the endpoint's.
+  range_full = 6,          ///< Every address that `any` could give is in use.
+  no_resources = 7,        ///< Locked memory, descriptors or the device's groups ran out.
+  timed_out = 8,           ///< The timeout came first.
+  queue_full = 9,          ///< Nothing is wrong: send again once there is room.
+  too_large = 10,          ///< The payload is above the limit.
+  not_joined = 11,         ///< The membership is pending, or has ended.
+  closed = 12,             ///< The endpoint is gone, or belongs to the parent of this process.
+  system = 13,             ///< The kernel or rdma-core refused for another reason.
+  permission_denied = 14,  ///< This user may not open the device or file, or has the wrong key.
+  no_such_group = 15,      ///< The InfiniBand group does not exist, and this join cannot create it.
+  group_mismatch = 16,     ///< It exists with other parameters than those asked for.
 };
 
 VERBCAST_API const std::error_category& status_category() noexcept;

@@ -1,5 +1,6 @@
 /* verbcast: multicast on InfiniBand, RoCE and plain Ethernet. This header is the C API;
- * <verbcast/stream.h> adds reliable streams, and <verbcast/team.h> collectives.
+ * <verbcast/stream.h> adds reliable streams, <verbcast/team.h> collectives, and <verbcast/sa.h>
+ * the InfiniBand subnet administrator.
  *
  * It mirrors the C++ API, whose headers say more of each call. Throughout:
  *
@@ -47,7 +48,10 @@ typedef enum verbcast_status {
   VERBCAST_E_TOO_LARGE = -10,
   VERBCAST_E_NOT_JOINED = -11,
   VERBCAST_E_CLOSED = -12,
-  VERBCAST_E_SYSTEM = -13
+  VERBCAST_E_SYSTEM = -13,
+  VERBCAST_E_PERMISSION_DENIED = -14,
+  VERBCAST_E_NO_SUCH_GROUP = -15,
+  VERBCAST_E_GROUP_MISMATCH = -16
 } verbcast_status;
 
 /* Why this thread's last failed call failed. Valid until its next failure. */

@@ -64,6 +64,9 @@ const char* describe(Status status) noexcept {
     case Status::not_joined: return "the group is not joined";
     case Status::closed: return "the endpoint is closed, or was inherited through fork";
     case Status::system: return "the system refused";
+    case Status::permission_denied: return "permission denied";
+    case Status::no_such_group: return "no such group";
+    case Status::group_mismatch: return "the group exists with other parameters";
   }
   return "unknown status";
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
+#include "base/random.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -11,21 +12,16 @@ constexpr std::uint8_t ipv4_signature = 0x40;
 constexpr std::uint8_t ipv6_signature = 0x60;
 constexpr std::uint8_t ipoib_signature = 0x1b;
 constexpr std::uint8_t rdma_cm_signature = 0x01;
-constexpr std::uint16_t full_membership = 0x8000;
-
-// The kernel takes an IPv6 address of the form ff1x:a01b:: to be an MGID that the SA assigned.
-bool is_assigned_mgid(const IpAddress& address) noexcept {
-  return (load_big<std::uint32_t>(address.gid.bytes.data()) & 0xfff0ffff) == 0xff10a01b;
-}
 
 Gid infiniband_mgid(const RdmaPort& port, const IpAddress& address, PortSpace space) noexcept {
-  if (is_assigned_mgid(address)) return address.gid;
+  // The kernel takes such an IPv6 address to be the MGID itself.
+  if (is_assigned(address.gid)) return address.gid;
   Gid mgid;
   mgid.bytes[0] = 0xff;
   mgid.bytes[1] = static_cast<std::uint8_t>(0x10 | port.scope);
   mgid.bytes[2] = address.is_ipv4() ? ipv4_signature : ipv6_signature;
   mgid.bytes[3] = space == PortSpace::ipoib ? ipoib_signature : rdma_cm_signature;
-  store_big<std::uint16_t>(&mgid.bytes[4], static_cast<std::uint16_t>(port.pkey) | full_membership);
+  store_big(&mgid.bytes[4], static_cast<std::uint16_t>(as_full_member(port.pkey)));
   if (address.is_ipv4()) {
     store_big(&mgid.bytes[12], address.ipv4() & 0x0fffffff);
   } else {
@@ -45,6 +41,27 @@ Gid mgid_on(const RdmaPort& port, const Group& group) noexcept {
     store_big<std::uint16_t>(mgid.bytes.data(), 0xff0e);
   }
   return mgid;
+}
+
+Gid broadcast_mgid(PKey pkey, std::uint8_t scope) noexcept {
+  Gid mgid =
+      infiniband_mgid({.pkey = pkey, .scope = scope}, IpAddress::from_ipv4(0), PortSpace::ipoib);
+  store_big(&mgid.bytes[12], 0xffffffffU);
+  return mgid;
+}
+
+bool is_assigned(const Gid& mgid) noexcept {
+  return (load_big<std::uint32_t>(mgid.bytes.data()) & 0xfff0ffff) == 0xff10a01b;
+}
+
+Group random_group(const Prefix& range) {
+  constexpr std::size_t fixed_bytes = 6;
+  auto address = random_value<IpAddress>();
+  for (std::size_t i = 0; i < fixed_bytes; ++i) {
+    const int bits = std::clamp(range.length - static_cast<int>(8 * i), 0, 8);
+    address.gid.bytes[i] = range.address.gid.bytes[i] & static_cast<std::uint8_t>(0xff00 >> bits);
+  }
+  return Group(address);
 }
 
 PortSpace port_space_of(const Group& group) noexcept {

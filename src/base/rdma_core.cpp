@@ -1,15 +1,20 @@
 #include "base/rdma_core.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <optional>
 
+#include "base/errors.hpp"
+#include "base/umad.hpp"
+
 namespace verbcast::detail {
 namespace {
 
 std::atomic<const RdmaCore*> current{nullptr};
+std::atomic<const Umad*> current_umad{nullptr};
 
 template <typename Function>
 bool resolve(void* library, const char* name, Function& function) noexcept {
@@ -30,6 +35,16 @@ std::optional<RdmaCore> load_libraries() noexcept {
   return complete ? std::optional(table) : std::nullopt;
 }
 
+std::optional<Umad> load_umad_library() noexcept {
+  void* const library = dlopen("libibumad.so.3", RTLD_NOW);
+  if (library == nullptr) return std::nullopt;
+  Umad table;
+  bool complete = true;
+#define VERBCAST_FROM_UMAD(name) complete &= resolve(library, #name, table.name);
+  VERBCAST_UMAD_FUNCTIONS(VERBCAST_FROM_UMAD)
+  return complete ? std::optional(table) : std::nullopt;
+}
+
 }  // namespace
 
 bool have_rdma_core() {
@@ -45,6 +60,28 @@ const RdmaCore& rdma() noexcept { return *current.load(std::memory_order_acquire
 
 void replace_rdma_core(const RdmaCore* table) noexcept {
   current.store(table, std::memory_order_release);
+}
+
+const Umad& load_umad() {
+  if (const Umad* const table = current_umad.load(std::memory_order_acquire)) return *table;
+  // libibumad would complain of this on standard error. It is open() that ibsim redirects.
+  const int version = open(IB_UMAD_ABI_DIR "/" IB_UMAD_ABI_FILE, O_RDONLY | O_CLOEXEC);
+  if (version < 0) {
+    throw Error(Status::unsupported,
+                "cannot reach a subnet administrator: this host has no InfiniBand port, or the "
+                "ib_umad module is not loaded");
+  }
+  close(version);
+  static const std::optional<Umad> real = load_umad_library();
+  if (!real) {
+    throw Error(Status::unsupported, "cannot reach the subnet administrator: install libibumad");
+  }
+  current_umad.store(&*real, std::memory_order_release);
+  return *real;
+}
+
+void replace_umad(const Umad* table) noexcept {
+  current_umad.store(table, std::memory_order_release);
 }
 
 }  // namespace verbcast::detail

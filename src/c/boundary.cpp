@@ -9,7 +9,8 @@ namespace {
 
 static_assert(code_of(Status::invalid_argument) == VERBCAST_E_INVALID_ARGUMENT &&
               code_of(Status::queue_full) == VERBCAST_E_QUEUE_FULL &&
-              code_of(Status::system) == VERBCAST_E_SYSTEM);
+              code_of(Status::system) == VERBCAST_E_SYSTEM &&
+              code_of(Status::group_mismatch) == VERBCAST_E_GROUP_MISMATCH);
 
 // Fixed, so that reporting a full queue or a lack of memory allocates nothing.
 thread_local std::array<char, 1024> last_error;

@@ -128,6 +128,20 @@ inline verbcast_group to_c(const Group& group) noexcept {
   return result;
 }
 
+/// Returns 1 with the next event of `source`, whose reason is kept in `reason`, or 0.
+int take_event(auto& source, std::string& reason, verbcast_event* event, std::int64_t timeout) {
+  size_of(event, "event");  // Before an event is taken, which would then be lost.
+  auto next = source.next_event(std::chrono::nanoseconds(timeout));
+  if (!next) return 0;
+  reason = std::move(next->reason);
+  write_result(event,
+               {0, static_cast<verbcast_event_kind>(next->kind),
+                static_cast<verbcast_status>(code_of(next->status)), next->id, to_c(next->group),
+                reason.c_str()},
+               "event");
+  return 1;
+}
+
 inline verbcast_gid to_c(const Gid& gid) noexcept { return std::bit_cast<verbcast_gid>(gid); }
 
 inline verbcast_peer to_c(const Peer& peer) noexcept {

@@ -71,17 +71,8 @@ int verbcast_endpoint_counters(const verbcast_endpoint* endpoint, verbcast_count
 
 int verbcast_next_event(verbcast_endpoint* endpoint, verbcast_event* event, int64_t timeout) {
   return guarded([&] {
-    size_of(event, "event");  // Before an event is taken, which would then be lost.
-    auto next =
-        required(endpoint, "endpoint").endpoint.next_event(std::chrono::nanoseconds(timeout));
-    if (!next) return 0;
-    endpoint->reason = std::move(next->reason);
-    write_result(event,
-                 {0, static_cast<verbcast_event_kind>(next->kind),
-                  static_cast<verbcast_status>(code_of(next->status)), next->id, to_c(next->group),
-                  endpoint->reason.c_str()},
-                 "event");
-    return 1;
+    verbcast_endpoint& it = required(endpoint, "endpoint");
+    return take_event(it.endpoint, it.reason, event, timeout);
   });
 }
 

@@ -31,10 +31,18 @@ bool is_on(const Interface& interface, const RdmaPort& port) noexcept {
          interface.rdma->port == port.port;
 }
 
+bool on_infiniband(const Interface& interface) noexcept {
+  return interface.fabric == FabricKind::verbs && interface.rdma &&
+         interface.rdma->link == LinkType::infiniband;
+}
+
 /// Why an endpoint cannot be opened there, or nothing.
 std::string obstacle(const Interface& interface) {
+  if (interface.index == 0 && on_infiniband(interface)) {
+    return interface.up ? "" : "is not active; check its cable, and that a subnet manager runs";
+  }
   if (interface.index == 0) {
-    return "has no IP interface; give it one (IPoIB, on InfiniBand) with an address";
+    return "has no IP interface; give it one with an address";
   }
   if (!interface.up) {
     return fmt::format("is down; check its cable, or run `ip link set {} up`", interface.name);
@@ -143,7 +151,9 @@ std::optional<Interface> Topology::by_port(std::string_view text) const {
   }
   std::vector<Interface> candidates = interfaces();
   std::erase_if(candidates, [&](const Interface& each) {
-    return !each.rdma || !is_on(each, port) || !same_partition(each.rdma->pkey, port.pkey);
+    // An InfiniBand port can do without an IPoIB interface that is down or has no address.
+    return !each.rdma || !is_on(each, port) || !same_partition(each.rdma->pkey, port.pkey) ||
+           (on_infiniband(each) && !obstacle(each).empty());
   });
   return best_of(candidates).value_or(without_netdev(port));
 }
@@ -171,8 +181,9 @@ std::string Topology::usable_ones() const {
   std::string list;
   for (const Interface& each : interfaces()) {
     if (!obstacle(each).empty()) continue;
-    list += fmt::format("{}{} ({})", list.empty() ? "" : ", ", each.name,
-                        each.addresses.front().address.to_string());
+    list += fmt::format(
+        "{}{} ({})", list.empty() ? "" : ", ", each.name,
+        each.addresses.empty() ? "no IPoIB" : each.addresses.front().address.to_string());
   }
   return list.empty() ? "no interface is usable" : "usable interfaces: " + list;
 }

@@ -3,31 +3,9 @@
 #include <algorithm>
 
 #include "base/mgid.hpp"
-#include "base/random.hpp"
 #include "base/reserved.hpp"
 
 namespace verbcast::detail {
-namespace {
-
-using State = Membership::State;
-
-// The prefix, zeros, and 80 random bits: as many as an InfiniBand MGID keeps.
-Group random_group(const Prefix& range) {
-  constexpr std::size_t fixed_bytes = 6;
-  auto address = random_value<IpAddress>();
-  for (std::size_t i = 0; i < fixed_bytes; ++i) {
-    const int bits = std::clamp(range.length - static_cast<int>(8 * i), 0, 8);
-    address.gid.bytes[i] = range.address.gid.bytes[i] & static_cast<std::uint8_t>(0xff00 >> bits);
-  }
-  return Group(address);
-}
-
-template <typename Key>
-std::optional<Key> unless_default(Key key, Key default_key) noexcept {
-  return key == default_key ? std::nullopt : std::optional(key);
-}
-
-}  // namespace
 
 Roster::Roster(const Settings& settings, Fabric& fabric, EventQueue& events, Poller& chores)
     : settings_(settings),
@@ -43,7 +21,7 @@ Roster::Roster(const Settings& settings, Fabric& fabric, EventQueue& events, Pol
 Roster::~Roster() {
   while (!members_.empty()) {
     Member& member = *members_.begin()->second;
-    member.state = State::left;
+    member.state = Membership::State::left;
     detach(member);
   }
 }
@@ -62,8 +40,8 @@ void Roster::join(Member& member) {
 }
 
 void Roster::leave(Member& member) {
-  if (member.state == State::left) return;
-  member.state = State::left;
+  if (member.state == Membership::State::left) return;
+  member.state = Membership::State::left;
   detach(member);
   events_.push({.kind = EventKind::left, .id = member.id, .group = member.group});
 }
@@ -147,7 +125,7 @@ void Roster::subscribe(Member& member) {
   if (const auto existing = by_name_.find({name, member.role}); existing != by_name_.end()) {
     member.subscription = existing->second;
   } else {
-    std::unique_ptr<Link> link = fabric_.join(member.group, member.role);
+    std::unique_ptr<Link> link = fabric_.join(member.group.with_qkey(qkey_), member.role);
     member.subscription = &subscriptions_[link.get()];
     *member.subscription = {std::move(link), member.role, name};
     if (named) by_name_[{name, member.role}] = member.subscription;
@@ -203,10 +181,15 @@ void Roster::on_notice(Member& member, const ClaimNotice& notice) {
 void Roster::advance(Member& member) {
   if (member.subscription == nullptr) return;
   const Link& link = *member.subscription->link;
+  if (const auto& cause = link.interruption();
+      std::exchange(member.interruptions, link.interruptions()) != link.interruptions() && cause &&
+      member.state == Membership::State::joined) {
+    interrupt(member, *cause);
+  }
   if (const std::optional<Error> error = link.error()) {
     fail(member, *error);
   } else if (const auto& info = link.info();
-             info && member.state == State::joining && !member.awaits_claim) {
+             info && member.state == Membership::State::joining && !member.awaits_claim) {
     try {
       complete(member, *info);
     } catch (const Error& mismatch) {
@@ -232,7 +215,7 @@ void Roster::complete(Member& member, const Link::Info& info) {
   const std::uint32_t limit = member.group.payload_limit().value_or(0xffff);
   member.info.limits = {std::min(info.limits.plain, limit),
                         std::min(info.limits.with_immediate, limit)};
-  member.state = State::joined;
+  member.state = Membership::State::joined;
   if (member.role == Role::full && !subscription.receives) {
     subscription.receives = info.mgid;
     receivers_[info.mgid] = &subscription;
@@ -241,9 +224,16 @@ void Roster::complete(Member& member, const Link::Info& info) {
   events_.push({.kind = EventKind::joined, .id = member.id, .group = member.group});
 }
 
+void Roster::interrupt(Member& member, const Error& cause) {
+  member.state = Membership::State::joining;
+  member.attachments.clear();
+  refresh(*member.subscription);
+  events_.push({EventKind::lost, member.id, member.group, cause.status(), cause.what()});
+}
+
 void Roster::fail(Member& member, const Error& error) {
-  const bool lost = member.state == State::joined;
-  member.state = lost ? State::lost : State::failed;
+  const bool lost = member.state == Membership::State::joined;
+  member.state = lost ? Membership::State::lost : Membership::State::failed;
   member.error = error;
   detach(member);
   events_.push({lost ? EventKind::lost : EventKind::failed, member.id, member.group, error.status(),
@@ -271,7 +261,9 @@ void Roster::detach(Member& member) noexcept {
 
 void Roster::refresh(Subscription& subscription) noexcept {
   if (!subscription.receives) return;
-  const auto is_joined = [](const Member* each) { return each->state == State::joined; };
+  const auto is_joined = [](const Member* each) {
+    return each->state == Membership::State::joined;
+  };
   const auto oldest = std::ranges::find_if(subscription.members, is_joined);
   if (oldest == subscription.members.end()) {
     receivers_.erase(*subscription.receives);

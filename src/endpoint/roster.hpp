@@ -33,6 +33,7 @@ struct Member {
   Subscription* subscription = nullptr;
   std::optional<ClaimToken> claim{};
   bool awaits_claim = false;
+  std::uint64_t interruptions = 0;  ///< Those of its link that it knows of.
   /// The caller's own queue pairs, by address, attached for as long as this is joined.
   std::map<const void*, std::shared_ptr<void>> attachments{};
 };
@@ -82,6 +83,7 @@ class Roster {
   void on_notice(Member& member, const ClaimNotice& notice);
   void advance(Member& member);
   void complete(Member& member, const Link::Info& info);
+  void interrupt(Member& member, const Error& cause);
   void fail(Member& member, const Error& error);
   void detach(Member& member) noexcept;
   void refresh(Subscription& subscription) noexcept;

@@ -66,6 +66,10 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
                      "the shm fabric stays on this host, and cannot use {}; name 'local'",
                      interface.name);
   }
+  if (kind == FabricKind::udp && interface.addresses.empty()) {
+    throw make_error(Status::unsupported, "the udp fabric needs an IP interface, and {} has none",
+                     interface.name);
+  }
   const std::uint16_t default_port = local ? local_port : roce_port;
   FabricConfig config{
       .interface = std::move(interface),

@@ -93,6 +93,10 @@ class Link {
   [[nodiscard]] const std::optional<Info>& info() const noexcept { return info_; }
   /// Set once the join has failed, or the membership is lost.
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
+  /// The last loss that the link is mending or has mended, and how many there were. Each takes
+  /// info() away until the link has joined again.
+  [[nodiscard]] const std::optional<Error>& interruption() const noexcept { return interruption_; }
+  [[nodiscard]] std::uint64_t interruptions() const noexcept { return interruptions_; }
 
   /// The join is complete, and every message is within the limits. `in_place` may be null.
   virtual SendResult send(std::span<const Message> batch,
@@ -101,10 +105,17 @@ class Link {
  protected:
   void complete(const Info& info) noexcept { info_ = info; }
   void fail(const Error& error) noexcept { error_ = error; }
+  void interrupt(const Error& error) noexcept {
+    info_.reset();
+    interruption_ = error;
+    ++interruptions_;
+  }
 
  private:
   std::optional<Info> info_;
   std::optional<Error> error_;
+  std::optional<Error> interruption_;
+  std::uint64_t interruptions_ = 0;
 };
 
 class Fabric {
@@ -118,7 +129,8 @@ class Fabric {
 
   /// What `group` is called on this fabric, whichever way it was written.
   [[nodiscard]] virtual Gid mgid_of(const Group& group) const noexcept = 0;
-  /// The link may be complete on return. `group` is any kind but `any`. Throws Error.
+  /// The link may be complete on return. `group` is any kind but `any`, and has the endpoint's
+  /// Q_Key if there is one yet. Throws Error.
   virtual std::unique_ptr<Link> join(const Group& group, Role role) = 0;
   /// Readable when progress() has work; -1 if it never has.
   [[nodiscard]] virtual int progress_fd() const noexcept = 0;

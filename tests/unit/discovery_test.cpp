@@ -94,18 +94,25 @@ TEST(Discovery, SaysWhyAnInterfaceCannotBeUsedAndWhichCan) {
   };
   const char* const usable =
       "usable interfaces: lo (127.0.0.1), eth0 (10.0.0.1), roce0 (10.1.0.1), roce0.5 (10.5.0.1), "
-      "ib0 (10.2.0.1), ib0.8001 (10.3.0.1), iw0 (10.7.0.1)";
+      "ib0 (10.2.0.1), ib0.8001 (10.3.0.1), iw0 (10.7.0.1), mlx5_0:2 (no IPoIB)";
   EXPECT_THAT(use("eht0"), fails_with(Status::no_such_interface, "'eht0'", usable));
   EXPECT_THAT(use("10.0.0.9"), fails_with(Status::no_such_interface, "'10.0.0.9'", usable));
   EXPECT_THAT(use("mlx5_0:3"), fails_with(Status::no_such_interface, "'mlx5_0:3'"));
   EXPECT_THAT(use("mlx5_0:1:9"), fails_with(Status::no_such_interface, "P_Key '9'"));
   EXPECT_THAT(use("mlx5_0:1:x"), fails_with(Status::no_such_interface, "P_Key 'x'"));
+  EXPECT_THAT(use("elsewhere:1"), fails_with(Status::network_down, "no IP interface"));
   EXPECT_THAT(use("eth1"), fails_with(Status::network_down, "eth1 is down", usable));
   EXPECT_THAT(use("bare0"), fails_with(Status::network_down, "no IP address"));
   EXPECT_THAT(use("tun0"), fails_with(Status::network_down, "cannot multicast"));
-  EXPECT_THAT(use("mlx5_0:2"), fails_with(Status::network_down, "IPoIB"));
   EXPECT_THAT(use("fe80::1"),
               fails_with(Status::invalid_argument, "fe80::1%eth0", "fe80::1%roce0"));
+}
+
+TEST(Discovery, AnInfinibandPortDoesWithoutAnIpoibInterfaceThatIsDown) {
+  Netdev down = ipoib("ib0", 5, "10.2.0.1/24", gid("fe80::a"), 0xffff);
+  down.interface.up = false;
+  const Topology host({down}, {port("mlx5_0", 1, LinkType::infiniband, 0, {{gid("fe80::a")}})});
+  EXPECT_EQ(host.find_usable("mlx5_0:1").name, "mlx5_0:1");
 }
 
 TEST(Settings, VerbsIsRefusedWhereNoDeviceCanMulticast) {

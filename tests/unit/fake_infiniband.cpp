@@ -336,6 +336,7 @@ struct FakeCm {
 
 FakeInfiniband::FakeInfiniband() {
   fake = this;
+  sa.open_error = EACCES;
   FakeVerbs::add_device(table_);
   FakeVerbs::add_completions(table_);
   FakeVerbs::add_queue_pairs(table_);
@@ -349,9 +350,10 @@ FakeInfiniband::~FakeInfiniband() {
 }
 
 Endpoint FakeInfiniband::open(EndpointOptions options, bool data_path) {
-  const detail::Topology host({ipoib("ib0", 5, "10.2.0.1/24", gid(port_gid), 0xffff),
-                               ipoib("ib0.8001", 6, "10.3.0.1/24", gid(port_gid), 0x8001)},
-                              detail::read_all_ports());
+  std::vector netdevs{ipoib("ib0", 5, "10.2.0.1/24", gid(port_gid), 0xffff),
+                      ipoib("ib0.8001", 6, "10.3.0.1/24", gid(port_gid), 0x8001)};
+  if (!fake->has_ipoib) netdevs.clear();
+  const detail::Topology host(netdevs, detail::read_all_ports());
   if (options.interface.empty()) options.interface = "ib0";
   options.progress = Progress::manual;
   detail::Settings settings = detail::settle(options, host);

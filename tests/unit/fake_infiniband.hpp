@@ -12,6 +12,7 @@
 
 #include "base/rdma_core.hpp"
 #include "support/matchers.hpp"
+#include "unit/fake_sa.hpp"
 #include "unit/hosts.hpp"
 
 namespace verbcast::test {
@@ -61,6 +62,8 @@ class FakeInfiniband : public testing::Test {
   static void deliver(QueuePair& qp, const std::optional<Gid>& destination, const Peer& source,
                       const std::string& payload, std::optional<__be32> immediate = {});
 
+  FakeSa sa;  ///< Behind libibumad, which this user may not open unless the test allows it.
+  bool has_ipoib = true;
   std::uint16_t lid = 7;
   bool sa_answers_at_once = true;
   bool sa_has_send_only = true;

@@ -63,10 +63,12 @@ TEST_F(InfinibandJoin, TheIpoibPortSpaceBringsItsQKey) {
   EXPECT_EQ(qps.front().attached.size(), 1U);
 }
 
-TEST_F(InfinibandJoin, AQKeyThatTheJoinResultContradictsIsNotKept) {
+TEST_F(InfinibandJoin, AQKeyThatCannotBeHadIsNotKept) {
   Endpoint endpoint = open();
   EXPECT_THAT([&] { joined(endpoint, "239.1.2.3,qkey=5"); },
-              fails_with(Status::key_mismatch, "0x1234567", "0x5"));
+              fails_with(Status::key_mismatch, "0x1234567", "0x5", "no permission"));
+  EXPECT_THAT([&] { joined(endpoint, "239.1.2.3,qkey=5,space=ipoib"); },
+              fails_with(Status::key_mismatch, "0xb1b", "0x5"));
   EXPECT_EQ(joined(endpoint, "239.1.2.3").group(), group("239.1.2.3"));
   EXPECT_EQ(qps.front().attributes.qkey, 0x01234567U);
 }

@@ -16,7 +16,10 @@ class JoiningFabric : public Fabric {
   JoiningFabric(const FabricConfig& config, const RdmaPort& port)
       : device_(config, port),
         manager_(config),
-        links_{device_, manager_, nullptr, IpMemberships(config.interface.index)} {}
+        administrator_(device_.infiniband() ? std::make_unique<Administrator>(port, manager_.fd())
+                                            : nullptr),
+        links_{device_, manager_, administrator_.get(), nullptr,
+               IpMemberships(config.interface.index)} {}
 
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return mgid_on(device_.port(), group);
@@ -24,9 +27,12 @@ class JoiningFabric : public Fabric {
   std::unique_ptr<Link> join(const Group& group, Role role) override {
     return std::make_unique<VerbsLink>(links_, group, role);
   }
-  [[nodiscard]] int progress_fd() const noexcept override { return manager_.fd(); }
+  [[nodiscard]] int progress_fd() const noexcept override {
+    return administrator_ ? administrator_->fd() : manager_.fd();
+  }
   void progress(std::vector<Link*>& changed) override {
     manager_.dispatch();
+    if (administrator_) administrator_->progress();
     changed.insert(changed.end(), links_.changed.begin(), links_.changed.end());
     links_.changed.clear();
   }
@@ -61,6 +67,7 @@ class JoiningFabric : public Fabric {
  private:
   Device device_;
   ConnectionManager manager_;
+  std::unique_ptr<Administrator> administrator_;
   VerbsLinkContext links_;
 };
 

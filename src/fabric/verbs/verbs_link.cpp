@@ -8,6 +8,12 @@ namespace verbcast::detail {
 
 VerbsLink::VerbsLink(VerbsLinkContext& context, const Group& group, Role role)
     : context_(context), group_(group), role_(role), requested_role_(role) {
+  const bool own_qkey =
+      port_space_of(group) == PortSpace::udp && group.qkey().value_or(default_qkey) != default_qkey;
+  if (device().infiniband() && (own_qkey || device().config().interface.addresses.empty())) {
+    ask_administrator();
+    return;
+  }
   if (device().infiniband() || group.address().is_ipv4()) {
     request(role);
     return;
@@ -16,7 +22,7 @@ VerbsLink::VerbsLink(VerbsLinkContext& context, const Group& group, Role role)
   // that.
   const ibv_ah_attr path = device().path_to(group.address().gid, 0);
   if (role == Role::full) listener_.emplace(context.listeners, group.address());
-  establish(path, std::nullopt);
+  establish(path, std::nullopt, device().port().mtu);
 }
 
 VerbsLink::~VerbsLink() {
@@ -27,7 +33,7 @@ VerbsLink::~VerbsLink() {
   if (sibling == context_.send_only.end()) return;
   if (sibling->second == this) {
     context_.send_only.erase(sibling);
-  } else if (role_ == Role::full && !error()) {
+  } else if (role_ == Role::full && membership_ && !error()) {
     // If a port leaves as a full member while it is a send-only one too, OpenSM ends both and leaks
     // the group. So we only detach now, and leave in the other order.
     membership_->ignore_events();
@@ -59,7 +65,7 @@ void VerbsLink::on_event(const CmEvent& event) {
     if (event.type == RDMA_CM_EVENT_MULTICAST_JOIN) {
       // On RoCE the event's Q_Key is only librdmacm's habit.
       establish(device().with_settings(event.path),
-                infiniband ? std::optional(event.qkey) : std::nullopt);
+                infiniband ? std::optional(event.qkey) : std::nullopt, device().port().mtu);
     } else if (infiniband && !info() && requested_role_ == Role::send_only &&
                (event.error == EINVAL || event.error == EOPNOTSUPP)) {
       // An older SA has no send-only full members. A full member that is not attached will do.
@@ -74,7 +80,46 @@ void VerbsLink::on_event(const CmEvent& event) {
   context_.changed.push_back(this);
 }
 
-void VerbsLink::establish(const ibv_ah_attr& path, std::optional<QKey> qkey) {
+void VerbsLink::ask_administrator() {
+  try {
+    direct_ = context_.administrator->join(
+        group_, role_, [this](EventKind kind, const sa::Join& join) { on_change(kind, join); });
+  } catch (const Error& cause) {
+    if (device().config().interface.addresses.empty()) {
+      throw make_error(cause.status(), "a port with no IPoIB joins without librdmacm, but: {}",
+                       cause.what());
+    }
+    throw make_error(Status::key_mismatch,
+                     "the Q_Key {:#x} is not the port space's {:#x}, so the join has to do without "
+                     "librdmacm, but: {}",
+                     static_cast<std::uint32_t>(group_.qkey().value_or(default_qkey)),
+                     static_cast<std::uint32_t>(default_qkey), cause.what());
+  }
+}
+
+void VerbsLink::on_change(EventKind kind, const sa::Join& join) {
+  if (error()) return;
+  context_.changed.push_back(this);
+  if (join.error) {
+    attachment_.reset();
+    if (handle_) context_.qp->sends().retire(std::move(handle_));
+    const bool rejoins = kind == EventKind::lost && join.state == Membership::State::joining;
+    return rejoins ? interrupt(*join.error) : fail(*join.error);
+  }
+  try {
+    const GroupRecord& record = join.record;
+    ibv_ah_attr path = device().path_to(record.mgid, record.mlid);
+    path.sl = record.service_level;
+    path.static_rate = sa::rate_code(record.rate_mbps);
+    path.grh.traffic_class = record.traffic_class;
+    path.grh.flow_label = record.flow_label;
+    establish(device().with_settings(path), record.qkey, std::min(record.mtu, device().port().mtu));
+  } catch (const Error& cause) {
+    fail(cause);
+  }
+}
+
+void VerbsLink::establish(const ibv_ah_attr& path, std::optional<QKey> qkey, std::uint32_t mtu) {
   const RdmaPort& port = device().port();
   const auto mgid = load<Gid>(&path.grh.dgid);
   path_ = path;
@@ -84,8 +129,9 @@ void VerbsLink::establish(const ibv_ah_attr& path, std::optional<QKey> qkey) {
     if (role_ == Role::full) attachment_.emplace(port, context_.qp->get(), mgid, path.dlid);
     source.qpn = context_.qp->qpn();
   }
-  if (device().infiniband() && role_ == Role::send_only) context_.send_only[mgid] = this;
-  complete({mgid, source, {port.mtu, port.mtu}, qkey});
+  if (device().infiniband() && membership_ && role_ == Role::send_only)
+    context_.send_only[mgid] = this;
+  complete({mgid, source, {mtu, mtu}, qkey});
 }
 
 Error VerbsLink::explain(const CmEvent& event) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "fabric/ip_memberships.hpp"
+#include "fabric/verbs/administrator.hpp"
 #include "fabric/verbs/attachment.hpp"
 #include "fabric/verbs/connection_manager.hpp"
 #include "fabric/verbs/queue_pair.hpp"
@@ -19,7 +20,8 @@ class VerbsLink;
 struct VerbsLinkContext {
   const Device& device;
   ConnectionManager& manager;
-  QueuePair* qp;  ///< Null if the caller brings its own.
+  Administrator* administrator;  ///< Null on RoCE.
+  QueuePair* qp;                 ///< Null if the caller brings its own.
   IpMemberships listeners;
   std::map<Gid, VerbsLink*> send_only{};
   std::vector<Link*> changed{};
@@ -41,7 +43,9 @@ class VerbsLink final : public Link {
  private:
   void request(Role role);
   void on_event(const CmEvent& event);
-  void establish(const ibv_ah_attr& path, std::optional<QKey> qkey);
+  void ask_administrator();
+  void on_change(EventKind kind, const sa::Join& join);
+  void establish(const ibv_ah_attr& path, std::optional<QKey> qkey, std::uint32_t mtu);
   [[nodiscard]] Error explain(const CmEvent& event) const;
 
   VerbsLinkContext& context_;
@@ -51,6 +55,7 @@ class VerbsLink final : public Link {
   ibv_ah_attr path_{};
   std::unique_ptr<CmRequest> outlived_;  // A full membership that must end after this one.
   std::unique_ptr<CmRequest> membership_;
+  Administrator::Hold direct_;  // In place of that, where librdmacm cannot make the join.
   std::optional<IpMemberships::Hold> listener_;
   AddressHandle handle_;
   std::optional<Attachment> attachment_;

@@ -1,0 +1,35 @@
+#include "fabric/verbs/administrator.hpp"
+
+#include "sa/agent.hpp"
+
+namespace verbcast::detail {
+
+Administrator::Administrator(RdmaPort port, int other_fd) : port_(std::move(port)) {
+  poller_.watch(other_fd);
+}
+
+Administrator::~Administrator() = default;
+
+Administrator::Hold Administrator::join(const Group& group, Role role, Observer observer) {
+  if (!agent_) agent_ = std::make_unique<sa::Agent>(port_, SaOptions{}, poller_);
+  Hold join(new sa::Join, [this](sa::Join* ended) {
+    agent_->leave(*ended);
+    agent_->wake();
+    delete ended;
+  });
+  join->group = group.with_pkey(port_.pkey);  // The queue pair is in no other partition.
+  join->options.state = role == Role::full ? JoinState::full : JoinState::send_only_full;
+  join->or_full = true;
+  join->observer = [observer = std::move(observer), &it = *join](EventKind kind) {
+    observer(kind, it);
+  };
+  agent_->join(*join);
+  agent_->wake();
+  return join;
+}
+
+void Administrator::progress() {
+  if (agent_) agent_->progress();
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,44 @@
+// An InfiniBand endpoint's way to the subnet administrator, for the joins that librdmacm cannot
+// make. The umad device is opened by the first of them, since it usually needs root.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include <verbcast/options.hpp>
+
+#include "base/poller.hpp"
+#include "sa/join.hpp"
+
+namespace verbcast::detail {
+
+namespace sa {
+class Agent;
+}
+
+class Administrator {
+ public:
+  /// Destroying it leaves, and must come before the administrator's own end.
+  using Hold = std::unique_ptr<sa::Join, std::function<void(sa::Join*)>>;
+  /// Called only from progress().
+  using Observer = std::function<void(EventKind, const sa::Join&)>;
+
+  /// fd() shows `other_fd` too, so that the fabric still has one descriptor.
+  Administrator(RdmaPort port, int other_fd);
+  Administrator(const Administrator&) = delete;
+  Administrator& operator=(const Administrator&) = delete;
+  /// Waits up to a second for the SA to confirm the leaves.
+  ~Administrator();
+
+  /// Throws Error.
+  Hold join(const Group& group, Role role, Observer observer);
+  [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
+  void progress();
+
+ private:
+  RdmaPort port_;
+  Poller poller_;
+  std::unique_ptr<sa::Agent> agent_;
+};
+
+}  // namespace verbcast::detail

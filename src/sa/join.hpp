@@ -1,0 +1,56 @@
+// One join through the subnet administrator: what it asks for, and how far it has come.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "sa/mad.hpp"
+
+namespace verbcast::detail::sa {
+
+/// Its handle owns it, and the protocol points to it until it has left.
+struct Join {
+  Group group{};
+  SaJoinOptions options{};
+  bool or_full = false;  ///< Where the SA has no send-only full members, be a full one.
+  /// Told of `joined`, `failed` and `lost`. It must not call the protocol.
+  std::function<void(EventKind)> observer{};
+
+  Membership::State state = Membership::State::joining;
+  std::optional<Error> error{};  ///< Of the last `failed` or `lost`.
+  GroupRecord record{};
+
+  // The protocol's own.
+  GroupRecord wanted{};
+  Mask required = 0;        ///< The fields of `wanted` that the caller set,
+  Mask defaults = 0;        ///< and those that only a new group gets.
+  std::uint64_t epoch = 0;  ///< The ledger's, when it joined.
+  bool rejoining = false;
+  unsigned refusals = 0;  ///< In this turn.
+
+  [[nodiscard]] States states() const noexcept { return bit(options.state); }
+  [[nodiscard]] bool can_create() const noexcept;
+  /// "join 239.1.2.3", for errors.
+  [[nodiscard]] std::string action() const;
+
+  /// Checks the options, and derives `wanted` from them. Throws Error.
+  void plan(const RdmaPort& port);
+  /// Fills in what the caller left open. `broadcast` is the partition's IPoIB group.
+  void take_defaults(const std::optional<GroupRecord>& broadcast) noexcept;
+  /// The Set that joins and, if `create`, makes the group should it not exist.
+  [[nodiscard]] Request request(const Gid& port, bool create) const noexcept;
+  /// Names the required parameters that `existing` does not have.
+  [[nodiscard]] std::optional<Error> mismatch(const GroupRecord& existing) const;
+
+  void complete(const GroupRecord& joined, std::uint64_t in_epoch);
+  /// Reports a loss, and goes back to `joining`.
+  void interrupt(const Error& cause);
+  /// Reports a loss or a failure that is final.
+  void end(const Error& cause);
+};
+
+/// The words for a Set that was refused though no group was in its way.
+Error cannot_create(const Join& join);
+
+}  // namespace verbcast::detail::sa
