@@ -16,6 +16,7 @@ add_executable(verbcast_cli
   mpi.cpp
   preload.cpp
   put.cpp
+  sa.cpp
   session.cpp
   stop.cpp
   transfer.cpp

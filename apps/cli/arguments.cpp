@@ -103,6 +103,15 @@ std::string parse_mpi(const std::string& name) {
               fmt::format("--mpi takes openmpi or mpich, not '{}'", name.substr(0, 40)));
 }
 
+verbcast::JoinState parse_state(const std::string& text) {
+  for (const auto& [name, state] : join_states) {
+    if (text == name) return state;
+  }
+  throw Error(Status::invalid_argument,
+              fmt::format("--state takes full, non-member, send-only or send-only-full, not '{}'",
+                          text.substr(0, 40)));
+}
+
 /// Declares one command's options, which write straight into the Arguments.
 class Command {
  public:
@@ -117,7 +126,9 @@ class Command {
     app_.add_flag("--json", arguments.json, "Print one JSON object a line");
   }
 
-  Command& groups(bool several) {
+  Command& groups(bool several) { return group_operands(several).endpoint_options(); }
+
+  Command& group_operands(bool several) {
     app_.add_option_function<std::vector<std::string>>(
             "GROUP",
             [&all = arguments_.groups](const std::vector<std::string>& words) {
@@ -130,7 +141,24 @@ class Command {
         ->type_name("")
         ->expected(1, several ? -1 : 1)
         ->allow_extra_args(several);
-    return endpoint_options();
+    return *this;
+  }
+
+  /// It talks to the subnet administrator, so it has no use for `local`.
+  Command& administrator() {
+    app_.get_option("--interface")
+        ->description(
+            "DEVICE:PORT[:PKEY] or an IPoIB interface [$VERBCAST_INTERFACE, or the first active "
+            "port]");
+    return seconds<std::chrono::milliseconds>(
+        "--sa-timeout", "Give up on a request that has no answer for so long [7.5]",
+        arguments_.sa.timeout);
+  }
+
+  /// The option that was declared last may come from the environment.
+  Command& or_variable(const std::string& name) {
+    app_.get_options().back()->envname(name);
+    return *this;
   }
 
   Command& messages() {
@@ -226,6 +254,31 @@ class Command {
   Arguments& arguments_;
 };
 
+void declare_sa(CLI::App& app, Arguments& to) {
+  CLI::App& sa = *app.add_subcommand("sa", "Ask the InfiniBand subnet administrator");
+  Command(sa, "list", "List the groups in this port's partitions", run_sa_list, to)
+      .administrator()
+      .integer<std::uint64_t>("--sm-key", "OpenSM's sa_key, to list the members too", to.sm_key)
+      .or_variable("VERBCAST_SM_KEY");
+  verbcast::SaJoinOptions& join = to.sa_join;
+  Command(sa, "join", "Hold memberships until --timeout or a signal", run_sa_join, to)
+      .group_operands(true)
+      .administrator()
+      .text("--state", "STATE", "full, non-member, send-only or send-only-full [full]",
+            [&join](const std::string& value) { join.state = parse_state(value); })
+      .integer<std::uint32_t>("--mtu", "In bytes", join.mtu)
+      .integer<std::uint32_t>("--rate", "In Mbit/s", join.rate_mbps)
+      .integer<std::uint8_t>("--service-level", "0 to 15", join.service_level, 0, 15)
+      .integer<std::uint8_t>("--traffic-class", "0 to 255", join.traffic_class)
+      .integer<std::uint32_t>("--flow-label", "20 bits", join.flow_label, 0, 0xfffff)
+      .integer<std::uint8_t>("--hop-limit", "0 to 255", join.hop_limit)
+      .integer<std::uint8_t>("--scope", "Of the MGID [2, the subnet]", join.scope, 1, 15)
+      .seconds<std::chrono::milliseconds>(
+          "--check-interval", "How often to check the memberships [5]", to.sa.check_interval);
+  Command(sa, "prune", "Leave what killed processes had joined on this port", run_sa_prune, to)
+      .administrator();
+}
+
 void declare(CLI::App& app, Arguments& to) {
   app.set_version_flag("--version", fmt::format("verbcast {}", verbcast::version()));
   app.footer("Exit status: 0 done, 1 failed, 2 wrong usage, 3 the timeout came first.");
@@ -267,6 +320,8 @@ void declare(CLI::App& app, Arguments& to) {
       .text("--mpi", "NAME", "openmpi or mpich [that of the program, or of its launcher]",
             [&to](const std::string& value) { to.mpi = parse_mpi(value); })
       .program();
+
+  declare_sa(app, to);
 
   CLI::App& bench = *app.add_subcommand("bench", "Measure the datagram rate");
   Command(bench, "send", "Send datagrams as fast as possible", run_bench_send, to)

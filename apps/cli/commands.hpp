@@ -1,6 +1,7 @@
 // The commands, and what the command line tells them.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -34,6 +35,10 @@ struct Arguments {
   std::vector<std::string> program;
   std::string mpi;
 
+  verbcast::SaOptions sa;
+  verbcast::SaJoinOptions sa_join;
+  std::uint64_t sm_key = 0;
+
   std::size_t size = 64;
   std::size_t batch = 128;
   std::chrono::nanoseconds seconds = std::chrono::seconds(1);
@@ -42,6 +47,13 @@ struct Arguments {
 /// An Exit if there is nothing to run: help was asked for, or the usage is wrong. May throw Error.
 std::variant<Arguments, Exit> parse_arguments(int argc, char** argv);
 
+/// The name of each join state on the command line.
+inline constexpr std::array<std::pair<const char*, verbcast::JoinState>, 4> join_states{
+    {{"full", verbcast::JoinState::full},
+     {"non-member", verbcast::JoinState::non_member},
+     {"send-only", verbcast::JoinState::send_only_non_member},
+     {"send-only-full", verbcast::JoinState::send_only_full}}};
+
 Exit run_interfaces(const Arguments& arguments);
 Exit run_send(const Arguments& arguments);
 Exit run_recv(const Arguments& arguments);
@@ -49,6 +61,9 @@ Exit run_join(const Arguments& arguments);
 Exit run_put(const Arguments& arguments);
 Exit run_get(const Arguments& arguments);
 Exit run_mpi(const Arguments& arguments);
+Exit run_sa_list(const Arguments& arguments);
+Exit run_sa_join(const Arguments& arguments);
+Exit run_sa_prune(const Arguments& arguments);
 Exit run_bench_send(const Arguments& arguments);
 Exit run_bench_recv(const Arguments& arguments);
 

@@ -78,6 +78,7 @@ std::optional<Exit> Session::await_joins() {
 
 void Session::report_events(std::chrono::milliseconds patience) {
   bool reported = false;
+  bool troubled = false;
   for (auto event = endpoint_.next_event(patience); event; event = endpoint_.next_event()) {
     if (event->kind == EventKind::joined) {
       ++joined_;
@@ -87,19 +88,25 @@ void Session::report_events(std::chrono::milliseconds patience) {
       output_.flush();
       throw verbcast::Error(event->status, event->reason);
     } else if (event->kind == EventKind::lost || event->kind == EventKind::conflict) {
-      report_trouble(*event);
+      troubled = true;
+      report_trouble(*event, arguments_, output_);
     }
     reported = true;
   }
-  if (reported) output_.flush();
-  if (lost_ == members_.size()) throw std::runtime_error("no group is left");
+  if (!reported) return;
+  output_.flush();
+  // One that is being joined again is not lost for good.
+  const auto is_lost = [](const verbcast::Membership& each) {
+    return each.state() == verbcast::Membership::State::lost;
+  };
+  if (troubled && std::ranges::all_of(members_, is_lost))
+    throw std::runtime_error("no group is left");
 }
 
-void Session::report_trouble(const verbcast::Event& event) {
-  if (event.kind == EventKind::lost) ++lost_;
+void report_trouble(const verbcast::Event& event, const Arguments& arguments, Output& output) {
   const std::string group = event.group.to_string();
-  if (arguments_.json) {
-    output_.json({{"event", to_string(event.kind)}, {"group", group}, {"reason", event.reason}});
+  if (arguments.json) {
+    output.json({{"event", to_string(event.kind)}, {"group", group}, {"reason", event.reason}});
   } else {
     say(fmt::format("{} {}: {}", to_string(event.kind), group, event.reason));
   }

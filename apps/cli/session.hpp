@@ -32,14 +32,11 @@ class Session {
   bool drain();
 
  private:
-  void report_trouble(const verbcast::Event& event);
-
   const Arguments& arguments_;
   Output output_;
   verbcast::Endpoint endpoint_;
   std::vector<verbcast::Membership> members_;
   std::size_t joined_ = 0;
-  std::size_t lost_ = 0;
 };
 
 /// Says on standard error what was dropped that the user would want to know of.
@@ -47,6 +44,9 @@ void warn_of_drops(const verbcast::Counters& counters);
 
 void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membership& member,
                    const Arguments& arguments, Output& output);
+
+/// A `lost` or a `conflict` event.
+void report_trouble(const verbcast::Event& event, const Arguments& arguments, Output& output);
 
 /// Waits for the join of a stream's sender or receiver, and reports it. False if stopped first.
 template <typename Stream>

@@ -7,11 +7,21 @@ set(sources
   base/address.cpp
   base/errors.cpp
   base/fork.cpp
+  base/group.cpp
+  base/mgid.cpp
   base/slot_pool.cpp
   base/text.cpp
   endpoint/claim_packet.cpp
   endpoint/claim_protocol.cpp
   fabric/udp/icrc.cpp
+  sa/assigner.cpp
+  sa/exchange.cpp
+  sa/groups.cpp
+  sa/join.cpp
+  sa/keeper.cpp
+  sa/listing.cpp
+  sa/mad.cpp
+  sa/protocol.cpp
   stream/assembler.cpp
   stream/audience.cpp
   stream/congestion.cpp
@@ -34,7 +44,7 @@ target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT
 target_link_libraries(fuzzed PUBLIC fmt::fmt PkgConfig::isal)
 target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
 
-foreach(parser claims frame stream_receiver stream_sender team)
+foreach(parser claims frame sa stream_receiver stream_sender team)
   add_executable(fuzz_${parser} ${parser}.cpp)
   target_link_libraries(fuzz_${parser} PRIVATE fuzzed)
   target_precompile_headers(fuzz_${parser} REUSE_FROM fuzzed)

@@ -5,6 +5,9 @@
         guest, = cluster.add_guests(1)      # a virtual machine with a Soft-RoCE device
         guest.run(["ibv_devinfo"])
 
+    with Subnet() as subnet:                # OpenSM on simulated InfiniBand
+        subnet.hosts[0].run(["saquery"])
+
 No traffic reaches the machine's own network. Hosts need root or unprivileged user namespaces;
 guests also need access to /dev/net/tun.
 """
@@ -14,5 +17,6 @@ from .guest import Guest
 from .host import Host
 from .node import Node
 from .process import CommandError, wait_until
+from .subnet import Subnet
 
-__all__ = ["Cluster", "CommandError", "Guest", "Host", "Node", "wait_until"]
+__all__ = ["Cluster", "CommandError", "Guest", "Host", "Node", "Subnet", "wait_until"]
