@@ -6,6 +6,9 @@ pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
 add_executable(message_bench message_bench.cpp)
 target_link_libraries(message_bench PRIVATE verbcast::verbcast PkgConfig::zmq)
 
+add_executable(sa_bench sa_bench.cpp)
+target_link_libraries(sa_bench PRIVATE verbcast::verbcast)
+
 add_executable(protocol_bench protocol_bench.cpp)
 target_link_libraries(protocol_bench PRIVATE verbcast_objects)
 
