@@ -128,7 +128,9 @@ TEST(Settings, VerbsIsRefusedWhereNoDeviceCanMulticast) {
 TEST(Settings, LocalKeepsOffTheRocePort) {
   EXPECT_EQ(settle({.interface = "local"}, big_host()).fabric.udp_port, 4792);
   EXPECT_EQ(settle({.interface = "eth0"}, big_host()).fabric.udp_port, 4791);
-  EXPECT_EQ(settle({.interface = "local", .udp_port = 7}, big_host()).fabric.udp_port, 7);
+  EXPECT_EQ(settle({.interface = "local", .fabric = FabricKind::udp, .udp_port = 7}, big_host())
+                .fabric.udp_port,
+            7);
 }
 
 TEST(Settings, AnyFollowsTheFamilyOfTheAddressThatNamedTheInterface) {
