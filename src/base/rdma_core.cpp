@@ -15,6 +15,7 @@ namespace {
 
 std::atomic<const RdmaCore*> current{nullptr};
 std::atomic<const Umad*> current_umad{nullptr};
+std::atomic<bool> forgone{false};
 
 template <typename Function>
 bool resolve(void* library, const char* name, Function& function) noexcept {
@@ -48,6 +49,7 @@ std::optional<Umad> load_umad_library() noexcept {
 }  // namespace
 
 bool have_rdma_core() {
+  if (forgone) return false;
   if (current.load(std::memory_order_acquire) != nullptr) return true;
   // Spares hosts with no RDMA the milliseconds that loading takes.
   if (access("/sys/class/infiniband", F_OK) != 0) return false;
@@ -61,6 +63,8 @@ const RdmaCore& rdma() noexcept { return *current.load(std::memory_order_acquire
 void replace_rdma_core(const RdmaCore* table) noexcept {
   current.store(table, std::memory_order_release);
 }
+
+void forgo_rdma_core() noexcept { forgone = true; }
 
 const Umad& load_umad() {
   if (const Umad* const table = current_umad.load(std::memory_order_acquire)) return *table;

@@ -44,6 +44,8 @@ bool have_rdma_core();
 const RdmaCore& rdma() noexcept;
 /// Puts `table` in the place of rdma-core; null puts the real one back.
 void replace_rdma_core(const RdmaCore* table) noexcept;
+/// From now on have_rdma_core() is false. For a copy of this code that stands in for rdma-core.
+void forgo_rdma_core() noexcept;
 
 /// An rdma-core object and the function of the table that destroys it.
 template <auto Destroy>
