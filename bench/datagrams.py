@@ -99,7 +99,8 @@ def shm(report: Report, runs: int) -> None:
         for batch in (128, 1):
             bare, rate = delivered(runs, ("ring on local", ours), host, [host], 64, batch, 0.5)
             report.row(f"millions delivered a second, sent {batch} a call", f"{bare / 1e6:.1f}",
-                       f"{rate / 1e6:.1f}", report.at_least(rate / bare, 0.5 if batch > 1 else None))
+                       f"{rate / 1e6:.1f}",
+                       report.at_least(rate / bare, 0.5 if batch > 1 else None))
         bare, trip = round_trips(3 * runs, ("line on local", ours), host, host, 0.1)
         report.row("spinning round trip in ns", f"{bare * 1e3:.0f}", f"{trip * 1e3:.0f}",
                    report.at_most(trip / bare, 3))

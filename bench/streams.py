@@ -147,7 +147,7 @@ def local_messages(report: Report, runs: int) -> None:
         host = cluster.add_host()
         for count in (1, 4):
             peer, ours = medians(runs, ("ipc", "shm"),
-                                 lambda transport: message_rate(transport, 64, host, [host] * count))
+                                 lambda each: message_rate(each, 64, host, [host] * count))
             report.row(count, f"{peer / 1e3:,.0f}", f"{ours / 1e3:,.0f}",
                        report.at_least(ours / peer, 5))
 

@@ -1,5 +1,6 @@
 /* verbcast finds and joins an unused group; a queue pair of our own sends to it and hears the echo.
- * VERBCAST_INTERFACE must name an RDMA interface. */
+ * VERBCAST_INTERFACE must name an RDMA interface. Given a number, it does so after that many joins:
+ * take the link or the device away in between. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,19 +74,15 @@ static void echo(struct ibv_qp* qp, verbcast_verbs_group* group) {
   }
   need(done.status == IBV_WC_SUCCESS, "no echo came");
   printf("%s\n", buffer + grh_size);
+  fflush(stdout);
   ibv_destroy_ah(ah);
   ibv_dereg_mr(mr);
 }
 
-int main(void) {
-  verbcast_endpoint* endpoint = NULL;
-  verbcast_membership* member = NULL;
+/* After an outage any of the group's values may be new, and so may the device. */
+static void use(verbcast_membership* member) {
   verbcast_verbs_group group = VERBCAST_INIT(group, );
-  check(verbcast_verbs_open(NULL, &endpoint));
-  check(verbcast_join(endpoint, "any", NULL, &member));
-  check(verbcast_membership_wait(member, VERBCAST_MILLISECONDS(10000)));
   check(verbcast_verbs_query(member, &group));
-
   struct ibv_context* context = open_device(group.device);
   struct ibv_pd* pd = ibv_alloc_pd(context);
   struct ibv_cq* cq = ibv_create_cq(context, 2, NULL, NULL, 0);
@@ -94,7 +91,25 @@ int main(void) {
   check(verbcast_verbs_attach(member, qp));
   echo(qp, &group);
 
-  verbcast_leave(member); /* Detaches the queue pair, which can then be destroyed. */
+  verbcast_verbs_detach(member, qp); /* An outage would have done so already. */
+  need((ibv_destroy_qp(qp) | ibv_destroy_cq(cq) | ibv_dealloc_pd(pd)) == 0, "cannot clean up");
+  ibv_close_device(context);
+}
+
+int main(int argc, char** argv) {
+  verbcast_endpoint* endpoint = NULL;
+  verbcast_membership* member = NULL;
+  check(verbcast_verbs_open(NULL, &endpoint));
+  check(verbcast_join(endpoint, "any", NULL, &member));
+  for (long joins = argc > 1 ? strtol(argv[1], NULL, 10) : 1; joins > 0;) {
+    verbcast_event event = VERBCAST_INIT(event, );
+    check(verbcast_next_event(endpoint, &event, VERBCAST_FOREVER));
+    need(event.kind != VERBCAST_EVENT_FAILED, event.reason);
+    if (event.kind != VERBCAST_EVENT_JOINED) continue;
+    use(member);
+    --joins;
+  }
+  verbcast_leave(member);
   verbcast_endpoint_close(endpoint);
-  return ibv_destroy_qp(qp) | ibv_destroy_cq(cq) | ibv_dealloc_pd(pd) | ibv_close_device(context);
+  return 0;
 }

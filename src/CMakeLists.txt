@@ -12,6 +12,7 @@ add_library(verbcast_objects OBJECT
   base/errors.cpp
   base/fork.cpp
   base/group.cpp
+  base/json_object.cpp
   base/mgid.cpp
   base/poller.cpp
   base/rdma_core.cpp
@@ -57,21 +58,29 @@ add_library(verbcast_objects OBJECT
   fabric/verbs/peer_book.cpp
   fabric/verbs/queue_pair.cpp
   fabric/verbs/receive_queue.cpp
+  fabric/verbs/removal_watch.cpp
   fabric/verbs/send_queue.cpp
   fabric/verbs/verbs_fabric.cpp
   fabric/verbs/verbs_link.cpp
   endpoint/claim_packet.cpp
   endpoint/claim_protocol.cpp
   endpoint/control_channel.cpp
+  endpoint/control_client.cpp
   endpoint/core.cpp
   endpoint/endpoint.cpp
   endpoint/inbox.cpp
   endpoint/membership.cpp
+  endpoint/parts.cpp
+  endpoint/ping_packet.cpp
+  endpoint/pinger.cpp
   endpoint/region.cpp
+  endpoint/reporter.cpp
   endpoint/roster.cpp
+  endpoint/roster_recovery.cpp
   endpoint/service_thread.cpp
   endpoint/settings.cpp
   endpoint/transmitter.cpp
+  endpoint/uplink.cpp
   stream/assembler.cpp
   stream/audience.cpp
   stream/congestion.cpp

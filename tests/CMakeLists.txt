@@ -14,6 +14,8 @@ add_executable(unit_tests
   unit/group_test.cpp
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
+  unit/infiniband_recovery_test.cpp
+  unit/ping_test.cpp
   unit/sa_test.cpp
   unit/service_thread_test.cpp
   unit/stream_network.cpp
@@ -51,6 +53,8 @@ target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_
 
 add_subdirectory(mpi)
 
+add_executable(soak_member system/soak_member.cpp)
+target_link_libraries(soak_member PRIVATE verbcast::verbcast)
 add_executable(echo_peer conformance/echo_peer.cpp)
 target_link_libraries(echo_peer PRIVATE verbcast::verbcast)
 add_executable(line_sender system/line_sender.cpp)

@@ -14,10 +14,15 @@ add_executable(verbcast_cli
   line_reader.cpp
   main.cpp
   mpi.cpp
+  ping.cpp
   preload.cpp
   put.cpp
   sa.cpp
   session.cpp
+  stat/format.cpp
+  stat/prometheus.cpp
+  stat/stat.cpp
+  stat/survey.cpp
   stop.cpp
   transfer.cpp
 )

@@ -183,6 +183,32 @@ class Command {
     return integer<std::uint64_t>("--count", "End after this many datagrams", arguments_.count);
   }
 
+  /// It is about every interface.
+  Command& without_interface() {
+    app_.remove_option(app_.get_option("--interface"));
+    return *this;
+  }
+
+  Command& flag(const std::string& name, const std::string& help, bool& setting) {
+    app_.add_flag(name, setting, help);
+    return *this;
+  }
+
+  /// Of the option that was declared last.
+  Command& excludes(const std::string& name) {
+    app_.get_options().back()->excludes(name);
+    return *this;
+  }
+
+  Command& interval(const std::string& help) {
+    return text("--interval", "SECONDS", help,
+                [&to = arguments_.interval](const std::string& value) {
+                  to = parse_seconds("--interval", value);
+                  if (to < std::chrono::milliseconds(1))
+                    throw Error(Status::invalid_argument, "--interval must be at least 0.001");
+                });
+  }
+
   Command& immediate() {
     return integer<std::uint32_t>("--immediate", "Send this 32-bit value with each datagram",
                                   arguments_.immediate);
@@ -247,6 +273,7 @@ class Command {
     integer<std::uint8_t>("--traffic-class", "DSCP and ECN bits", to.traffic_class);
     integer<std::uint8_t>("--service-level", "For verbs", to.service_level, 0, 15);
     integer<std::uint16_t>("--udp-port", "For udp [4791, or 4792 on local]", to.udp_port, 1);
+    switch_off("--ignore-pings", "Do not answer verbcast ping", to.answer_pings);
     return switch_off("--no-udp-offload", "Use neither UDP_SEGMENT nor UDP_GRO", to.udp_offload);
   }
 
@@ -322,6 +349,18 @@ void declare(CLI::App& app, Arguments& to) {
       .program();
 
   declare_sa(app, to);
+
+  Command(app, "ping", "Find the verbcast members of a group, with round-trip times", run_ping, to)
+      .groups(false)
+      .integer<std::uint64_t>("--count", "How many pings [3, or until --timeout]", to.count, 1)
+      .interval("How long to wait for the answers to each [1]");
+  Command(app, "stat", "Show the endpoints, groups and streams of this user's processes", run_stat,
+          to)
+      .without_interface()
+      .flag("--watch", "Again after each interval, until --timeout or a signal", to.watch)
+      .flag("--prometheus", "Print Prometheus's text format", to.prometheus)
+      .excludes("--json")
+      .interval("The time over which rates are taken [1]");
 
   CLI::App& bench = *app.add_subcommand("bench", "Measure the datagram rate");
   Command(bench, "send", "Send datagrams as fast as possible", run_bench_send, to)

@@ -46,7 +46,8 @@ Exit run_bench_send(const Arguments& arguments) {
     if (result.status == verbcast::Status::queue_full) {
       session.endpoint().wait_writable(patience);
     } else if (!result) {
-      throw verbcast::Error(result.status, "cannot send: " + result.message());
+      session.expect_outage(result);
+      session.report_events(patience);
     }
   }
   session.drain();

@@ -39,6 +39,10 @@ struct Arguments {
   verbcast::SaJoinOptions sa_join;
   std::uint64_t sm_key = 0;
 
+  std::chrono::nanoseconds interval = std::chrono::seconds(1);
+  bool watch = false;
+  bool prometheus = false;
+
   std::size_t size = 64;
   std::size_t batch = 128;
   std::chrono::nanoseconds seconds = std::chrono::seconds(1);
@@ -64,6 +68,8 @@ Exit run_mpi(const Arguments& arguments);
 Exit run_sa_list(const Arguments& arguments);
 Exit run_sa_join(const Arguments& arguments);
 Exit run_sa_prune(const Arguments& arguments);
+Exit run_ping(const Arguments& arguments);
+Exit run_stat(const Arguments& arguments);
 Exit run_bench_send(const Arguments& arguments);
 Exit run_bench_recv(const Arguments& arguments);
 

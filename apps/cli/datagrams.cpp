@@ -21,8 +21,9 @@ using verbcast::Status;
 /// Sends the messages of the command line, or else the lines of the input.
 class Speaker {
  public:
-  Speaker(const Arguments& arguments, verbcast::Membership& member)
-      : member_(member), immediate_(arguments.immediate) {
+  Speaker(const Arguments& arguments, Session& session)
+      : session_(session), immediate_(arguments.immediate) {
+    const verbcast::Membership& member = session.first();
     const std::size_t limit =
         immediate_ ? member.max_payload_with_immediate() : member.max_payload();
     if (arguments.messages.empty()) input_.emplace(limit);
@@ -51,16 +52,16 @@ class Speaker {
   }
 
   /// Sends one batch, so that our own echo is read before it can overflow. False if the queue is
-  /// full.
+  /// full, or the network is away.
   bool send() {
     constexpr std::size_t batch = 64;
     const auto rest = std::span(queue_).subspan(next_);
-    const verbcast::SendResult result = member_.send(rest.first(std::min(rest.size(), batch)));
+    const verbcast::SendResult result =
+        session_.first().send(rest.first(std::min(rest.size(), batch)));
     next_ += result.sent;
-    if (!result && result.status != Status::queue_full) {
-      throw Error(result.status, "cannot send: " + result.message());
-    }
-    return static_cast<bool>(result);
+    if (!result && result.status != Status::queue_full) session_.expect_outage(result);
+    // The events that would wake us may have been read just now.
+    return result || (result.status != Status::queue_full && session_.first().reason().empty());
   }
 
   [[nodiscard]] bool input_refused() const noexcept { return input_ && input_->refused(); }
@@ -73,7 +74,7 @@ class Speaker {
     queue_.push_back({.payload = verbcast::as_bytes(text), .immediate = immediate_});
   }
 
-  verbcast::Membership& member_;
+  Session& session_;
   std::optional<std::uint32_t> immediate_;
   std::optional<LineReader> input_;
   std::vector<verbcast::Message> queue_;
@@ -147,12 +148,12 @@ Exit run(const Arguments& arguments, Role role, bool speaks) {
   if (const auto exit = session.await_joins()) return *exit;
   Listener listener(arguments, session, role == Role::full);
   std::optional<Speaker> speaker;
-  if (speaks) speaker.emplace(arguments, session.first());
+  if (speaks) speaker.emplace(arguments, session);
 
   converse(session, listener, speaker ? &*speaker : nullptr, role == Role::full);
   // --count may be reached with lines already read. They are sent all the same.
   while (speaker && speaker->has_backlog() && !stop::requested()) {
-    if (!speaker->send()) session.endpoint().wait_writable(std::chrono::milliseconds(50));
+    if (!speaker->send()) session.report_events(std::chrono::milliseconds(50));
   }
   session.output().flush();
   const bool all_left = session.drain() && !(speaker && speaker->has_backlog());

@@ -30,8 +30,9 @@ class Get {
     try {
       while (!done_ && !stop::requested()) {
         for (const Delivery& delivery : receiver_.receive(50ms)) take(delivery);
+        outages_.look(receiver_, arguments_, output_);
         // A receiver never goes back to a sender that it has given up, but a new one may.
-        if (std::exchange(start_over_, false))
+        if (!outages_.is_away() && std::exchange(start_over_, false))
           receiver_ = open_receiver(receiver_.membership().group());
       }
     } catch (const CutShort&) {
@@ -151,6 +152,7 @@ class Get {
   Destination destination_;
   verbcast::StreamReceiver receiver_;
   std::optional<verbcast::StreamId> stream_;
+  OutageWatch outages_;
   Part part_ = Part::header;
   transfer::Digest digest_;
   std::optional<transfer::Meter> meter_;

@@ -125,6 +125,7 @@ class Put {
 
   void take_events() {
     using Kind = SenderEvent::Kind;
+    outages_.look(sender_, arguments_, output_);
     while (const auto event = sender_.next_event()) {
       if (event->kind == Kind::failed) throw std::runtime_error(event->reason);
       finished_ = finished_ || event->kind == Kind::finished;
@@ -191,6 +192,7 @@ class Put {
   Output output_;
   Source source_;
   verbcast::StreamSender sender_;
+  OutageWatch outages_;
   transfer::Digest digest_;
   std::optional<transfer::Meter> meter_;
   std::map<verbcast::ReceiverId, SenderEvent> present_;

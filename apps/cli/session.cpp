@@ -69,9 +69,9 @@ Session::Session(const Arguments& arguments, verbcast::Role role)
 
 std::optional<Exit> Session::await_joins() {
   // Datagrams of the groups that are already joined would keep fd() readable, so it is not used.
-  while (joined_ < members_.size()) {
+  while (joined_.size() < members_.size()) {
     report_events(10ms);
-    if (joined_ < members_.size() && stop::requested()) return cut_short();
+    if (joined_.size() < members_.size() && stop::requested()) return cut_short();
   }
   return std::nullopt;
 }
@@ -81,7 +81,7 @@ void Session::report_events(std::chrono::milliseconds patience) {
   bool troubled = false;
   for (auto event = endpoint_.next_event(patience); event; event = endpoint_.next_event()) {
     if (event->kind == EventKind::joined) {
-      ++joined_;
+      joined_.insert(event->id);
       report_joined(endpoint_, *std::ranges::find(members_, event->id, &verbcast::Membership::id),
                     arguments_, output_);
     } else if (event->kind == EventKind::failed) {
@@ -110,6 +110,19 @@ void report_trouble(const verbcast::Event& event, const Arguments& arguments, Ou
   } else {
     say(fmt::format("{} {}: {}", to_string(event.kind), group, event.reason));
   }
+}
+
+void Session::expect_outage(const verbcast::SendResult& result) {
+  const auto is_joined = [this] { return first().state() == verbcast::Membership::State::joined; };
+  // The kernel may refuse a send before it has told of the cause.
+  const std::uint64_t losses = endpoint_.counters().losses;
+  if (result.status != verbcast::Status::too_large && is_joined()) report_events(200ms);
+  const bool was_away = result.status == verbcast::Status::not_joined || !is_joined() ||
+                        endpoint_.counters().losses > losses;
+  if (was_away && first().state() != verbcast::Membership::State::lost) return;
+  const std::string reason = first().reason();
+  throw verbcast::Error(result.status,
+                        "cannot send: " + (reason.empty() ? result.message() : reason));
 }
 
 bool Session::sleep(int input) {

@@ -5,6 +5,8 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "commands.hpp"
@@ -26,6 +28,8 @@ class Session {
   std::optional<Exit> await_joins();
   /// Reports the events that are waiting. Throws if a join failed, or the last group is lost.
   void report_events(std::chrono::milliseconds patience = {});
+  /// After a send that failed: returns if that is for an outage, which the events tell of.
+  void expect_outage(const verbcast::SendResult& result);
   /// Flushes the output, and then sleeps on the endpoint as sleep_on() does.
   bool sleep(int input);
   /// Waits until all that was sent has left. False if that was cut short by a stop.
@@ -36,7 +40,7 @@ class Session {
   Output output_;
   verbcast::Endpoint endpoint_;
   std::vector<verbcast::Membership> members_;
-  std::size_t joined_ = 0;
+  std::set<std::uint64_t> joined_;  // At least once.
 };
 
 /// Says on standard error what was dropped that the user would want to know of.
@@ -47,6 +51,29 @@ void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membershi
 
 /// A `lost` or a `conflict` event.
 void report_trouble(const verbcast::Event& event, const Arguments& arguments, Output& output);
+
+/// Tells of the outages of a stream's group.
+class OutageWatch {
+ public:
+  template <typename Stream>
+  void look(const Stream& stream, const Arguments& arguments, Output& output) {
+    const verbcast::Membership& member = stream.membership();
+    const std::string reason = member.reason();
+    if (std::exchange(away_, !reason.empty()) == !reason.empty()) return;
+    if (away_) {
+      report_trouble({.kind = verbcast::EventKind::lost, .group = member.group(), .reason = reason},
+                     arguments, output);
+    } else {
+      report_joined(stream.endpoint(), member, arguments, output);
+    }
+    output.flush();
+  }
+
+  [[nodiscard]] bool is_away() const noexcept { return away_; }
+
+ private:
+  bool away_ = false;
+};
 
 /// Waits for the join of a stream's sender or receiver, and reports it. False if stopped first.
 template <typename Stream>

@@ -58,12 +58,21 @@ struct VERBCAST_API SendResult {
   [[nodiscard]] std::string message() const;
 };
 
+/// Totals since the join. Full joins of one endpoint to one group count the same datagrams.
+struct GroupCounters {
+  std::uint64_t sent = 0;
+  std::uint64_t sent_bytes = 0;
+  std::uint64_t received = 0;
+  std::uint64_t received_bytes = 0;
+};
+
 /// Totals since the endpoint was opened.
 struct Counters {
   std::uint64_t sent = 0;
   std::uint64_t sent_bytes = 0;
   std::uint64_t received = 0;
   std::uint64_t received_bytes = 0;
+  std::uint64_t losses = 0;  ///< `lost` events.
 
   std::uint64_t dropped_malformed = 0;   ///< Not a whole frame, or a wrong checksum.
   std::uint64_t dropped_foreign = 0;     ///< Not a UD send, or for another queue pair.

@@ -28,6 +28,10 @@ inline constexpr std::chrono::nanoseconds forever = std::chrono::nanoseconds::ma
 /// One thread at a time may use an endpoint with its memberships and regions. Only a call with a
 /// timeout waits for the network, and a signal does not shorten the wait.
 ///
+/// It outlasts its network. When the link, the address or the device goes, each membership gets a
+/// `lost` event, sends say not_joined, and new joins fail with network_down. When they are back,
+/// each gets `joined` again, and every handle is as good as before.
+///
 /// In a forked child an inherited endpoint is closed, without harm to the parent's: set-up calls
 /// throw Error (closed), sends say `closed` and nothing is received. New endpoints work there.
 class VERBCAST_API Endpoint {

@@ -15,7 +15,7 @@ enum class EventKind : std::uint8_t {
   joined = 1,     ///< The membership is accepted and attached. Switches may need a moment more.
   failed = 2,     ///< The join did not succeed.
   left = 3,       ///< The membership was left, or its pending join cancelled.
-  lost = 4,       ///< The fabric ended the membership. If it is now `joining`, it may return.
+  lost = 4,       ///< The network ended it. `joined` follows once that is back, but for any:sa.
   conflict = 5,   ///< Somebody else also has the address that `any` gave. The membership goes on.
   writable = 6,   ///< A send had met a full queue, and now there is room.
   completed = 7,  ///< Region::completed() has grown.

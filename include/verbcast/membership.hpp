@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include <verbcast/export.h>
 #include <verbcast/buffers.hpp>
@@ -23,7 +24,13 @@ struct MemberState;
 /// If the endpoint goes first, or in a forked child, its state is `left` and sends say `closed`.
 class VERBCAST_API Membership {
  public:
-  enum class State : std::uint8_t { joining = 0, joined = 1, failed = 2, lost = 3, left = 4 };
+  enum class State : std::uint8_t {
+    joining = 0,  ///< For the first time, or again after a `lost` event.
+    joined = 1,
+    failed = 2,
+    lost = 3,  ///< For good: the group was assigned by a subnet administrator.
+    left = 4,
+  };
 
   Membership() noexcept;
   Membership(Membership&& other) noexcept;
@@ -33,6 +40,9 @@ class VERBCAST_API Membership {
   /// Identifies this membership in events. Never 0, and never used again by its endpoint.
   [[nodiscard]] std::uint64_t id() const noexcept;
   [[nodiscard]] State state() const noexcept;
+  /// Why it failed, or was lost and is not yet back. Otherwise empty.
+  [[nodiscard]] std::string reason() const;
+  [[nodiscard]] GroupCounters counters() const noexcept;
   /// Blocks until the join is complete. Throws Error if it failed or has ended, and with timed_out
   /// if it is still pending. The join's event stays in the queue.
   void wait(std::chrono::nanoseconds timeout);
@@ -42,7 +52,7 @@ class VERBCAST_API Membership {
   /// Once joined, what to tell peers: `any` has become an address, and the settings are those that
   /// differ from the default.
   [[nodiscard]] Group group() const noexcept;
-  /// These four are zero until joined.
+  /// These four are zero until joined. The last three may differ after each `joined` event.
   [[nodiscard]] Gid mgid() const noexcept;
   /// What receivers see as Datagram::source.
   [[nodiscard]] Peer source() const noexcept;
@@ -65,5 +75,8 @@ class VERBCAST_API Membership {
   friend detail::Access;
   std::unique_ptr<detail::MemberState> state_;
 };
+
+/// The enumerator's name.
+VERBCAST_API const char* to_string(Membership::State state) noexcept;
 
 }  // namespace verbcast

@@ -30,6 +30,9 @@ struct EndpointOptions {
   /// The default of JoinOptions::loopback.
   bool loopback = true;
   Progress progress = Progress::automatic;
+  /// Whether a Pinger finds this endpoint in its groups. For groups that are not IPv4, this is all
+  /// that the process joins the control group for, which takes a queue pair on `verbs`.
+  bool answer_pings = true;
 
   /// Where `any` comes from on IP networks. Empty: 239.192.0.0/14, or ff15::/16 if the interface's
   /// first address is IPv6. An IPv6 range must leave 80 bits to chance: /48 or shorter.

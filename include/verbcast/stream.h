@@ -68,6 +68,17 @@ typedef struct verbcast_sender_event {
   const char* reason;
 } verbcast_sender_event;
 
+/* See verbcast::ReceiverStatus. */
+typedef struct verbcast_receiver_status {
+  size_t size;
+  uint64_t receiver;
+  verbcast_peer address;
+  char name[VERBCAST_TEXT_SIZE];
+  uint64_t packets_behind;
+  uint64_t rate;
+  int64_t round_trip_ns;
+} verbcast_receiver_status;
+
 /* Returns at once; sends are VERBCAST_E_QUEUE_FULL until the join is complete. */
 VERBCAST_API int verbcast_sender_open(const char* group, const verbcast_sender_options* options,
                                       verbcast_sender** sender);
@@ -80,6 +91,9 @@ VERBCAST_API uint64_t verbcast_sender_id(const verbcast_sender* sender);
 VERBCAST_API int verbcast_sender_fd(verbcast_sender* sender);
 VERBCAST_API int verbcast_sender_counters(const verbcast_sender* sender,
                                           verbcast_stream_counters* counters);
+/* Returns how many receivers there are, and describes the slowest if there is any. */
+VERBCAST_API int verbcast_sender_slowest(const verbcast_sender* sender,
+                                         verbcast_receiver_status* status);
 
 VERBCAST_API int verbcast_sender_send(verbcast_sender* sender, const void* message, size_t size);
 /* One message for each of `messages`. Returns how many it took, at most 256, or fails if it took

@@ -5,6 +5,9 @@
 // closed. With automatic progress, the service thread repairs and acknowledges while the program
 // is away. With manual progress, make any call as soon as fd() is readable. One that was moved from
 // may only be assigned to or destroyed.
+//
+// While the network is gone, membership() is `joining`. If it is back before the deadline of either
+// end, the stream goes on with nothing missing.
 #pragma once
 
 #include <chrono>
@@ -15,6 +18,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <verbcast/export.h>
 #include <verbcast/datagram.hpp>
@@ -84,7 +88,7 @@ struct SenderEvent {
     overrun = 6,    ///< The sender ran ahead of it. At most one a second for each receiver.
     writable = 7,   ///< A send had said queue_full, and now there is room.
     finished = 8,   ///< After finish(): every receiver has confirmed, left or been evicted.
-    failed = 9,     ///< The group or the network is lost, for `reason`. The sender is closed.
+    failed = 9,     ///< The group is lost for good, for `reason`. The sender is closed.
   };
 
   Kind kind = Kind::joined;
@@ -134,6 +138,16 @@ struct StreamCounters {
   std::uint64_t dropped_unneeded = 0;   ///< Already had, or beyond the window.
 };
 
+/// A receiver, as its sender sees it.
+struct ReceiverStatus {
+  ReceiverId receiver{};
+  Peer address{};
+  std::string name{};                ///< As the receiver sent it: escape it before you show it.
+  std::uint64_t packets_behind = 0;  ///< Sent, and not yet taken by its program.
+  std::uint64_t rate = 0;            ///< What its path is thought to carry, in bits a second.
+  std::chrono::nanoseconds round_trip{};
+};
+
 class VERBCAST_API StreamSender {
  public:
   /// Starts a send-only join, and returns at once. Several streams may share a group. Throws Error.
@@ -150,6 +164,8 @@ class VERBCAST_API StreamSender {
   [[nodiscard]] const Endpoint& endpoint() const noexcept;
   [[nodiscard]] StreamId id() const noexcept;
   [[nodiscard]] StreamCounters counters() const;
+  /// The slowest first: by packets_behind, and then by rate.
+  [[nodiscard]] std::vector<ReceiverStatus> receivers() const;
 
   /// Copies whole messages, or says queue_full or too_large; `closed` after finish(). A lone
   /// message leaves at once. Those that follow within microseconds share packets, and leave within
@@ -205,7 +221,7 @@ class VERBCAST_API StreamReceiver {
   [[nodiscard]] StreamCounters counters() const;
 
   /// What is ready, sleeping up to `timeout` for the first. Valid until the next call of this.
-  /// Throws Error once the group or the network is lost, or memory has run out.
+  /// Throws Error once the group is lost for good, or memory has run out.
   std::span<const Delivery> receive(std::chrono::nanoseconds timeout = {});
   /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
   void confirm(StreamId stream);

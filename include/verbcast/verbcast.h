@@ -171,7 +171,8 @@ typedef struct verbcast_endpoint_options {
   bool no_udp_offload;
   uint8_t hop_limit;
   uint16_t udp_port;
-  uint8_t reserved[6];
+  bool ignore_pings;
+  uint8_t reserved[5];
 } verbcast_endpoint_options;
 
 /* See verbcast::Counters. */
@@ -181,6 +182,7 @@ typedef struct verbcast_counters {
   uint64_t sent_bytes;
   uint64_t received;
   uint64_t received_bytes;
+  uint64_t losses;
   uint64_t dropped_malformed;
   uint64_t dropped_foreign;
   uint64_t dropped_wrong_qkey;
@@ -258,6 +260,15 @@ typedef struct verbcast_membership_info {
   size_t max_payload_with_immediate;
 } verbcast_membership_info;
 
+/* See verbcast::GroupCounters. */
+typedef struct verbcast_group_counters {
+  size_t size;
+  uint64_t sent;
+  uint64_t sent_bytes;
+  uint64_t received;
+  uint64_t received_bytes;
+} verbcast_group_counters;
+
 /* These two return at once; a JOINED or a FAILED event follows. `group` is text such as
  * "239.1.2.3", "ff15::1,qkey=0xb1b" or "any". */
 VERBCAST_API int verbcast_join(verbcast_endpoint* endpoint, const char* group,
@@ -274,6 +285,8 @@ VERBCAST_API void verbcast_leave(verbcast_membership* membership);
 VERBCAST_API int verbcast_membership_wait(verbcast_membership* membership, int64_t timeout);
 VERBCAST_API int verbcast_membership_query(const verbcast_membership* membership,
                                            verbcast_membership_info* info);
+VERBCAST_API int verbcast_membership_counters(const verbcast_membership* membership,
+                                              verbcast_group_counters* counters);
 
 /* ---- Datagrams ---- */
 

@@ -11,6 +11,7 @@
 #include <verbcast/interface.hpp>
 #include <verbcast/membership.hpp>
 #include <verbcast/options.hpp>
+#include <verbcast/ping.hpp>
 #include <verbcast/sa.hpp>
 #include <verbcast/stream.hpp>
 #include <verbcast/team.hpp>

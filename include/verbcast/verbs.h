@@ -42,7 +42,8 @@ VERBCAST_API int verbcast_verbs_query(const verbcast_membership* membership,
  * before that. It must be a UD queue pair on the group's device and port, in the INIT state or
  * beyond, and the membership must be full. Another Q_Key is VERBCAST_E_KEY_MISMATCH.
  *
- * A LOST event detaches it. If a JOINED event follows, query and attach again: the MLID may be new.
+ * A LOST event detaches it. When JOINED follows, query and attach again: the MLID, the GID index
+ * and the device itself may be new. A device that is being removed waits until you have closed it.
  *
  * Attachments are counted over memberships, so leaving one never cuts off another. Loopback is the
  * device's: compare a completion's source with your own to drop your echo. */

@@ -14,20 +14,6 @@ class StatusCategory final : public std::error_category {
   }
 };
 
-// Messages quote arguments and interface names, and end up on terminals.
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte >= 0x20 && byte < 0x7f) {
-      result += c;
-    } else {
-      result += fmt::format("\\x{:02x}", byte);
-    }
-  }
-  return result;
-}
-
 }  // namespace
 
 const std::error_category& status_category() noexcept {
@@ -35,8 +21,9 @@ const std::error_category& status_category() noexcept {
   return category;
 }
 
+// Messages quote arguments and interface names, and end up on terminals.
 Error::Error(Status status, const std::string& message)
-    : std::system_error(status), message_(printable(message)) {}
+    : std::system_error(status), message_(detail::printable(message)) {}
 
 std::string SendResult::message() const {
   if (status == Status::too_large) {
@@ -96,6 +83,19 @@ std::string errno_text(int error) { return std::generic_category().message(error
 Error errno_error(std::string_view action, int error) {
   return make_error(status_of_errno(error), "cannot {}: {}{}", action, errno_text(error),
                     error == EMFILE ? " (raise `ulimit -n`)" : "");
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte >= 0x20 && byte < 0x7f) {
+      result += c;
+    } else {
+      result += fmt::format("\\x{:02x}", byte);
+    }
+  }
+  return result;
 }
 
 std::string quoted(std::string_view text) {

@@ -32,6 +32,8 @@ std::string errno_text(int error);
 /// "cannot <action>: <errno in words>".
 Error errno_error(std::string_view action, int error = errno);
 
+/// With `\xNN` for all but printable ASCII.
+std::string printable(std::string_view text);
 /// Text from outside, in quotes and cut to a length that a message can bear.
 std::string quoted(std::string_view text);
 

@@ -24,10 +24,11 @@ bool resolve(void* library, const char* name, Function& function) noexcept {
 }
 
 std::optional<RdmaCore> load_libraries() noexcept {
+  const bool program_has_cm = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr;
   void* const verbs = dlopen("libibverbs.so.1", RTLD_NOW);
   void* const cm = dlopen("librdmacm.so.1", RTLD_NOW);
   if (verbs == nullptr || cm == nullptr) return std::nullopt;
-  RdmaCore table;
+  RdmaCore table{.program_has_cm = program_has_cm};
   bool complete = true;
 #define VERBCAST_FROM_VERBS(name) complete &= resolve(verbs, #name, table.name);
 #define VERBCAST_FROM_CM(name) complete &= resolve(cm, #name, table.name);

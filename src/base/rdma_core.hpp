@@ -18,6 +18,7 @@ namespace verbcast::detail {
 #define VERBCAST_VERBS_FUNCTIONS(X) \
   X(ibv_get_device_list) X(ibv_free_device_list) X(ibv_open_device) X(ibv_close_device) \
   X(ibv_query_device) X(ibv_query_port) X(_ibv_query_gid_table) X(ibv_query_pkey) \
+  X(ibv_get_async_event) X(ibv_ack_async_event) \
   X(ibv_alloc_pd) X(ibv_dealloc_pd) X(ibv_reg_mr) X(ibv_dereg_mr) \
   X(ibv_create_comp_channel) X(ibv_destroy_comp_channel) X(ibv_create_cq) X(ibv_destroy_cq) \
   X(ibv_get_cq_event) X(ibv_ack_cq_events) \
@@ -36,6 +37,8 @@ struct RdmaCore {
   VERBCAST_VERBS_FUNCTIONS(VERBCAST_DECLARE)
   VERBCAST_CM_FUNCTIONS(VERBCAST_DECLARE)
 #undef VERBCAST_DECLARE
+
+  bool program_has_cm = true;  ///< Whether librdmacm was loaded before we asked for it.
 };
 
 /// False if the kernel has no RDMA support, or rdma-core is not installed.

@@ -46,6 +46,7 @@ EndpointOptions verbcast::c::to_cpp(const verbcast_endpoint_options* given) {
   if (from.has_service_level) to.service_level = from.service_level;
   if (from.manual_progress) to.progress = Progress::manual;
   if (from.hop_limit != 0) to.hop_limit = from.hop_limit;
+  to.answer_pings = !from.ignore_pings;
   to.udp_offload = !from.no_udp_offload;
   to.udp_port = from.udp_port;
   return to;
@@ -109,4 +110,10 @@ int verbcast_membership_query(const verbcast_membership* membership,
                   member.max_payload(), member.max_payload_with_immediate()},
                  "info");
   });
+}
+
+int verbcast_membership_counters(const verbcast_membership* membership,
+                                 verbcast_group_counters* counters) {
+  return guarded(
+      [&] { write_counters(counters, required(membership, "membership").membership.counters()); });
 }

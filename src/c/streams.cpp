@@ -96,6 +96,23 @@ int verbcast_sender_counters(const verbcast_sender* sender, verbcast_stream_coun
   return counters_of(sender, counters);
 }
 
+int verbcast_sender_slowest(const verbcast_sender* sender, verbcast_receiver_status* status) {
+  return with(sender, [&](const StreamSender& stream) {
+    const std::vector<ReceiverStatus> all = stream.receivers();
+    const ReceiverStatus slowest = all.empty() ? ReceiverStatus{} : all.front();
+    verbcast_receiver_status result{0,
+                                    static_cast<uint64_t>(slowest.receiver),
+                                    to_c(slowest.address),
+                                    {},
+                                    slowest.packets_behind,
+                                    slowest.rate,
+                                    slowest.round_trip.count()};
+    slowest.name.copy(result.name, sizeof result.name - 1);
+    write_result(status, result, "status");
+    return static_cast<int>(all.size());
+  });
+}
+
 int verbcast_sender_send(verbcast_sender* sender, const void* message, size_t size) {
   return with(sender, [&](StreamSender& stream) {
     return code_of_send(stream.send(bytes_at(message, size)));

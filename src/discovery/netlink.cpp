@@ -51,6 +51,11 @@ class Attributes {
   std::array<std::span<const std::uint8_t>, 16> table_{};
 };
 
+int visit_message(const nlmsghdr* message, void* visitor) {
+  (*static_cast<Visitor*>(visitor))(*message);
+  return MNL_CB_OK;
+}
+
 /// False if the table changed while it was being read.
 bool dump(std::uint16_t type, std::size_t header_size, Visitor visit) {
   const std::unique_ptr<mnl_socket, decltype(&mnl_socket_close)> socket(
@@ -67,16 +72,12 @@ bool dump(std::uint16_t type, std::size_t header_size, Visitor visit) {
     throw errno_error("ask the kernel for its interfaces");
   }
 
-  const auto call = [](const nlmsghdr* message, void* visitor) {
-    (*static_cast<Visitor*>(visitor))(*message);
-    return MNL_CB_OK;
-  };
   int state = MNL_CB_OK;
   while (state == MNL_CB_OK) {
     const ssize_t size = mnl_socket_recvfrom(socket.get(), buffer.data(), buffer.size());
-    state = size < 0
-                ? MNL_CB_ERROR
-                : mnl_cb_run(buffer.data(), static_cast<std::size_t>(size), 0, 0, call, &visit);
+    state = size < 0 ? MNL_CB_ERROR
+                     : mnl_cb_run(buffer.data(), static_cast<std::size_t>(size), 0, 0,
+                                  visit_message, &visit);
   }
   if (state == MNL_CB_ERROR && errno != EINTR) throw errno_error("read the kernel's interfaces");
   return state == MNL_CB_STOP;
@@ -100,11 +101,10 @@ Netdev parse_link(const nlmsghdr& message) {
   };
 }
 
-void add_address(std::vector<Netdev>& netdevs, const nlmsghdr& message) {
+/// False if the message has no address that could be used.
+bool add_address(Netdev& netdev, const nlmsghdr& message) {
   const auto header = load<ifaddrmsg>(mnl_nlmsg_get_payload(&message));
-  const auto netdev = std::ranges::find(netdevs, header.ifa_index,
-                                        [](const Netdev& each) { return each.interface.index; });
-  if (netdev == netdevs.end() || (header.ifa_flags & IFA_F_DADFAILED) != 0) return;
+  if ((header.ifa_flags & IFA_F_DADFAILED) != 0) return false;
 
   const Attributes attributes(message, sizeof header);
   // On a point-to-point link IFA_ADDRESS is the other end.
@@ -115,11 +115,38 @@ void add_address(std::vector<Netdev>& netdevs, const nlmsghdr& message) {
   } else if (header.ifa_family == AF_INET6 && bytes.size() == 16) {
     address.gid = load<Gid>(bytes.data());
   } else {
-    return;
+    return false;
   }
-  netdev->interface.addresses.push_back({address, header.ifa_prefixlen});
-  if (auto label = attributes.text(IFA_LABEL); !label.empty() && label != netdev->interface.name) {
-    netdev->aliases.push_back({std::move(label), address});
+  netdev.interface.addresses.push_back({address, header.ifa_prefixlen});
+  if (auto label = attributes.text(IFA_LABEL); !label.empty() && label != netdev.interface.name) {
+    netdev.aliases.push_back({std::move(label), address});
+  }
+  return true;
+}
+
+unsigned owner_of_address(const nlmsghdr& message) {
+  return load<ifaddrmsg>(mnl_nlmsg_get_payload(&message)).ifa_index;
+}
+
+void add_address(std::vector<Netdev>& netdevs, const nlmsghdr& message) {
+  const auto netdev = std::ranges::find(netdevs, owner_of_address(message),
+                                        [](const Netdev& each) { return each.interface.index; });
+  if (netdev != netdevs.end()) add_address(*netdev, message);
+}
+
+void add_change(std::vector<NetdevChange>& changes, const nlmsghdr& message) {
+  using Kind = NetdevChange::Kind;
+  const unsigned type = message.nlmsg_type;
+  if (type == RTM_NEWADDR || type == RTM_DELADDR) {
+    Netdev netdev{.interface = {.index = owner_of_address(message)}};
+    if (!add_address(netdev, message)) return;
+    changes.push_back(
+        {type == RTM_NEWADDR ? Kind::address_added : Kind::address_deleted, netdev.interface});
+  } else if (type == RTM_NEWLINK || type == RTM_DELLINK) {
+    // A bridge tells of its ports in the same words, under a family of its own.
+    if (load<ifinfomsg>(mnl_nlmsg_get_payload(&message)).ifi_family != AF_UNSPEC) return;
+    changes.push_back(
+        {type == RTM_NEWLINK ? Kind::link : Kind::deleted, parse_link(message).interface});
   }
 }
 
@@ -145,6 +172,34 @@ std::vector<Netdev> read_netdevs() {
     }
   }
   throw Error(Status::system, "cannot list the interfaces: they keep changing; try again");
+}
+
+NetdevMonitor::NetdevMonitor()
+    : socket_("open a netlink socket", [] {
+        return socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+      }) {
+  sockaddr_nl groups{};
+  groups.nl_family = AF_NETLINK;
+  groups.nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
+  if (bind(fd(), reinterpret_cast<sockaddr*>(&groups), sizeof groups) < 0)
+    throw errno_error("ask the kernel for news of its interfaces");
+}
+
+bool NetdevMonitor::read(std::vector<NetdevChange>& changes) {
+  constexpr int most_messages = 4096;
+  Visitor visit = [&](const nlmsghdr& message) { add_change(changes, message); };
+  alignas(nlmsghdr) std::array<char, 16384> buffer;  // NOLINT(*-member-init): recv() fills it
+  bool complete = true;
+  for (int count = 0; count < most_messages; ++count) {
+    const ssize_t size = recv(fd(), buffer.data(), buffer.size(), MSG_TRUNC);
+    if (size < 0 && errno != ENOBUFS) break;
+    if (size < 0 || static_cast<std::size_t>(size) > buffer.size()) {
+      complete = false;
+    } else {
+      mnl_cb_run(buffer.data(), static_cast<std::size_t>(size), 0, 0, visit_message, &visit);
+    }
+  }
+  return complete;
 }
 
 }  // namespace verbcast::detail

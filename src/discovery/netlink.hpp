@@ -7,6 +7,8 @@
 
 #include <verbcast/interface.hpp>
 
+#include "base/fd.hpp"
+
 namespace verbcast::detail {
 
 struct Netdev {
@@ -24,5 +26,26 @@ struct Netdev {
 };
 
 std::vector<Netdev> read_netdevs();
+
+struct NetdevChange {
+  enum class Kind : std::uint8_t { link, deleted, address_added, address_deleted };
+
+  Kind kind = Kind::link;
+  /// The link as it is now. Of a change of address, only the index and that address.
+  Interface interface{};
+};
+
+/// Hears of each change to the interfaces of the network namespace that it was made in.
+class NetdevMonitor {
+ public:
+  NetdevMonitor();
+
+  [[nodiscard]] int fd() const noexcept { return socket_.get(); }
+  /// Appends what has happened since the last call. False if some of it was missed.
+  bool read(std::vector<NetdevChange>& changes);
+
+ private:
+  Fd socket_;
+};
 
 }  // namespace verbcast::detail

@@ -2,18 +2,10 @@
 
 #include <array>
 
-#include "base/bytes.hpp"
+#include "endpoint/control_header.hpp"
 
 namespace verbcast::detail {
 namespace {
-
-struct WireHeader {
-  std::array<char, 4> magic{'V', 'C', 'S', 'T'};
-  std::uint8_t version = 1;
-  std::uint8_t type = 1;
-  std::uint16_t reserved = 0;
-};
-static_assert(sizeof(WireHeader) == 8);
 
 struct WireRecord {
   ClaimRecord::Kind kind;
@@ -22,7 +14,7 @@ struct WireRecord {
   std::uint64_t token;
 };
 static_assert(sizeof(WireRecord) == 16 && offsetof(WireRecord, address) == 4);
-static_assert(sizeof(WireHeader) + max_claims_per_packet * sizeof(WireRecord) <= 512);
+static_assert(sizeof(ControlHeader) + max_claims_per_packet * sizeof(WireRecord) <= 512);
 
 template <typename T>
 void put(std::vector<std::byte>& packet, const T& value) {
@@ -35,7 +27,7 @@ void put(std::vector<std::byte>& packet, const T& value) {
 std::vector<std::vector<std::byte>> write_claims(std::span<const ClaimRecord> records) {
   std::vector<std::vector<std::byte>> packets;
   for (std::size_t i = 0; i < records.size(); ++i) {
-    if (i % max_claims_per_packet == 0) put(packets.emplace_back(), WireHeader{});
+    if (i % max_claims_per_packet == 0) put(packets.emplace_back(), ControlHeader{});
     const auto& [kind, address, token] = records[i];
     put(packets.back(),
         WireRecord{kind, {}, big_endian(address), big_endian(static_cast<std::uint64_t>(token))});
@@ -45,13 +37,10 @@ std::vector<std::vector<std::byte>> write_claims(std::span<const ClaimRecord> re
 
 bool read_claims(Bytes packet, std::vector<ClaimRecord>& records) {
   records.clear();
-  constexpr WireHeader ours;
-  if (packet.size() < sizeof ours) return false;
-  const auto header = load<WireHeader>(packet.data());
-  if (header.magic != ours.magic || header.version != ours.version) return false;
-  if (header.type != ours.type) return true;
+  const auto type = ControlHeader::type_of(packet);
+  if (type != ControlHeader::Type::claims) return type.has_value();
 
-  Bytes body = packet.subspan(sizeof ours);
+  Bytes body = packet.subspan(sizeof(ControlHeader));
   if (body.size() % sizeof(WireRecord) != 0 ||
       body.size() > max_claims_per_packet * sizeof(WireRecord)) {
     return false;

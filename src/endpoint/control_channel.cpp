@@ -1,5 +1,7 @@
 #include "endpoint/control_channel.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <tuple>
 
@@ -14,20 +16,36 @@ using namespace std::chrono_literals;
 
 // The source address is a part of it, so that a channel never depends on an address that none of
 // its endpoints uses.
-using ChannelKey = std::tuple<ino_t, unsigned, IpAddress, FabricKind, std::uint16_t, std::uint8_t>;
+using ChannelKey = std::tuple<ino_t, std::string, unsigned, PKey, IpAddress, FabricKind,
+                              std::uint16_t, std::uint8_t>;
 
 struct Channels {
   std::mutex mutex;
   std::map<ChannelKey, std::weak_ptr<ControlChannel>> open;
 };
 
-ChannelKey key_of(const FabricConfig& config) {
-  return {network_namespace(), config.interface.index, require_source(config, true),
-          config.kind,         config.udp_port,        config.hop_limit};
+ChannelKey key_of(const FabricConfig& config, bool ipv4) {
+  const Interface& interface = config.interface;
+  return {network_namespace(),
+          interface.name,
+          interface.index,
+          interface.rdma ? interface.rdma->pkey : default_pkey,
+          config.on_ip_network() ? require_source(config, ipv4) : IpAddress{},
+          config.kind,
+          config.udp_port,
+          config.hop_limit};
+}
+
+Pong this_process() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return {.pid = static_cast<std::uint32_t>(getpid()),
+          .host = host.data(),
+          .program = program_invocation_short_name};
 }
 
 FabricConfig control_config(FabricConfig config) {
-  config.send_depth = 16;
+  config.send_depth = config.kind == FabricKind::shm ? 16 : 64;
   config.receive_depth = 128;
   config.retainable = 0;
   config.data_path = true;
@@ -36,16 +54,23 @@ FabricConfig control_config(FabricConfig config) {
 
 }  // namespace
 
-std::shared_ptr<ControlChannel> ControlChannel::share(const FabricConfig& config,
+// The loopback interface carries all its groups over IPv4.
+IpAddress control_group_for(const FabricConfig& config, const Group& group) noexcept {
+  const bool ipv4 =
+      config.on_ip_network() && (group.address().is_ipv4() || config.interface.loopback);
+  return ipv4 ? IpAddress::from_ipv4(control_group) : ipv6_twin(control_group);
+}
+
+std::shared_ptr<ControlChannel> ControlChannel::share(const FabricConfig& config, bool ipv4,
                                                       Progress progress) {
   auto& channels = per_process<Channels>();
   const std::scoped_lock lock(channels.mutex);
   std::erase_if(channels.open, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<ControlChannel>& known = channels.open[key_of(config)];
+  std::weak_ptr<ControlChannel>& known = channels.open[key_of(config, ipv4)];
   std::shared_ptr<ControlChannel> channel = known.lock();
-  if (!channel) known = channel = std::make_shared<ControlChannel>(config);
+  if (!channel) known = channel = std::make_shared<ControlChannel>(config, ipv4);
   if (progress == Progress::automatic && !channel->service_) {
-    channel->service_.emplace(channel->fds(), [self = channel.get()] {
+    channel->service_.emplace(std::vector{channel->fd()}, [self = channel.get()] {
       self->run();
       return true;
     });
@@ -53,13 +78,21 @@ std::shared_ptr<ControlChannel> ControlChannel::share(const FabricConfig& config
   return channel;
 }
 
-ControlChannel::ControlChannel(const FabricConfig& config)
-    : fabric_(open_fabric(control_config(config))), protocol_(random_value<std::uint64_t>()) {}
+ControlChannel::ControlChannel(const FabricConfig& config, bool ipv4)
+    : fabric_(control_config(config), work_),
+      group_(ipv4 ? IpAddress::from_ipv4(control_group) : ipv6_twin(control_group)),
+      protocol_(random_value<std::uint64_t>()),
+      responder_(this_process()) {
+  work_.watch(timer_.fd());
+  work_.watch(fabric_->receive_fd());
+}
 
 template <typename Start>
 ClaimToken ControlChannel::start(Mailbox& mailbox, Start start_protocol) {
   const std::scoped_lock lock(mutex_);
-  if (!link_) link_ = fabric_->join(Group(IpAddress::from_ipv4(control_group)), Role::full);
+  fabric_.tend(*this, true);
+  if (const auto& outage = fabric_.outage()) throw Error(*outage);
+  if (!link_) link_ = fabric_->join(group_, Role::full);
   // A probe that is still unread may be the very one that won this address for a peer. To answer it
   // would look like a conflict.
   read_packets(Clock::now());
@@ -89,8 +122,15 @@ std::vector<ClaimNotice> ControlChannel::collect(Mailbox& mailbox) {
   return std::exchange(mailbox.notices_, {});
 }
 
-std::vector<int> ControlChannel::fds() const {
-  return {fabric_->receive_fd(), fabric_->progress_fd(), timer_.fd()};
+void ControlChannel::show(const void* key, const Presence& presence) {
+  const std::scoped_lock lock(mutex_);
+  responder_.show(key, presence);
+  if (!link_) pump();
+}
+
+void ControlChannel::withdraw(const Gid& mgid, const void* key) noexcept {
+  const std::scoped_lock lock(mutex_);
+  responder_.withdraw(mgid, key);
 }
 
 void ControlChannel::run() {
@@ -100,21 +140,53 @@ void ControlChannel::run() {
 
 std::uint64_t ControlChannel::dropped() const {
   const std::scoped_lock lock(mutex_);
-  return dropped_ + fabric_->counters().dropped_malformed;
+  return dropped_ + fabric_.counters().dropped_malformed;
+}
+
+void ControlChannel::on_outage(const Error& cause) {
+  outbox_.clear();
+  fail_waiting(cause);
+}
+
+void ControlChannel::on_closing() {
+  link_.reset();
+  work_.forget(fabric_->receive_fd());
+}
+
+void ControlChannel::on_restored(bool /*reopened*/) {
+  rejoins_.reset();
+  unsent_ = fabric_.counters().dropped_unsent;
+  work_.watch(fabric_->receive_fd());
+}
+
+void ControlChannel::keep_joined(Time now) {
+  std::vector<Link*> changed;
+  fabric_->progress(changed);
+  fabric_.tend(*this);
+  // An address that goes undefended may be given away. A ping can wait.
+  const Duration longest = clients_.empty() ? 4s : 250ms;
+  if (const std::optional<Error> error = link_ ? link_->error() : std::nullopt) {
+    link_.reset();
+    fail_waiting(*error);
+    rejoins_.plan(now, longest);
+  }
+  if (link_ && link_->info()) rejoins_.reset();
+  const bool due = rejoins_.due() == never || rejoins_.take(now);
+  if (!due || link_ || fabric_.outage() || (clients_.empty() && responder_.empty())) return;
+  try {
+    link_ = fabric_->join(group_, Role::full);
+  } catch (const Error&) {
+    rejoins_.plan(now, longest);
+  }
 }
 
 void ControlChannel::pump() {
-  std::vector<Link*> changed;
-  fabric_->progress(changed);
-  if (const std::optional<Error> error = link_ ? link_->error() : std::nullopt) {
-    link_.reset();  // The next claim or hold tries again.
-    fail_waiting(*error);
-  }
+  keep_joined(Clock::now());
   // Whatever has come by now is read before any claim is granted as of now.
   const Time now = Clock::now();
   const bool unread = !read_packets(now);
-  if (!link_ || !link_->info()) {
-    timer_.set(unread ? now : never);
+  if (!link_ || !link_->info() || fabric_.outage()) {
+    timer_.set(unread ? now : rejoins_.due());
     return;
   }
 
@@ -146,11 +218,21 @@ bool ControlChannel::read_packets(Time now) {
     if (count == 0 && fabric_->arm_receive()) return true;
     for (const Packet& packet : std::span(packets).first(count)) {
       if (!is_from_another(packet)) continue;
+      if (const auto ping = read_ping(packet.payload)) answer(*ping, packet.source, now);
       if (!read_claims(packet.payload, records)) ++dropped_;
       protocol_.handle(records, now);
     }
   }
   return false;
+}
+
+// One that does not get through is as good as lost.
+void ControlChannel::answer(const Ping& ping, const Peer& pinger, Time now) {
+  for (const auto& packet : responder_.answer(ping, now)) {
+    const Message message{.payload = packet};
+    if (fabric_->send_to(pinger, {&message, 1}).status == Status::unsupported)
+      link_->send({&message, 1}, nullptr);
+  }
 }
 
 void ControlChannel::write_packets() {
@@ -169,7 +251,7 @@ void ControlChannel::discount_unsent() {
   constexpr unsigned most_in_a_row = 50;
   if (!std::exchange(has_sent_, false) && fabric_->completed_mark() == unsent_checked_at_) return;
   unsent_checked_at_ = fabric_->completed_mark();
-  const std::uint64_t unsent = fabric_->counters().dropped_unsent;
+  const std::uint64_t unsent = fabric_.counters().dropped_unsent;
   if (std::exchange(unsent_, unsent) == unsent) {
     unsent_in_a_row_ = 0;
   } else if (++unsent_in_a_row_ < most_in_a_row) {

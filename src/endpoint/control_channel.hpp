@@ -1,5 +1,6 @@
-// Runs the claim protocol on the control group, once for all the endpoints of a process on one
-// interface. It has a lock of its own, so it answers however busy those endpoints are.
+// Runs the claim protocol and answers pings on the control group, once for all the endpoints of a
+// process on one interface. It has a lock of its own, so it answers however busy those endpoints
+// are.
 #pragma once
 
 #include <deque>
@@ -11,8 +12,9 @@
 
 #include "base/poller.hpp"
 #include "endpoint/claim_protocol.hpp"
+#include "endpoint/ping_responder.hpp"
 #include "endpoint/service_thread.hpp"
-#include "fabric/fabric.hpp"
+#include "endpoint/uplink.hpp"
 
 namespace verbcast::detail {
 
@@ -34,13 +36,17 @@ class Mailbox {
   std::vector<ClaimNotice> notices_;
 };
 
-class ControlChannel {
+/// The control group that the members of `group` are in.
+IpAddress control_group_for(const FabricConfig& config, const Group& group) noexcept;
+
+class ControlChannel final : private Uplink::User {
  public:
   /// The channel that reaches where an endpoint with `config` does. With automatic progress the
-  /// service thread runs it; otherwise call run() when one of fds() is readable. Throws Error.
-  static std::shared_ptr<ControlChannel> share(const FabricConfig& config, Progress progress);
+  /// service thread runs it; otherwise call run() when fd() is readable. Throws Error.
+  static std::shared_ptr<ControlChannel> share(const FabricConfig& config, bool ipv4,
+                                               Progress progress);
 
-  explicit ControlChannel(const FabricConfig& config);
+  ControlChannel(const FabricConfig& config, bool ipv4);
 
   /// As in ClaimProtocol. `mailbox` must last until release(). These two throw Error.
   ClaimToken claim(const Prefix& range, Duration claim_time, Mailbox& mailbox);
@@ -48,7 +54,11 @@ class ControlChannel {
   void release(ClaimToken token) noexcept;
   std::vector<ClaimNotice> collect(Mailbox& mailbox);
 
-  [[nodiscard]] std::vector<int> fds() const;
+  /// As in PingResponder.
+  void show(const void* key, const Presence& presence);
+  void withdraw(const Gid& mgid, const void* key) noexcept;
+
+  [[nodiscard]] int fd() const noexcept { return work_.fd(); }
   void run();
   [[nodiscard]] std::uint64_t dropped() const;
 
@@ -60,7 +70,12 @@ class ControlChannel {
 
   template <typename Start>
   ClaimToken start(Mailbox& mailbox, Start start_protocol);
+  void on_outage(const Error& cause) override;
+  void on_closing() override;
+  void on_restored(bool reopened) override;
+  void keep_joined(Time now);
   void pump();
+  void answer(const Ping& ping, const Peer& pinger, Time now);
   [[nodiscard]] bool is_from_another(const Packet& packet) const noexcept;
   bool read_packets(Time now);
   void write_packets();
@@ -69,10 +84,14 @@ class ControlChannel {
   void fail_waiting(const Error& cause);
 
   mutable std::mutex mutex_;
-  std::unique_ptr<Fabric> fabric_;
+  Poller work_;
+  Uplink fabric_;
+  Group group_;
   std::unique_ptr<Link> link_;
+  Backoff rejoins_;
   Timer timer_;
   ClaimProtocol protocol_;
+  PingResponder responder_;
   std::map<ClaimToken, Client> clients_;
   std::deque<std::vector<std::byte>> outbox_;
   std::uint64_t dropped_ = 0;

@@ -4,12 +4,6 @@ namespace verbcast::detail {
 
 using namespace std::chrono_literals;
 
-Parts::Parts(const Settings& settings)
-    : fabric(open_fabric(settings.fabric)),
-      transmitter(*fabric, settings.fabric.send_depth),
-      roster(settings, *fabric, events, chores),
-      inbox(*fabric, roster) {}
-
 Core::Core(Settings settings)
     : settings_(std::move(settings)), parts_(std::make_unique<Parts>(settings_)) {
   if (settings_.progress == Progress::automatic) {
@@ -41,8 +35,7 @@ bool Core::serve() {
 
 void Core::do_chores() {
   chores_due_.store(false, std::memory_order_relaxed);
-  epoll_event any{};
-  if (!parts_->chores.ready({&any, 1}).empty()) parts_->roster.progress();
+  parts_->do_chores();
 }
 
 // So that a program that only spins on the data path still completes its joins and defends.
@@ -59,9 +52,11 @@ void Core::do_chores_if_due() {
 void Core::publish() noexcept {
   auto& outlet = parts_->outlet;
   if (!outlet) return;
+  const bool asked = parts_->reporter.is_asked();
+  owes_report_.store(asked, std::memory_order_relaxed);
   const bool owed = parts_->transmitter.owes_event();
   if (std::exchange(outlet->sends_armed, owed) || owed) parts_->fabric->arm_send(owed);
-  outlet->work_waiting.set(!parts_->events.empty() || outlet->unread_datagrams ||
+  outlet->work_waiting.set(!parts_->events.empty() || outlet->unread_datagrams || asked ||
                            (owed && parts_->transmitter.due_event()));
 }
 

@@ -7,36 +7,10 @@
 #include <optional>
 
 #include "base/network_namespace.hpp"
-#include "base/poller.hpp"
-#include "endpoint/inbox.hpp"
-#include "endpoint/roster.hpp"
+#include "endpoint/parts.hpp"
 #include "endpoint/service_thread.hpp"
-#include "endpoint/settings.hpp"
-#include "endpoint/transmitter.hpp"
 
 namespace verbcast::detail {
-
-/// All that ends when the endpoint is closed. Handles may keep the Core itself for longer.
-struct Parts {
-  explicit Parts(const Settings& settings);
-
-  /// The program's one descriptor, once it has asked for it.
-  struct Outlet {
-    Poller poller;
-    Flag work_waiting;  ///< For the work that no other descriptor shows.
-    bool unread_datagrams = false;
-    bool sends_armed = false;
-  };
-
-  std::unique_ptr<Fabric> fabric;
-  Poller chores;  ///< Readable when the roster has work.
-  EventQueue events;
-  Transmitter transmitter;
-  Roster roster;
-  Inbox inbox;
-  std::optional<Outlet> outlet;
-  std::uint64_t last_id = 0;
-};
 
 class Core {
  public:
@@ -45,6 +19,10 @@ class Core {
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] bool inherited() const noexcept { return stamp_.inherited(); }
   void close() noexcept;
+  /// Whether a report is wanted that is left to the endpoint's stream. It takes no lock.
+  [[nodiscard]] bool owes_report() const noexcept {
+    return owes_report_.load(std::memory_order_relaxed);
+  }
 
  private:
   friend class Call;
@@ -61,7 +39,8 @@ class Core {
   std::unique_ptr<Parts> parts_;
   bool sleeping_ = false;                // The owner is waiting in a call, and does its own chores.
   std::atomic<bool> chores_due_{false};  // The service thread could not do them.
-  Time next_chores_{};                   // With manual progress.
+  std::atomic<bool> owes_report_{false};
+  Time next_chores_{};  // With manual progress.
   std::optional<Service> service_;
 };
 

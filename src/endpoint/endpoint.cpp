@@ -61,19 +61,13 @@ std::optional<QKey> Endpoint::qkey() const noexcept {
 
 Counters Endpoint::counters() const noexcept {
   const Call call(core_.get());
-  if (!call) return {};
-  call->fabric->completed_mark();  // So that failed sends are counted.
-  Counters counters = call->fabric->counters();
-  call->transmitter.add_to(counters);
-  call->inbox.add_to(counters);
-  counters.dropped_control = call->roster.dropped_control();
-  counters.dropped_events = call->events.dropped();
-  return counters;
+  return call ? call->counters() : Counters{};
 }
 
 Membership Endpoint::join(const Group& group, const JoinOptions& options) {
   const Call call(core_.get());
   detail::Parts& parts = call.parts();
+  if (parts.fabric.outage()) parts.hurry();
   auto state = std::make_unique<detail::MemberState>();
   state->core = core_;
   state->member = {.id = ++parts.last_id,
@@ -89,16 +83,7 @@ Membership Endpoint::join(const Group& group, const JoinOptions& options) {
 int Endpoint::fd() {
   const Call call(core_.get());
   detail::Parts& parts = call.parts();
-  if (!parts.outlet) {
-    detail::Parts::Outlet outlet;
-    for (const int fd : {outlet.work_waiting.fd(), parts.chores.fd(), parts.fabric->receive_fd(),
-                         parts.fabric->send_fd()}) {
-      outlet.poller.watch(fd);
-    }
-    outlet.unread_datagrams = !parts.fabric->arm_receive();
-    parts.outlet.emplace(std::move(outlet));
-  }
-  return parts.outlet->poller.fd();
+  return parts.open_outlet();
 }
 
 std::optional<Event> Endpoint::next_event(std::chrono::nanoseconds timeout) {

@@ -1,5 +1,6 @@
 #include "endpoint/inbox.hpp"
 
+#include "base/counters.hpp"
 #include "endpoint/access.hpp"
 
 namespace verbcast::detail {
@@ -7,9 +8,11 @@ namespace verbcast::detail {
 std::span<const Datagram> Inbox::receive(std::size_t limit) noexcept {
   // A batch that is all dropped should not look like silence, but a flood must not hold us either.
   constexpr int max_rounds = 16;
+  if (last_batch_) [[unlikely]]
+    last_batch_.reset();
   const auto room = std::span(packets_).first(std::min(limit, packets_.size()));
   for (int round = 0; round < max_rounds; ++round) {
-    const std::size_t count = fabric_.receive(room);
+    const std::size_t count = fabric_->receive(room);
     if (count == 0) break;
     if (const std::size_t kept = filter(room.first(count)))
       return std::span(datagrams_).first(kept);
@@ -19,36 +22,49 @@ std::span<const Datagram> Inbox::receive(std::size_t limit) noexcept {
 
 std::size_t Inbox::filter(std::span<const Packet> packets) noexcept {
   static const Subscription replies;
-  const Subscription* subscription = &replies;
-  Gid group;
   std::size_t kept = 0;
-  std::uint64_t bytes = 0;
-  for (const Packet& packet : packets) {
-    // Datagrams come in runs of one group, so the table is seldom asked.
-    if (packet.group != group) {
-      group = packet.group;
-      subscription = group == Gid{} ? &replies : roster_.receiver_of(group);
-    }
-    if (subscription == nullptr) [[unlikely]] {
+  // Datagrams come in runs of one group, so the table is seldom asked, and the sums seldom stored.
+  for (auto packet = packets.begin(); packet != packets.end();) {
+    const Gid group = packet->group;
+    Subscription* const joined = group == Gid{} ? nullptr : roster_.receiver_of(group);
+    if (joined == nullptr && group != Gid{}) [[unlikely]] {
       ++not_joined_;
-    } else if (subscription->filtered == packet.source) {
-      ++own_echo_;
-    } else {
-      Datagram& datagram = datagrams_[kept++];
-      datagram.group = subscription->group;
-      datagram.source = packet.source;
-      datagram.payload = packet.payload;
-      datagram.immediate = packet.immediate;
-      bytes += packet.payload.size();
+      ++packet;
+      continue;
     }
+    const Subscription& subscription = joined != nullptr ? *joined : replies;
+    const std::size_t first = kept;
+    std::uint64_t bytes = 0;
+    for (; packet != packets.end() && packet->group == group; ++packet) {
+      if (subscription.filtered == packet->source) {
+        ++own_echo_;
+        continue;
+      }
+      Datagram& datagram = datagrams_[kept++];
+      datagram.group = subscription.group;
+      datagram.source = packet->source;
+      datagram.payload = packet->payload;
+      datagram.immediate = packet->immediate;
+      if (counting) bytes += packet->payload.size();
+    }
+    if (!counting) continue;
+    received_ += kept - first;
+    received_bytes_ += bytes;
+    if (joined == nullptr) continue;
+    joined->received += kept - first;
+    joined->received_bytes += bytes;
   }
-  received_ += kept;
-  received_bytes_ += bytes;
   return kept;
 }
 
+void Inbox::on_closing() noexcept {
+  // One that is kept already has the last batch, and this fabric was never read.
+  SlotPool* const pool = fabric_->receive_pool();
+  if (pool != nullptr && !last_batch_) last_batch_ = pool->shared_from_this();
+}
+
 Retained Inbox::retain(const Datagram& datagram) {
-  SlotPool* const pool = fabric_.receive_pool();
+  SlotPool* const pool = fabric_->receive_pool();
   const auto slot = pool != nullptr ? pool->slot_of(datagram.payload) : std::nullopt;
   return Access::make_retained(slot ? pool->lease(*slot) : Lease{}, datagram.payload);
 }

@@ -7,22 +7,25 @@
 #include <verbcast/endpoint.hpp>
 
 #include "endpoint/roster.hpp"
-#include "fabric/fabric.hpp"
+#include "endpoint/uplink.hpp"
 
 namespace verbcast::detail {
 
 class Inbox {
  public:
-  Inbox(Fabric& fabric, const Roster& roster) : fabric_(fabric), roster_(roster) {}
+  Inbox(Uplink& fabric, const Roster& roster) : fabric_(fabric), roster_(roster) {}
 
   std::span<const Datagram> receive(std::size_t limit) noexcept;
   Retained retain(const Datagram& datagram);
   void add_to(Counters& counters) const noexcept;
+  /// The program may still be reading its last batch, so that outlives the fabric.
+  void on_closing() noexcept;
 
  private:
   std::size_t filter(std::span<const Packet> packets) noexcept;
 
-  Fabric& fabric_;
+  Uplink& fabric_;
+  std::shared_ptr<SlotPool> last_batch_;
   const Roster& roster_;
   std::array<Packet, Endpoint::max_batch> packets_;
   std::array<Datagram, Endpoint::max_batch> datagrams_;

@@ -21,6 +21,17 @@ Field read(const std::unique_ptr<detail::MemberState>& state,
 
 }  // namespace
 
+const char* to_string(Membership::State state) noexcept {
+  switch (state) {
+    case Membership::State::joining: return "joining";
+    case Membership::State::joined: return "joined";
+    case Membership::State::failed: return "failed";
+    case Membership::State::lost: return "lost";
+    case Membership::State::left: return "left";
+  }
+  return "unknown";
+}
+
 Membership::Membership() noexcept = default;
 Membership::Membership(Membership&& other) noexcept = default;
 
@@ -42,14 +53,25 @@ Membership::State Membership::state() const noexcept {
   return call ? state_->member.state : State::left;
 }
 
+std::string Membership::reason() const {
+  const Call call(core_of(state_));
+  return call && state_->member.error ? state_->member.error->what() : "";
+}
+
+GroupCounters Membership::counters() const noexcept {
+  const Call call(core_of(state_));
+  return call ? state_->member.counters() : GroupCounters{};
+}
+
 void Membership::wait(std::chrono::nanoseconds timeout) {
   Call call(core_of(state_));
   call.parts();
   const detail::Member& member = state_->member;
   call.do_chores();
   if (!call.wait(timeout, Call::Wake::chores, [&] { return member.state != State::joining; })) {
-    throw detail::make_error(Status::timed_out, "the join to {} is still pending",
-                             member.group.to_string());
+    throw detail::make_error(Status::timed_out, "the join to {} is still pending{}{}",
+                             member.group.to_string(), member.error ? ": " : "",
+                             member.error ? member.error->what() : "");
   }
   if (member.error) throw Error(*member.error);
   if (member.state == State::left) {

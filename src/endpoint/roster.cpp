@@ -7,15 +7,23 @@
 
 namespace verbcast::detail {
 
-Roster::Roster(const Settings& settings, Fabric& fabric, EventQueue& events, Poller& chores)
+GroupCounters Member::counters() const noexcept {
+  GroupCounters total = own_counters;
+  if (subscription == nullptr) return total;
+  total.received += subscription->received;
+  total.received_bytes += subscription->received_bytes;
+  return total;
+}
+
+Roster::Roster(const Settings& settings, Uplink& fabric, EventQueue& events, Poller& chores)
     : settings_(settings),
       fabric_(fabric),
       events_(events),
-      keeper_(settings, chores),
+      control_(settings, fabric, chores),
       qkey_(settings.qkey),
       qkey_is_final_(settings.qkey.has_value()) {
-  if (qkey_) fabric_.set_qkey(*qkey_);
-  chores.watch(fabric_.progress_fd());
+  if (qkey_) fabric_->set_qkey(*qkey_);
+  chores.watch(rejoin_timer_.fd());
 }
 
 Roster::~Roster() {
@@ -28,6 +36,9 @@ Roster::~Roster() {
 
 void Roster::join(Member& member) {
   check(member.group);
+  if (const auto& outage = fabric_.outage())
+    throw make_error(Status::network_down, "cannot join {}: {}", member.group.to_string(),
+                     outage->what());
   members_[member.id] = &member;
   try {
     start(member);
@@ -41,6 +52,7 @@ void Roster::join(Member& member) {
 
 void Roster::leave(Member& member) {
   if (member.state == Membership::State::left) return;
+  if (member.state == Membership::State::joining) member.error.reset();
   member.state = Membership::State::left;
   detach(member);
   events_.push({.kind = EventKind::left, .id = member.id, .group = member.group});
@@ -48,7 +60,7 @@ void Roster::leave(Member& member) {
 
 void Roster::progress() {
   std::vector<Link*> changed;
-  fabric_.progress(changed);
+  fabric_->progress(changed);
   for (const Link* const link : changed) {
     const auto subscription = subscriptions_.find(link);
     if (subscription == subscriptions_.end()) continue;
@@ -56,15 +68,30 @@ void Roster::progress() {
     for (Member* const member : std::vector(subscription->second.members)) advance(*member);
   }
   take_notices();
+  if (rejoins_.take(Clock::now())) rejoin();
+  rejoin_timer_.set(rejoins_.due());
+}
+
+void Roster::add_to(Counters& counters) const {
+  counters.losses = losses_;
+  counters.dropped_control = control_.dropped();
+}
+
+// A copy, for loops in which a member may fail.
+std::vector<Member*> Roster::all_members() const {
+  std::vector<Member*> all;
+  all.reserve(members_.size());
+  for (const auto& [id, member] : members_) all.push_back(member);
+  return all;
 }
 
 PKey Roster::pkey() const noexcept {
-  const FabricConfig& config = settings_.fabric;
+  const FabricConfig& config = fabric_.config();
   return config.interface.rdma ? config.interface.rdma->pkey : default_pkey;
 }
 
 void Roster::check(const Group& group) const {
-  const FabricConfig& config = settings_.fabric;
+  const FabricConfig& config = fabric_.config();
   if (group.kind() == Group::Kind::none)
     throw Error(Status::invalid_argument, "no group was given");
   if (group.kind() == Group::Kind::any_sa && config.on_ip_network()) {
@@ -72,9 +99,11 @@ void Roster::check(const Group& group) const {
                      "any:sa needs an InfiniBand subnet administrator, and {} has none; use 'any'",
                      config.interface.name);
   }
-  if (group.address().is_ipv4() && is_reserved(group.address().ipv4())) {
-    throw make_error(Status::invalid_argument, "{} lies in {}/29, which verbcast keeps for itself",
-                     group.to_string(), IpAddress::from_ipv4(reserved_block).to_string());
+  if (is_reserved(group.address()) && !settings_.pinger) {
+    throw make_error(Status::invalid_argument,
+                     "{} lies in {}/29 or {}/125, which verbcast keeps for itself",
+                     group.to_string(), IpAddress::from_ipv4(reserved_block).to_string(),
+                     ipv6_twin(reserved_block).to_string());
   }
   if (const auto wanted = group.pkey(); wanted && !same_partition(*wanted, pkey())) {
     throw make_error(Status::key_mismatch,
@@ -87,7 +116,7 @@ void Roster::check(const Group& group) const {
 
 void Roster::adopt_qkey(QKey qkey, const Group& group, const char* cure) {
   if (!qkey_) {
-    fabric_.set_qkey(qkey);
+    fabric_->set_qkey(qkey);
     qkey_ = qkey;
   } else if (*qkey_ != qkey) {
     throw make_error(Status::key_mismatch,
@@ -106,11 +135,13 @@ void Roster::start(Member& member) {
     member.group = member.group.with_address_of(random_group(settings_.range));
   }
   if (member.group.kind() == Group::Kind::any) {
-    member.claim = keeper_.claim();
+    member.claim = control_.claim();
   } else {
     subscribe(member);
-    if (ip_network && member.group.address().is_ipv4()) {
-      member.claim = keeper_.hold(member.group.address());
+    if (ip_network && member.group.address().is_ipv4() && !settings_.pinger) {
+      member.claim = control_.hold(member.group.address());
+    } else {
+      control_.prepare_for_pings(member.group);
     }
   }
   if (member.claim) {
@@ -121,20 +152,22 @@ void Roster::start(Member& member) {
 
 void Roster::subscribe(Member& member) {
   const bool named = member.group.kind() != Group::Kind::any_sa;
-  const Gid name = named ? fabric_.mgid_of(member.group) : Gid{};
+  const Gid name = named ? fabric_->mgid_of(member.group) : Gid{};
   if (const auto existing = by_name_.find({name, member.role}); existing != by_name_.end()) {
     member.subscription = existing->second;
   } else {
-    std::unique_ptr<Link> link = fabric_.join(member.group.with_qkey(qkey_), member.role);
+    std::unique_ptr<Link> link = fabric_->join(member.group.with_qkey(qkey_), member.role);
     member.subscription = &subscriptions_[link.get()];
     *member.subscription = {std::move(link), member.role, name};
     if (named) by_name_[{name, member.role}] = member.subscription;
   }
   member.subscription->members.push_back(&member);
+  member.own_counters.received -= member.subscription->received;
+  member.own_counters.received_bytes -= member.subscription->received_bytes;
 }
 
 void Roster::take_notices() {
-  for (const ClaimNotice& notice : keeper_.collect()) {
+  for (const ClaimNotice& notice : control_.collect()) {
     const auto found = claims_.find(notice.outcome.token);
     if (found == claims_.end()) continue;
     Member& member = *found->second;
@@ -179,7 +212,7 @@ void Roster::on_notice(Member& member, const ClaimNotice& notice) {
 }
 
 void Roster::advance(Member& member) {
-  if (member.subscription == nullptr) return;
+  if (member.subscription == nullptr || fabric_.outage()) return;
   const Link& link = *member.subscription->link;
   if (const auto& cause = link.interruption();
       std::exchange(member.interruptions, link.interruptions()) != link.interruptions() && cause &&
@@ -187,13 +220,13 @@ void Roster::advance(Member& member) {
     interrupt(member, *cause);
   }
   if (const std::optional<Error> error = link.error()) {
-    fail(member, *error);
+    set_back(member, *error);
   } else if (const auto& info = link.info();
              info && member.state == Membership::State::joining && !member.awaits_claim) {
     try {
       complete(member, *info);
     } catch (const Error& mismatch) {
-      fail(member, mismatch);
+      set_back(member, mismatch);
     }
   }
 }
@@ -216,6 +249,11 @@ void Roster::complete(Member& member, const Link::Info& info) {
   member.info.limits = {std::min(info.limits.plain, limit),
                         std::min(info.limits.with_immediate, limit)};
   member.state = Membership::State::joined;
+  member.has_joined = true;
+  member.error.reset();
+  subscription.shown = info.mgid;
+  control_.show(member.group, &subscription,
+                {info.mgid, info.source, member.role, qkey_.value_or(default_qkey)});
   if (member.role == Role::full && !subscription.receives) {
     subscription.receives = info.mgid;
     receivers_[info.mgid] = &subscription;
@@ -224,50 +262,48 @@ void Roster::complete(Member& member, const Link::Info& info) {
   events_.push({.kind = EventKind::joined, .id = member.id, .group = member.group});
 }
 
-void Roster::interrupt(Member& member, const Error& cause) {
-  member.state = Membership::State::joining;
-  member.attachments.clear();
-  refresh(*member.subscription);
-  events_.push({EventKind::lost, member.id, member.group, cause.status(), cause.what()});
-}
-
 void Roster::fail(Member& member, const Error& error) {
-  const bool lost = member.state == Membership::State::joined;
+  const bool lost = member.has_joined;
   member.state = lost ? Membership::State::lost : Membership::State::failed;
   member.error = error;
   detach(member);
+  losses_ += lost ? 1 : 0;
   events_.push({lost ? EventKind::lost : EventKind::failed, member.id, member.group, error.status(),
                 error.what()});
 }
 
-void Roster::detach(Member& member) noexcept {
+void Roster::unsubscribe(Member& member) noexcept {
   member.attachments.clear();
+  member.own_counters = member.counters();
+  Subscription* const subscription = std::exchange(member.subscription, nullptr);
+  if (subscription == nullptr) return;
+  std::erase(subscription->members, &member);
+  refresh(*subscription);
+  if (!subscription->members.empty()) return;
+  const auto named = by_name_.find({subscription->name, subscription->role});
+  if (named != by_name_.end() && named->second == subscription) by_name_.erase(named);
+  subscriptions_.erase(subscription->link.get());
+}
+
+void Roster::detach(Member& member) noexcept {
   if (const auto claim = std::exchange(member.claim, std::nullopt)) {
     claims_.erase(*claim);
-    keeper_.release(*claim);
+    control_.release(*claim);
   }
-  if (Subscription* const subscription = std::exchange(member.subscription, nullptr)) {
-    std::erase(subscription->members, &member);
-    refresh(*subscription);
-    if (subscription->members.empty()) {
-      const auto named = by_name_.find({subscription->name, subscription->role});
-      if (named != by_name_.end() && named->second == subscription) by_name_.erase(named);
-      subscriptions_.erase(subscription->link.get());
-    }
-  }
+  unsubscribe(member);
   members_.erase(member.id);
   if (members_.empty() && !qkey_is_final_) qkey_.reset();
 }
 
 void Roster::refresh(Subscription& subscription) noexcept {
-  if (!subscription.receives) return;
   const auto is_joined = [](const Member* each) {
     return each->state == Membership::State::joined;
   };
   const auto oldest = std::ranges::find_if(subscription.members, is_joined);
   if (oldest == subscription.members.end()) {
-    receivers_.erase(*subscription.receives);
-    subscription.receives.reset();
+    if (const auto mgid = std::exchange(subscription.shown, {}))
+      control_.withdraw(*mgid, &subscription);
+    if (const auto mgid = std::exchange(subscription.receives, {})) receivers_.erase(*mgid);
     return;
   }
   const bool loopback = std::ranges::any_of(

@@ -52,7 +52,16 @@ Settings settle(const EndpointOptions& options) {
     const char* const variable = secure_getenv("VERBCAST_INTERFACE");
     named.interface = variable != nullptr && !trimmed(variable).empty() ? variable : "local";
   }
-  return settle(named, read_topology(named.interface));
+  Settings settings = settle(named, read_topology(named.interface));
+  FabricConfig& config = settings.fabric;
+  config.watched = config.kind != FabricKind::shm && config.interface.index != 0;
+  // `auto` chooses once. Another interface would be another network, with other groups.
+  const bool chosen =
+      names_local(named.interface) || lower_case(trimmed(named.interface)) == "auto";
+  config.find_again = [name = chosen ? config.interface.name : named.interface] {
+    return read_topology(name).find_usable(name);
+  };
+  return settings;
 }
 
 Settings settle(const EndpointOptions& options, const Topology& topology) {
@@ -84,9 +93,10 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
       .receive_depth = options.receive_depth,
       .retainable = retainable,
   };
+  config.find_again = [same = config.interface] { return same; };
   const Prefix range = range_for(options, config);
-  return {std::move(config), options.qkey, options.loopback,
-          options.progress,  range,        options.claim_time};
+  return {std::move(config),  options.qkey,        options.loopback, options.progress, range,
+          options.claim_time, options.answer_pings};
 }
 
 }  // namespace verbcast::detail

@@ -16,6 +16,8 @@ struct Settings {
   Progress progress = Progress::automatic;
   Prefix range{};
   Duration claim_time{};
+  bool answer_pings = true;
+  bool pinger = false;  ///< It joins the control group itself, and defends nothing.
 };
 
 /// Checks `options` and fills in the defaults. Throws Error.

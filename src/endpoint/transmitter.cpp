@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/counters.hpp"
 #include "base/scratch.hpp"
 #include "endpoint/access.hpp"
 
 namespace verbcast::detail {
 
-Transmitter::Transmitter(Fabric& fabric, std::size_t depth)
+Transmitter::Transmitter(Uplink& fabric, std::size_t depth)
     : fabric_(fabric), depth_(depth), in_flight_(2 * depth) {}
 
 Transmitter::~Transmitter() {
@@ -17,7 +18,7 @@ Transmitter::~Transmitter() {
 
 template <typename Send>
 SendResult Transmitter::send_within(PayloadLimits limits, std::span<const Message> batch,
-                                    Send send) noexcept {
+                                    GroupCounters* group, Send send) noexcept {
   const auto limit_of = [limits](const Message& message) {
     return message.immediate ? limits.with_immediate : limits.plain;
   };
@@ -27,13 +28,19 @@ SendResult Transmitter::send_within(PayloadLimits limits, std::span<const Messag
     const std::size_t size = batch[fitting].size();
     if (size > limit_of(batch[fitting])) [[unlikely]]
       break;
-    bytes += size;
+    if (counting) bytes += size;
   }
 
   SendResult result = fitting == 0 ? SendResult{} : send(batch.first(fitting));
-  for (std::size_t i = result.sent; i < fitting; ++i) bytes -= batch[i].size();
-  sent_ += result.sent;
-  sent_bytes_ += bytes;
+  if (counting) {
+    for (std::size_t i = result.sent; i < fitting; ++i) bytes -= batch[i].size();
+    sent_ += result.sent;
+    sent_bytes_ += bytes;
+    if (group != nullptr) {
+      group->sent += result.sent;
+      group->sent_bytes += bytes;
+    }
+  }
   if (result.status == Status::queue_full) wants_room_ = true;
   if (result && fitting < batch.size()) [[unlikely]] {
     result.status = Status::too_large;
@@ -42,38 +49,41 @@ SendResult Transmitter::send_within(PayloadLimits limits, std::span<const Messag
   return result;
 }
 
-SendResult Transmitter::send_on(const Member& member, std::span<const Message> batch,
-                                const Registration* in_place) noexcept {
+SendResult Transmitter::send_on(Member& member, std::span<const Message> batch,
+                                const Registration* in_place, std::uint32_t most) noexcept {
   if (member.state != Membership::State::joined) return {.status = Status::not_joined};
-  return send_within(member.info.limits, batch, [&](std::span<const Message> fitting) {
+  const PayloadLimits limits{std::min(member.info.limits.plain, most),
+                             std::min(member.info.limits.with_immediate, most)};
+  return send_within(limits, batch, &member.own_counters, [&](std::span<const Message> fitting) {
     return member.subscription->link->send(fitting, in_place);
   });
 }
 
-SendResult Transmitter::send(const Member& member, std::span<const Message> batch,
+SendResult Transmitter::send(Member& member, std::span<const Message> batch,
                              RegionAccount* region) noexcept {
   if (region == nullptr) return send_on(member, batch, nullptr);
   const SendResult result = send_on(member, batch, region->registration.get());
   if (result.sent > 0) {
     region->sent += result.sent;
     unreported_ += result.sent;
-    track({.mark = fabric_.send_mark(), .region = region, .datagrams = result.sent});
+    track({.mark = fabric_->send_mark(), .region = region, .datagrams = result.sent});
   }
   return result;
 }
 
-SendResult Transmitter::send(const Member& member, std::span<Loan> loans) noexcept {
+SendResult Transmitter::send(Member& member, std::span<Loan> loans) noexcept {
   std::size_t sent = 0;
   while (sent < loans.size()) {
     Scratch<Message, 128> batch;
     for (Loan& loan : loans.subspan(sent, std::min(batch.room(), loans.size() - sent))) {
       if (!loan || Access::lease(loan).pool() != loans_.get()) break;
-      // A size beyond the buffer is above every limit too, so those bytes are never read.
       batch.add({.payload = {loan.buffer().data(), loan.size}, .immediate = loan.immediate});
     }
     if (batch.items().empty()) return {sent, Status::invalid_argument};
-    SendResult result = send_on(member, batch.items(), loans_registration_.get());
-    const std::uint64_t mark = fabric_.send_mark();
+    // The buffers are as large as the MTU was when they were made, and nothing beyond them is read.
+    SendResult result = send_on(member, batch.items(), loans_registration_.get(),
+                                static_cast<std::uint32_t>((*loans_)[0].size()));
+    const std::uint64_t mark = fabric_->send_mark();
     for (Loan& loan : loans.subspan(sent, result.sent))
       track({mark, std::move(Access::lease(loan))});
     result.sent = sent += result.sent;
@@ -86,15 +96,15 @@ SendResult Transmitter::reply(const Peer& peer, std::span<const Message> batch) 
   if (IpAddress{peer.gid}.is_multicast() || (peer.gid == Gid{} && peer.lid == 0)) {
     return {.status = Status::invalid_argument};
   }
-  return send_within(fabric_.limits_to(peer), batch, [&](std::span<const Message> fitting) {
-    return fabric_.send_to(peer, fitting);
-  });
+  return send_within(
+      fabric_->limits_to(peer), batch, nullptr,
+      [&](std::span<const Message> fitting) { return fabric_->send_to(peer, fitting); });
 }
 
 Loan Transmitter::loan() {
   if (!loans_) {
-    auto pool = std::make_shared<SlotPool>(fabric_.max_payload(), depth_, depth_);
-    loans_registration_ = fabric_.register_memory(pool->memory());
+    auto pool = std::make_shared<SlotPool>(fabric_->max_payload(), depth_, depth_);
+    loans_registration_ = fabric_->register_memory(pool->memory());
     loans_ = std::move(pool);
   }
   auto slot = loans_->take();
@@ -113,7 +123,8 @@ Loan Transmitter::loan() {
 
 void Transmitter::add(RegionAccount& region, Bytes memory) {
   if (memory.empty()) throw Error(Status::invalid_argument, "a region must have at least one byte");
-  region.registration = fabric_.register_memory(memory);
+  region.registration = fabric_->register_memory(memory);
+  region.memory = memory;
   regions_[region.id] = &region;
 }
 
@@ -136,9 +147,11 @@ void Transmitter::track(InFlight entry) noexcept {
 }
 
 void Transmitter::collect() noexcept {
-  if (tracked_ == 0) return;
-  const std::uint64_t reached = fabric_.completed_mark();
-  for (; tracked_ > 0 && in_flight_[oldest_].mark <= reached; --tracked_) {
+  if (tracked_ > 0) collect_until(fabric_->completed_mark());
+}
+
+void Transmitter::collect_until(std::uint64_t mark) noexcept {
+  for (; tracked_ > 0 && in_flight_[oldest_].mark <= mark; --tracked_) {
     const InFlight entry = std::exchange(in_flight_[oldest_], {});
     if (entry.region != nullptr) entry.region->completed += entry.datagrams;
     oldest_ = (oldest_ + 1) % in_flight_.size();
@@ -146,7 +159,7 @@ void Transmitter::collect() noexcept {
 }
 
 std::optional<Event> Transmitter::due_event() noexcept {
-  if (wants_room_ && fabric_.has_room()) return Event{.kind = EventKind::writable};
+  if (wants_room_ && fabric_->has_room()) return Event{.kind = EventKind::writable};
   if (unreported_ == 0) return std::nullopt;
   collect();
   for (const auto& [id, region] : regions_) {
@@ -162,6 +175,19 @@ void Transmitter::mark_reported(const Event& event) noexcept {
     RegionAccount& region = *regions_.find(event.id)->second;
     unreported_ -= region.completed - std::exchange(region.reported, region.completed);
   }
+}
+
+void Transmitter::on_closing() noexcept {
+  collect_until(UINT64_MAX);
+  loans_registration_.reset();
+  for (const auto& [id, region] : regions_) region->registration.reset();
+}
+
+void Transmitter::on_reopened() try {
+  if (loans_) loans_registration_ = fabric_->register_memory(loans_->memory());
+  for (const auto& [id, region] : regions_)
+    region->registration = fabric_->register_memory(region->memory);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): what is not registered is copied
 }
 
 void Transmitter::add_to(Counters& counters) const noexcept {

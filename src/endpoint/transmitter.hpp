@@ -11,14 +11,15 @@
 #include <verbcast/event.hpp>
 
 #include "endpoint/roster.hpp"
-#include "fabric/fabric.hpp"
+#include "endpoint/uplink.hpp"
 
 namespace verbcast::detail {
 
 /// A caller's registered memory. Its handle owns it.
 struct RegionAccount {
   std::uint64_t id = 0;
-  std::unique_ptr<Registration> registration{};
+  Bytes memory{};
+  std::unique_ptr<Registration> registration{};  ///< If null, its datagrams are copied.
   std::uint64_t sent = 0;
   std::uint64_t completed = 0;
   std::uint64_t reported = 0;
@@ -26,16 +27,15 @@ struct RegionAccount {
 
 class Transmitter {
  public:
-  Transmitter(Fabric& fabric, std::size_t depth);
+  Transmitter(Uplink& fabric, std::size_t depth);
   Transmitter(const Transmitter&) = delete;
   Transmitter& operator=(const Transmitter&) = delete;
   /// Lets go of every region.
   ~Transmitter();
 
   /// `region` may be null.
-  SendResult send(const Member& member, std::span<const Message> batch,
-                  RegionAccount* region) noexcept;
-  SendResult send(const Member& member, std::span<Loan> loans) noexcept;
+  SendResult send(Member& member, std::span<const Message> batch, RegionAccount* region) noexcept;
+  SendResult send(Member& member, std::span<Loan> loans) noexcept;
   SendResult reply(const Peer& peer, std::span<const Message> batch) noexcept;
 
   Loan loan();
@@ -52,6 +52,10 @@ class Transmitter {
 
   void add_to(Counters& counters) const noexcept;
 
+  /// As in Uplink::User. Whatever was in flight counts as complete.
+  void on_closing() noexcept;
+  void on_reopened();
+
  private:
   /// Either a loan or some datagrams of a region, in use until the fabric reaches `mark`.
   struct InFlight {
@@ -62,12 +66,14 @@ class Transmitter {
   };
 
   template <typename Send>
-  SendResult send_within(PayloadLimits limits, std::span<const Message> batch, Send send) noexcept;
-  SendResult send_on(const Member& member, std::span<const Message> batch,
-                     const Registration* in_place) noexcept;
+  SendResult send_within(PayloadLimits limits, std::span<const Message> batch, GroupCounters* group,
+                         Send send) noexcept;
+  SendResult send_on(Member& member, std::span<const Message> batch, const Registration* in_place,
+                     std::uint32_t most = UINT32_MAX) noexcept;
   void track(InFlight entry) noexcept;
+  void collect_until(std::uint64_t mark) noexcept;
 
-  Fabric& fabric_;
+  Uplink& fabric_;
   std::size_t depth_;
   std::shared_ptr<SlotPool> loans_;
   std::unique_ptr<Registration> loans_registration_;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -39,6 +40,10 @@ struct FabricConfig {
   std::uint32_t receive_depth = 0;
   std::uint32_t retainable = 0;  ///< Receive buffers that may be on lease.
   bool data_path = true;         ///< False: joins only, for a caller's own queue pair.
+
+  /// Finds the interface as it is now. Throws Error if it cannot be used.
+  std::function<Interface()> find_again{};
+  bool watched = false;  ///< Whether it is one of this host's, of which the kernel has news.
 
   /// Whether groups are IP groups, as opposed to those of a subnet administrator.
   [[nodiscard]] bool on_ip_network() const noexcept {
@@ -138,6 +143,20 @@ class Fabric {
   virtual void progress(std::vector<Link*>& changed) = 0;
   virtual void set_qkey(QKey qkey) = 0;
 
+  // Changes of the network.
+
+  /// Set by progress() once this fabric is of no more use, and another must be opened.
+  [[nodiscard]] virtual std::optional<Error> fault() const { return std::nullopt; }
+  /// Whether it has taken `address` as its own, and so cannot do without it.
+  [[nodiscard]] virtual bool sends_from(const IpAddress& /*address*/) const noexcept {
+    return false;
+  }
+  /// The interface's addresses are now these. Those that it sends from are still among them.
+  virtual void readdress(const std::vector<Prefix>& /*addresses*/) {}
+  /// It is about to be closed with its network gone: it counts what it holds as dropped, and its
+  /// end waits for nobody.
+  virtual void forsake() noexcept {}
+
   // Receiving.
 
   /// The payloads lie in receive_pool(), until the next call.
@@ -154,6 +173,7 @@ class Fabric {
   [[nodiscard]] virtual std::uint32_t max_payload() const noexcept = 0;
   [[nodiscard]] virtual PayloadLimits limits_to(const Peer& peer) const noexcept = 0;
   virtual SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept = 0;
+  /// Null if it has nothing to register with. Throws Error.
   virtual std::unique_ptr<Registration> register_memory(Bytes memory) = 0;
   /// A mark for all that has been sent so far.
   [[nodiscard]] virtual std::uint64_t send_mark() const noexcept = 0;

@@ -25,6 +25,8 @@ class Agent {
   void join(Join& join);
   void leave(Join& join);
 
+  void forgo_lingering() noexcept { options_.linger = {}; }
+
   /// Makes the poller readable.
   void wake() noexcept { timer_.set(Time{}); }
   void progress();

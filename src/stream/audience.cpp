@@ -1,5 +1,6 @@
 #include "stream/audience.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -80,6 +81,19 @@ const Audience::Summary& Audience::summary() noexcept {
     worst.round_trip = std::max(worst.round_trip, listener.path.round_trip());
   }
   return summary_.emplace(worst);
+}
+
+std::vector<ReceiverStatus> Audience::ranked(Sequence sent) const {
+  std::vector<ReceiverStatus> all;
+  all.reserve(listeners_.size());
+  for (const auto& [id, each] : listeners_) {
+    all.push_back({id, each.address, each.name, sent - std::min(each.consumed, sent),
+                   static_cast<std::uint64_t>(8 * each.path.rate()), each.path.round_trip()});
+  }
+  std::ranges::sort(all, [](const ReceiverStatus& a, const ReceiverStatus& b) {
+    return std::pair(b.packets_behind, a.rate) < std::pair(a.packets_behind, b.rate);
+  });
+  return all;
 }
 
 // Any that is not kept is asked for again, so strangers cannot make the list grow.

@@ -65,6 +65,8 @@ class Audience {
   [[nodiscard]] double share() const noexcept { return share_; }
   /// Unbounded and unlimited if there is no receiver.
   const Summary& summary() noexcept;
+  /// As StreamSender::receivers().
+  [[nodiscard]] std::vector<ReceiverStatus> ranked(Sequence sent) const;
 
   void tell(const Verdict& verdict);
   std::map<ReceiverId, Verdict>& verdicts() noexcept { return verdicts_; }

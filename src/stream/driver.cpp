@@ -1,5 +1,7 @@
 #include "stream/driver.hpp"
 
+#include "endpoint/access.hpp"
+#include "endpoint/core.hpp"
 #include "stream/packet.hpp"
 
 namespace verbcast::detail {
@@ -24,6 +26,7 @@ void Driver::start_service(Duration patience) {
   patience_ = patience;
   pump();
   if (error_) throw Error(*error_);
+  Call(Access::core(endpoint_)).parts().reporter.delegate(true);
   publish();
   if (progress_ == Progress::automatic)
     service_.emplace(std::vector{endpoint_fd_, timer_.fd()}, [this] { return serve(); }, patience);
@@ -35,6 +38,13 @@ std::size_t Driver::packet_size() const {
   throw make_error(Status::invalid_argument,
                    "a stream needs datagrams of {} bytes, and {} allows {}", min_packet_size,
                    member_.group().to_string(), size);
+}
+
+void Driver::require_room_for(std::size_t size) const {
+  if (member_.max_payload() >= size) return;
+  throw make_error(Status::too_large,
+                   "the MTU has shrunk: the stream has packets of {} bytes, and {} now allows {}",
+                   size, endpoint_.interface().name, member_.max_payload());
 }
 
 void Driver::wait_joined(Duration timeout) {
@@ -75,6 +85,8 @@ void Driver::pump(bool woken) try {
   // Events are rare, and asking costs system calls.
   if (!joined_ || (!heard && (woken || outlet_))) take_events();
   if (joined_ && !error_) transmit();
+  if (Access::core(endpoint_)->owes_report()) [[unlikely]]
+    answer_stat();
 } catch (const Error& error) {
   fail(error);
 } catch (const std::bad_alloc&) {
@@ -86,12 +98,11 @@ void Driver::take_events() {
     if (event->id != member_.id() || error_) continue;
     if (event->kind == EventKind::failed) {
       fail(Error(event->status, event->reason));
-    } else if (event->kind == EventKind::lost) {
+    } else if (event->kind == EventKind::lost && member_.state() == Membership::State::lost) {
       on_group_lost(Error(event->status, event->reason));
     } else if (event->kind == EventKind::joined) {
       try {
-        on_joined();
-        joined_ = true;
+        on_membership_joined();
       } catch (const Error& error) {
         fail(error);
       }
@@ -99,9 +110,29 @@ void Driver::take_events() {
   }
 }
 
+void Driver::on_membership_joined() {
+  if (!joined_) {
+    on_joined();
+    joined_ = true;
+  } else {
+    on_rejoined();
+  }
+}
+
+void Driver::answer_stat() {
+  const std::vector<JsonObject> streams = report();
+  if (const Call call(Access::core(endpoint_)); call)
+    call->reporter.answer(call->report().add("streams", streams));
+}
+
 void Driver::fail(const Error& error) {
   if (error_) return;
   error_ = error;
+  // A failed stream is no longer pumped.
+  if (const Call call(Access::core(endpoint_)); call) {
+    call->reporter.delegate(false);
+    if (call->reporter.is_asked()) call->reporter.answer(call->report());
+  }
   on_failed(error);
 }
 

@@ -7,6 +7,7 @@
 
 #include <verbcast/endpoint.hpp>
 
+#include "base/json_object.hpp"
 #include "base/poller.hpp"
 #include "endpoint/service_thread.hpp"
 
@@ -87,11 +88,17 @@ class Driver {
   Time read_clock() noexcept { return now_ = Clock::now(); }
   /// The largest packet that this member can take.
   [[nodiscard]] std::size_t packet_size() const;
+  /// Throws Error if packets of that size, which the members have agreed on, no longer fit.
+  void require_room_for(std::size_t size) const;
 
  private:
   virtual void on_joined() = 0;
   virtual void on_failed(const Error& error) = 0;
+  /// After an outage. The endpoint may have another address.
+  virtual void on_rejoined() {}
+  /// For good.
   virtual void on_group_lost(const Error& error) { fail(error); }
+  [[nodiscard]] virtual std::vector<JsonObject> report() = 0;
   /// Called between on_joined() and a failure.
   virtual void handle(const Datagram& datagram) = 0;
   virtual void transmit() = 0;
@@ -103,6 +110,8 @@ class Driver {
 
   bool serve();
   void take_events();
+  void on_membership_joined();
+  void answer_stat();
   void publish() noexcept;
   [[nodiscard]] Time next_wake() { return joined_ && !error_ ? deadline() : never; }
 
@@ -112,7 +121,7 @@ class Driver {
   Endpoint endpoint_;
   int endpoint_fd_;
   Membership member_;
-  bool joined_ = false;
+  bool joined_ = false;  // At least once.
   std::optional<Error> error_;
 
   Time now_{};

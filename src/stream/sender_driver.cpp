@@ -1,6 +1,7 @@
 #include "stream/sender_driver.hpp"
 
 #include "base/random.hpp"
+#include "stream/report_of.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -45,6 +46,20 @@ void SenderDriver::on_joined() {
   SenderProtocol& protocol = protocol_.emplace(id_, options_, packet_size());
   if (finishing_) protocol.finish();
   sink_.try_to_register(protocol.window().memory());
+}
+
+void SenderDriver::on_rejoined() {
+  if (protocol_) require_room_for(protocol_->window().packet_size());
+  // The outage came while its address was being claimed.
+  if (replies_.state() != Membership::State::failed) return;
+  replies_ = open_endpoint().join(Group::any());
+  advertised_ = false;
+}
+
+std::vector<JsonObject> SenderDriver::report() {
+  if (!protocol_) return {};
+  return {
+      report_of(static_cast<std::uint64_t>(id_), protocol_->counters(), protocol_->receivers())};
 }
 
 void SenderDriver::on_failed(const Error& error) {

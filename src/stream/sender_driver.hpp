@@ -40,6 +40,8 @@ class SenderDriver final : public Driver {
   };
 
   void on_joined() override;
+  void on_rejoined() override;
+  [[nodiscard]] std::vector<JsonObject> report() override;
   void on_failed(const Error& error) override;
   void handle(const Datagram& datagram) override;
   void transmit() override;

@@ -59,6 +59,7 @@ void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
   }
   ++counters_.reports;
   Audience::Listener* const listener = audience_.find(report_.receiver);
+  if (listener != nullptr) listener->address = source;  // It may be new after an outage.
   if (report_.state == Report::State::hello) {
     if (listener == nullptr) {
       on_hello(source, serial, now);

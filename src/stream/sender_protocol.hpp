@@ -61,6 +61,8 @@ class SenderProtocol {
   void handle(Bytes packet, const Peer& source, Time now);
   /// Sends what is due. Without `push`, a packet that has room for more messages stays.
   void transmit(PacketSink& sink, Time now, bool push = true);
+  /// Sends a heartbeat now, which tells the receivers where this sender is.
+  void introduce(PacketSink& sink, Time now) { send_heartbeat(sink, Heartbeat::poll, now); }
   /// Tells whoever is left that the sender is gone.
   void close(PacketSink& sink, Time now);
   /// When transmit() next has work. It does not count what the sink has refused.
@@ -72,6 +74,9 @@ class SenderProtocol {
   [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
   [[nodiscard]] bool finished() const noexcept { return finished_; }
   BoundedQueue<SenderEvent>& events() noexcept { return audience_.events(); }
+  [[nodiscard]] std::vector<ReceiverStatus> receivers() const {
+    return audience_.ranked(window_.sent());
+  }
   [[nodiscard]] const StreamCounters& counters() const noexcept { return counters_; }
 
  private:

@@ -8,6 +8,7 @@
 #include "base/random.hpp"
 #include "stream/driver.hpp"
 #include "stream/receiver_protocol.hpp"
+#include "stream/report_of.hpp"
 
 namespace verbcast {
 namespace detail {
@@ -74,7 +75,16 @@ class ReceiverDriver final : public Driver {
 
  private:
   void on_joined() override { protocol_.emplace(id_, options_, packet_size()); }
+  void on_rejoined() override {
+    std::erase_if(reply_groups_, [](const auto& each) {
+      return each.second.state() == Membership::State::failed;
+    });
+  }
   void on_failed(const Error& /*error*/) override { failed_ = true; }
+  [[nodiscard]] std::vector<JsonObject> report() override {
+    if (!protocol_) return {};
+    return {report_of("receiver", static_cast<std::uint64_t>(id_), protocol_->counters())};
+  }
 
   void handle(const Datagram& datagram) override {
     if (protocol_) protocol_->handle(datagram.payload, datagram.source, now());
@@ -105,7 +115,7 @@ class ReceiverDriver final : public Driver {
       return &known->second;
     if (!address.is_multicast()) return nullptr;
     // A join may start a service, which the service thread itself cannot.
-    if (on_service_thread() && address.is_ipv4() && !membership().group().address().is_ipv4()) {
+    if (on_service_thread() && address.is_ipv4() != membership().group().address().is_ipv4()) {
       left_to_owner_ = address;
       return nullptr;
     }

@@ -45,6 +45,12 @@ StreamCounters StreamSender::counters() const {
   return counters;
 }
 
+std::vector<ReceiverStatus> StreamSender::receivers() const {
+  std::vector<ReceiverStatus> all;
+  driver_->with_protocol([&](const SenderProtocol& protocol) { all = protocol.receivers(); });
+  return all;
+}
+
 SendResult StreamSender::send(std::span<const Bytes> messages) {
   return driver_->append(messages, false);
 }

@@ -1,6 +1,7 @@
 #include "team/team_driver.hpp"
 
 #include "base/errors.hpp"
+#include "stream/report_of.hpp"
 
 namespace verbcast::detail {
 
@@ -14,8 +15,23 @@ TeamDriver::~TeamDriver() {
 
 void TeamDriver::begin(const TeamTerms& terms) {
   protocol_ = std::make_unique<TeamProtocol>(seat_, terms, static_cast<TeamSink&>(*this));
-  group_.try_to_register(protocol_->send_memory());
+  group_.try_to_register(protocol_->sender().window().memory());
   start_service(report_period);
+}
+
+void TeamDriver::on_rejoined() {
+  if (!protocol_) return;
+  require_room_for(protocol_->sender().window().packet_size());
+  protocol_->introduce(now());
+}
+
+std::vector<JsonObject> TeamDriver::report() {
+  if (!protocol_) return {};
+  const auto [sent, received] = protocol_->counters();
+  std::vector<ReceiverStatus> ranks = protocol_->sender().receivers();
+  if (!ranks.empty())
+    ranks.front().name = fmt::format("rank {}", static_cast<std::uint64_t>(ranks.front().receiver));
+  return {report_of(seat_.rank, sent, ranks), report_of("receiver", seat_.rank, received)};
 }
 
 void TeamDriver::handle(const Datagram& datagram) {

@@ -38,6 +38,8 @@ class TeamDriver final : public Driver, private TeamSink {
 
  private:
   void on_joined() override {}
+  void on_rejoined() override;
+  [[nodiscard]] std::vector<JsonObject> report() override;
   void on_failed(const Error& /*error*/) override { failed_ = true; }
   // Unicast may still serve.
   void on_group_lost(const Error& /*error*/) override {}

@@ -70,8 +70,13 @@ void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
     return;
   }
   const std::uint32_t rank = header->tag - tag_of(StreamId{identity_});
-  if (header->type == PacketType::report && rank == seat_.rank)
+  if (header->type == PacketType::report && rank == seat_.rank) {
+    if (by_unicast() && read(packet, report_) && report_.stream == StreamId{identity_ + rank}) {
+      const auto from = static_cast<std::size_t>(report_.receiver);
+      if (from < seat_.size && from != seat_.rank) other(from).address = source;
+    }
     return sender_.handle(packet, source, now);
+  }
   if (header->type == PacketType::report || rank == seat_.rank || rank >= seat_.size ||
       (header->type == PacketType::heartbeat && heartbeat_.stream != StreamId{identity_ + rank})) {
     ++counters.dropped_foreign;
@@ -80,7 +85,7 @@ void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
   ++counters.packets;
   counters.packet_bytes += packet.size();
   Other& from = other(rank);
-  if (!from.address) from.address = source;
+  if (!from.address || header->type == PacketType::heartbeat) from.address = source;
   if (header->type == PacketType::data) {
     from.follower.on_data(*header, packet.subspan(PacketHeader::size), now);
   } else if (header->type == PacketType::parity) {
@@ -92,9 +97,14 @@ void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
   watch(from);
 }
 
-// By unicast too, since this rank may not know that multicast has stopped.
+void TeamProtocol::introduce(Time now) {
+  both_ways_ = true;
+  sender_.introduce(*this, now);
+  both_ways_ = false;
+}
+
 void TeamProtocol::close(Time now) {
-  closing_ = true;
+  both_ways_ = true;
   sender_.close(*this, now);
 }
 
@@ -215,7 +225,7 @@ void TeamProtocol::send_reports(Time now) {
 }
 
 std::size_t TeamProtocol::send(std::span<const Message> packets) {
-  if (!by_unicast() && !closing_) return sink_.send(packets);
+  if (!by_unicast() && !both_ways_) return sink_.send(packets);
   // In turn, so that a full queue does not always cost the same ranks.
   bool reached_all = true;
   for (std::size_t i = 0; i < others_.size(); ++i) {
@@ -223,7 +233,7 @@ std::size_t TeamProtocol::send(std::span<const Message> packets) {
     reached_all = to.address && sink_.unicast(*to.address, packets) && reached_all;
   }
   ++first_served_;
-  if (!reached_all || closing_) sink_.send(packets);
+  if (!reached_all || both_ways_) sink_.send(packets);
   return packets.size();
 }
 
@@ -231,7 +241,11 @@ std::size_t TeamProtocol::send(std::span<const Message> packets) {
 void TeamProtocol::nudge(ReceiverId receiver, Bytes packet) {
   const Other& to = other(static_cast<std::size_t>(receiver));
   const Message poll{.payload = packet};
-  if (to.address && started() > 1 && !by_unicast()) sink_.unicast(*to.address, {&poll, 1});
+  if (by_unicast()) {
+    sink_.send({&poll, 1});  // It may have moved, and multicast be back.
+  } else if (to.address && started() > 1) {
+    sink_.unicast(*to.address, {&poll, 1});
+  }
 }
 
 Time TeamProtocol::deadline() noexcept {

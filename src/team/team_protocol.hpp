@@ -39,6 +39,8 @@ class TeamProtocol final : private PacketSink {
   void handle(Bytes packet, const Peer& source, Time now);
   /// Carries the collectives on, and sends what is due.
   void transmit(Time now);
+  /// Tells the others where this rank is, after an outage.
+  void introduce(Time now);
   /// Tells the others that this rank is gone.
   void close(Time now);
   [[nodiscard]] Time deadline() noexcept;
@@ -54,7 +56,7 @@ class TeamProtocol final : private PacketSink {
   [[nodiscard]] TeamCounters counters() const noexcept {
     return {sender_.counters(), context_.counters};
   }
-  [[nodiscard]] Bytes send_memory() const noexcept { return sender_.window().memory(); }
+  [[nodiscard]] const SenderProtocol& sender() const noexcept { return sender_; }
 
  private:
   struct Other {
@@ -100,7 +102,7 @@ class TeamProtocol final : private PacketSink {
 
   std::vector<std::byte> proof_;  // What it sends for that, and where all the others' goes.
   std::deque<Collective> queue_;
-  bool closing_ = false;
+  bool both_ways_ = false;  // This rank may not know that multicast has stopped, or a rank moved.
   std::uint64_t completed_ = 0;
   bool degrading_ = false;  // A preface of the first in the queue says so.
   std::optional<Ticket> degraded_at_;

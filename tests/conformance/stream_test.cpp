@@ -324,7 +324,7 @@ TEST_F(Stream, TheServiceThreadAcknowledgesAndRepairsWhileTheProgramIsAway) {
   // On shm a receiver has no queue of its own to fill.
   EXPECT_EQ(flooded.receiver.counters().retransmissions > 0,
             sender.endpoint().fabric() != FabricKind::shm);
-  EXPECT_GT(flooded.receiver.counters().dropped_malformed, 0U);
+  EXPECT_GT(away.receiver.counters().dropped_malformed, 0U);
   flooded.receiver.leave(sender.id(), "done");
   ASSERT_TRUE(flooded.receiver.flush(patience));
   send(sender, "never taken");

@@ -13,6 +13,7 @@ set(sources
   base/text.cpp
   endpoint/claim_packet.cpp
   endpoint/claim_protocol.cpp
+  endpoint/ping_packet.cpp
   fabric/udp/icrc.cpp
   sa/assigner.cpp
   sa/exchange.cpp
@@ -44,7 +45,7 @@ target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT
 target_link_libraries(fuzzed PUBLIC fmt::fmt PkgConfig::isal)
 target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
 
-foreach(parser claims frame sa stream_receiver stream_sender team)
+foreach(parser claims frame ping sa stream_receiver stream_sender team)
   add_executable(fuzz_${parser} ${parser}.cpp)
   target_link_libraries(fuzz_${parser} PRIVATE fuzzed)
   target_precompile_headers(fuzz_${parser} REUSE_FROM fuzzed)

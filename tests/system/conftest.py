@@ -33,6 +33,17 @@ def start():
         yield programs
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Where tests run side by side, one worker has the guests, and so the most to do."""
+    def needs_guests(item):
+        return "roce" in item.fixturenames or item.get_closest_marker("roce") is not None
+
+    items.sort(key=lambda item: not needs_guests(item))
+    for item in filter(needs_guests, items):
+        item.add_marker(pytest.mark.xdist_group("roce"))
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
     report = (yield).get_result()

@@ -5,11 +5,12 @@ import pytest
 from programs import built, require_clean_pass, sanitizable
 
 
-def run_suite(start, node, peer, interface, preset, fabric, claim_ms=36):
+def run_suite(start, node, peer, interface, preset, fabric, claim_ms=36, without=()):
     env = {"VERBCAST_INTERFACE": interface, "CONFORMANCE_CLAIM_MS": str(claim_ms),
            "TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0"}
     assert start.program(peer, [built("echo_peer")], env).line() == "ready"
-    excluded = ":".join(f"{name}*" for name in ("Udp", "Verbs", "Shm", "Huge") if name != fabric)
+    excluded = ":".join(f"{name}*" for name in ("Udp", "Verbs", "Shm", "Huge", *without)
+                        if name != fabric)
     suite = [*sanitizable(built("conformance_tests", preset)), f"--gtest_filter=-{excluded}"]
     require_clean_pass(node.run(suite, env=env, timeout=800).stdout)
 
@@ -35,4 +36,7 @@ def test_a_message_of_one_gibibyte_conforms(host):
 
 @pytest.mark.parametrize("preset", ["release", "asan"])
 def test_verbs_conforms_between_soft_roce_guests(start, roce, preset):
-    run_suite(start, *roce.guests, "eth0", preset, "Verbs", 600 if preset == "asan" else 400)
+    # Emulated and sanitized, these take minutes, and use no code of `verbs` that the rest do not.
+    slow = ("Membership.OneEndpointHoldsAThousand", "Stream.ASlowReceiver")
+    run_suite(start, *roce.guests, "eth0", preset, "Verbs", 600 if preset == "asan" else 400,
+              slow if preset == "asan" else ())

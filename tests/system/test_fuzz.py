@@ -10,7 +10,7 @@ from programs import built, sanitizable
 
 @pytest.mark.parametrize("parser, runs", [
     ("frame", 100_000), ("claims", 1000), ("stream_sender", 400), ("stream_receiver", 400),
-    ("team", 400), ("sa", 1000)])
+    ("team", 400), ("sa", 1000), ("ping", 20_000)])
 def test_no_packet_breaks_a_parser(parser, runs, tmp_path):
     options = ["-seed=1", f"-runs={runs}", "-max_len=512", "-len_control=0", "-malloc_limit_mb=16",
                "-print_funcs=0"]

@@ -54,6 +54,18 @@ struct Channel : Base {
 using CompletionChannel = Channel<ibv_comp_channel, ibv_cq*>;
 using EventChannel = Channel<rdma_event_channel, rdma_cm_event>;
 
+struct Descriptor {
+  int fd = -1;
+};
+struct Context : ibv_context {
+  Context() : ibv_context{} { fake->contexts.insert(this); }
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() { fake->contexts.erase(this); }
+
+  Channel<Descriptor, ibv_async_event> events;
+};
+
 struct Cq : ibv_cq {
   void add(const ibv_wc& completion) {
     completions.push_back(completion);
@@ -112,9 +124,10 @@ struct FakeVerbs {
   }
 
   static ibv_context* open_device(ibv_device* which) {
-    auto* const context = make<ibv_context>();
+    auto* const context = make<Context>();
     context->device = which;
-    context->cmd_fd = context->async_fd = -1;
+    context->cmd_fd = -1;
+    context->async_fd = context->events.fd;
     context->ops.poll_cq = poll_cq;
     context->ops.post_send = post_send;
     context->ops.post_recv = [](ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr**) {
@@ -133,12 +146,18 @@ struct FakeVerbs {
   static void add_device(detail::RdmaCore& table) {
     table.ibv_get_device_list = [](int* count) {
       static std::array<ibv_device*, 2> list{device(), nullptr};
-      *count = 1;
+      *count = fake->has_device ? 1 : 0;
       return list.data();
     };
     table.ibv_free_device_list = [](ibv_device**) {};
     table.ibv_open_device = open_device;
-    table.ibv_close_device = destroy<ibv_context>;
+    table.ibv_close_device = destroy<Context>;
+    table.ibv_get_async_event = [](ibv_context* context, ibv_async_event* result) {
+      const auto event = static_cast<Context*>(context)->events.pop();
+      *result = event.value_or(ibv_async_event{});
+      return event ? 0 : -1;
+    };
+    table.ibv_ack_async_event = [](ibv_async_event*) {};
     table.ibv_query_device = [](ibv_context*, ibv_device_attr* limits) {
       limits->phys_port_cnt = 1;
       limits->max_mcast_grp = 1024;
@@ -356,6 +375,7 @@ Endpoint FakeInfiniband::open(EndpointOptions options, bool data_path) {
   const detail::Topology host(netdevs, detail::read_all_ports());
   if (options.interface.empty()) options.interface = "ib0";
   options.progress = Progress::manual;
+  options.answer_pings = fake->answer_pings;
   detail::Settings settings = detail::settle(options, host);
   settings.fabric.data_path = data_path;
   return detail::Access::make_endpoint(std::make_shared<detail::Core>(std::move(settings)));
@@ -369,6 +389,13 @@ void FakeInfiniband::answer_joins(int error) {
 
 void FakeInfiniband::reset_port() {
   for (Join& join : joins) FakeCm::answer(join, ENETRESET);
+}
+
+void FakeInfiniband::remove_device() {
+  has_device = false;
+  for (ibv_context* const context : contexts)
+    static_cast<Context*>(context)->events.push(
+        {.element = {}, .event_type = IBV_EVENT_DEVICE_FATAL});
 }
 
 void FakeInfiniband::transmit(ibv_wc_status status) {

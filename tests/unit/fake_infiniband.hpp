@@ -56,6 +56,8 @@ class FakeInfiniband : public testing::Test {
   void answer_joins(int error = 0);
   /// What the kernel does when the subnet manager restarts.
   void reset_port();
+  /// What a driver does that takes a device from its users. Set has_device to bring it back.
+  void remove_device();
   /// The device carries out what has been posted.
   void transmit(ibv_wc_status status = IBV_WC_SUCCESS);
   /// A datagram arrives at `qp`. With no destination it has no GRH.
@@ -63,11 +65,14 @@ class FakeInfiniband : public testing::Test {
                       const std::string& payload, std::optional<__be32> immediate = {});
 
   FakeSa sa;  ///< Behind libibumad, which this user may not open unless the test allows it.
+  bool has_device = true;
   bool has_ipoib = true;
+  bool answer_pings = false;  ///< Which takes one more join and queue pair.
   std::uint16_t lid = 7;
   bool sa_answers_at_once = true;
   bool sa_has_send_only = true;
   bool transmits_at_once = true;
+  std::set<ibv_context*> contexts;
   std::list<Join> joins;
   std::vector<std::string> leaves;  ///< "full" or "send-only", in order.
   std::list<QueuePair> qps;

@@ -166,18 +166,6 @@ TEST_F(InfinibandJoin, AFailureIsAnEventInWordsForEveryJoinThatWaited) {
   }
 }
 
-TEST_F(InfinibandJoin, APortResetLosesTheMembership) {
-  Endpoint endpoint = open();
-  Membership member = joined(endpoint, "239.1.2.3");
-  waiting_events(endpoint);
-  reset_port();
-  const Event event = next_event(endpoint);
-  EXPECT_EQ(event.kind, EventKind::lost);
-  EXPECT_THAT(event.reason, HasSubstr("subnet manager restarted"));
-  EXPECT_EQ(member.send(as_bytes("late")).status, Status::not_joined);
-  EXPECT_EQ(joined(endpoint, "239.1.2.3").state(), State::joined);
-}
-
 TEST_F(InfinibandJoin, ACallersQueuePairGetsTheMlidAndPath) {
   Endpoint lender = open();  // For a queue pair to call the caller's own.
   Endpoint endpoint = open({}, false);

@@ -15,6 +15,7 @@ from .process import Argv, StrPath
 from .switch import Switch
 
 _BOOT_SECONDS = 180
+_DRIVER = "/sys/bus/virtio/drivers/virtio_net"
 
 
 def require_taps() -> None:
@@ -64,13 +65,35 @@ class Guest(Node):
     def finish_boot(self) -> None:
         try:
             process.wait_until(self._agent_is_up, "the agent", _BOOT_SECONDS)
-            self._bring_up()
-            self.run(["rdma", "link", "add", self.device, "type", "rxe", "netdev", self.interface])
-            process.wait_until(self._device_is_ready, f"{self.device}'s port and GIDs")
+            self.bring_up()
+            self.create_device()
         except (OSError, subprocess.SubprocessError) as error:
             self._qemu.kill()
             raise RuntimeError(
                 f"{self.name} did not boot: {error}\n--- console\n{self.console()}") from error
+
+    def delete_device(self) -> None:
+        """Returns once every process has let go of it."""
+        self.run(["rdma", "link", "delete", self.device])
+
+    def create_device(self) -> None:
+        self.run(["rdma", "link", "add", self.device, "type", "rxe", "netdev", self.interface])
+        self.await_device()
+
+    def await_device(self) -> None:
+        process.wait_until(self._device_is_ready, f"{self.device}'s port and GIDs")
+
+    def delete_interface(self) -> None:
+        self._card = Path(self.run(
+            ["realpath", f"/sys/class/net/{self.interface}/device"]).stdout.strip()).name
+        self.run(["tee", f"{_DRIVER}/unbind"], self._card)
+        process.wait_until(lambda: not self.run(["ls", "/sys/class/infiniband"]).stdout,
+                           f"{self.device} to go")
+
+    def create_interface(self) -> None:
+        self.run(["tee", f"{_DRIVER}/bind"], self._card)
+        self.bring_up()
+        self.create_device()
 
     def _agent_is_up(self) -> bool:
         if self._qemu.poll() is not None:

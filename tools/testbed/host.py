@@ -18,14 +18,20 @@ class Host(Node):
 
     def __init__(self, switch: Switch, number: int) -> None:
         super().__init__(switch, "host", number)
-        self._offloads = True
-        self._lossy = False
         self._pid = switch.namespaces.add_host(self.name)
-        switch.ip(f"link add {self.port} type veth peer name {self.interface} netns {self._pid}")
-        switch.attach(self.port)
-        self._bring_up()
+                self.create_interface()
 
-    def command(self, argv: Argv, cwd: StrPath | None = None) -> list[str]:
+    def delete_interface(self) -> None:
+        self.run(["ip", "link", "delete", self.interface])
+
+    def create_interface(self) -> None:
+        self._offloads, self._lossy = True, False
+        self._switch.ip(
+            f"link add {self.port} type veth peer name {self.interface} netns {self._pid}")
+        self._switch.attach(self.port)
+        self.bring_up()
+
+def command(self, argv: Argv, cwd: StrPath | None = None) -> list[str]:
         folder = os.path.abspath(cwd or os.curdir)
         enter = self._switch.namespaces.enter(self._pid, "--uts", "--mount", f"--wdns={folder}")
         return [*enter, *(os.fspath(word) for word in argv)]

@@ -82,15 +82,27 @@ class Node(abc.ABC):
         }}"""
         self.run(["nft", "-f", "-"], replace_table("netdev loss", chain if probability else ""))
 
-    def _bring_up(self) -> None:
-        """Configures the interface and waits until it carries traffic."""
+    def carrier(self, present: bool) -> None:
+        """Pulls the cable at the switch's end, or puts it back. A guest does not notice."""
+        self._switch.ip(f"link set {self.port} {'up' if present else 'down'}")
+
+    @abc.abstractmethod
+    def delete_interface(self) -> None:
+        """With its addresses, its impairments and any RDMA device on it."""
+
+    @abc.abstractmethod
+    def create_interface(self) -> None:
+        """Undoes delete_interface(). The new one has another index."""
+
+    def bring_up(self) -> None:
+        """Gives the interface whatever it lacks, and waits until it carries traffic."""
         self.run(["ip", "-batch", "-"], f"""
             link set lo up
             link set {self.interface} address {self.mac} mtu {self._switch.mtu}
-            address add {self.ipv4}/24 broadcast + dev {self.interface}
-            address add {self.ipv6}/64 dev {self.interface} nodad
+            address replace {self.ipv4}/24 broadcast + dev {self.interface}
+            address replace {self.ipv6}/64 dev {self.interface} nodad
             # The kernel would make this same address, but then test it for a second or two.
-            address add {self.link_local}/64 dev {self.interface} nodad
+            address replace {self.link_local}/64 dev {self.interface} nodad
             link set {self.interface} up
         """)
         process.wait_until(self._is_reachable, f"the link of {self.name}")

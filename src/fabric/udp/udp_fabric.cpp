@@ -35,6 +35,14 @@ class UdpFabric final : public Fabric {
   void progress(std::vector<Link*>& /*changed*/) override {}
   void set_qkey(QKey qkey) override { qkey_ = qkey; }
 
+  [[nodiscard]] bool sends_from(const IpAddress& address) const noexcept override {
+    return std::ranges::any_of(senders_,
+                               [&](auto& each) { return each && each->self().gid == address.gid; });
+  }
+  void readdress(const std::vector<Prefix>& addresses) override {
+    config_.interface.addresses = addresses;
+  }
+
   std::size_t receive(std::span<Packet> packets) noexcept override {
     const std::size_t count = receiver_.receive(packets, qkey_);
     return config_.interface.loopback ? leave_tunnel(packets.first(count)) : count;

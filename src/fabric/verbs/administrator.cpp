@@ -4,9 +4,8 @@
 
 namespace verbcast::detail {
 
-Administrator::Administrator(RdmaPort port, int other_fd) : port_(std::move(port)) {
-  poller_.watch(other_fd);
-}
+Administrator::Administrator(RdmaPort port, Poller& poller)
+    : port_(std::move(port)), poller_(poller) {}
 
 Administrator::~Administrator() = default;
 
@@ -26,6 +25,10 @@ Administrator::Hold Administrator::join(const Group& group, Role role, Observer 
   agent_->join(*join);
   agent_->wake();
   return join;
+}
+
+void Administrator::forsake() noexcept {
+  if (agent_) agent_->forgo_lingering();
 }
 
 void Administrator::progress() {

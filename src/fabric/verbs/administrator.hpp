@@ -23,8 +23,8 @@ class Administrator {
   /// Called only from progress().
   using Observer = std::function<void(EventKind, const sa::Join&)>;
 
-  /// fd() shows `other_fd` too, so that the fabric still has one descriptor.
-  Administrator(RdmaPort port, int other_fd);
+  /// `poller` is readable when progress() has work.
+  Administrator(RdmaPort port, Poller& poller);
   Administrator(const Administrator&) = delete;
   Administrator& operator=(const Administrator&) = delete;
   /// Waits up to a second for the SA to confirm the leaves.
@@ -32,12 +32,13 @@ class Administrator {
 
   /// Throws Error.
   Hold join(const Group& group, Role role, Observer observer);
-  [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
   void progress();
+  /// Its end will not wait. What it fails to leave is reclaimed as if the process had been killed.
+  void forsake() noexcept;
 
  private:
   RdmaPort port_;
-  Poller poller_;
+  Poller& poller_;
   std::unique_ptr<sa::Agent> agent_;
 };
 

@@ -29,6 +29,8 @@ class CmRequest {
   ~CmRequest();
 
   void ignore_events() noexcept { handler_ = nullptr; }
+  /// librdmacm's own, for the whole process.
+  [[nodiscard]] const ibv_context* context() const noexcept { return id_->verbs; }
 
  private:
   friend class ConnectionManager;
@@ -50,15 +52,15 @@ class ConnectionManager {
                                   Role role, CmRequest::Handler handler);
   std::unique_ptr<CmRequest> resolve(const IpAddress& source, const IpAddress& neighbour,
                                      CmRequest::Handler handler);
+  /// It hears only of what happens to the device.
+  std::unique_ptr<CmRequest> bind(const IpAddress& source, rdma_port_space space,
+                                  CmRequest::Handler handler);
 
   [[nodiscard]] int fd() const noexcept { return channel_->fd; }
   /// Gives each waiting event to its request's handler.
   void dispatch();
 
  private:
-  std::unique_ptr<CmRequest> bind(const IpAddress& source, rdma_port_space space,
-                                  CmRequest::Handler handler);
-
   unsigned interface_;
   RdmaHandle<rdma_event_channel, &RdmaCore::rdma_destroy_event_channel> channel_;
   CloseInChild channel_fd_;

@@ -43,12 +43,46 @@ Device::Device(const FabricConfig& config, const RdmaPort& port) : config_(confi
     const auto lock = hold_off_fork();
     context_ = open_device(port.device);
     commands_ = CloseInChild(context_->cmd_fd);
-    async_events_ = CloseInChild(context_->async_fd);
+    async_events_ = adopt_descriptor(context_->async_fd);
   }
   tables_ = tables_of(*context_, port);
   pkey_index_ = pkey_index_in(tables_, port);
   domain_.reset(rdma().ibv_alloc_pd(context_.get()));
   if (!domain_) throw errno_error(fmt::format("allocate a protection domain on {}", port.device));
+}
+
+// On InfiniBand each join hears for itself of a port that goes down, and the queue pair survives.
+void Device::take_events() {
+  bool tables_changed = false;
+  ibv_async_event event{};
+  while (rdma().ibv_get_async_event(context(), &event) == 0) {
+    rdma().ibv_ack_async_event(&event);
+    const ibv_event_type type = event.event_type;
+    if (type == IBV_EVENT_DEVICE_FATAL) {
+      fault_ = make_error(Status::network_down,
+                          "the RDMA device {} has failed, or is being removed", port_.device);
+      return;
+    }
+    if (type == IBV_EVENT_PORT_ERR && event.element.port_num == port_.port && !infiniband())
+      fault_ = make_error(Status::network_down, "port {} of {} is down", port_.port, port_.device);
+    tables_changed =
+        tables_changed || type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_PKEY_CHANGE;
+  }
+  if (tables_changed && !fault_) check_tables();
+}
+
+// A send with an index that has gone stale would put the queue pair in error, or name another host.
+void Device::check_tables() try {
+  tables_ = tables_of(*context_, port_);
+  const auto has_moved = [this](const auto& source) {
+    return index_of(source.first) != source.second;
+  };
+  if (pkey_index_in(tables_, port_) != pkey_index_ || std::ranges::any_of(sources_, has_moved)) {
+    throw make_error(Status::network_down, "the GID or P_Key table of {} has changed",
+                     port_.device);
+  }
+} catch (const Error& error) {
+  fault_ = error;
 }
 
 std::unique_ptr<MemoryRegion> Device::register_memory(Bytes memory, int access) const {
@@ -99,7 +133,9 @@ ibv_ah_attr Device::path_to(const Gid& destination, std::uint16_t lid) const {
   if (destination != Gid{}) {
     path.is_global = 1;
     path.grh.dgid = std::bit_cast<ibv_gid>(destination);
-    path.grh.sgid_index = index_of(source_for(destination));
+    const Gid source = source_for(destination);
+    path.grh.sgid_index = index_of(source);
+    sources_[source] = path.grh.sgid_index;
   }
   return with_settings(path);
 }

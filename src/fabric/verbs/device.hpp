@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -38,6 +39,14 @@ class Device {
   [[nodiscard]] std::uint16_t lid() const noexcept;
   [[nodiscard]] std::uint16_t pkey_index() const noexcept { return pkey_index_; }
 
+  /// Readable when take_events() has work.
+  [[nodiscard]] int events_fd() const noexcept { return context_->async_fd; }
+  void take_events();
+  /// These three are as in Fabric.
+  [[nodiscard]] const std::optional<Error>& fault() const noexcept { return fault_; }
+  [[nodiscard]] bool sends_from(const Gid& gid) const noexcept { return sources_.contains(gid); }
+  void readdress(const std::vector<Prefix>& addresses) { config_.interface.addresses = addresses; }
+
   [[nodiscard]] std::unique_ptr<MemoryRegion> register_memory(Bytes memory, int access) const;
 
   /// The GID that datagrams to `destination` come from.
@@ -53,6 +62,7 @@ class Device {
 
  private:
   [[nodiscard]] std::uint8_t index_of(const Gid& source) const;
+  void check_tables();
 
   FabricConfig config_;
   RdmaPort port_;
@@ -62,6 +72,8 @@ class Device {
   RdmaHandle<ibv_pd, &RdmaCore::ibv_dealloc_pd> domain_;
   PortTables tables_;
   std::uint16_t pkey_index_ = 0;
+  mutable std::map<Gid, std::uint8_t> sources_;  // The indices that paths were given.
+  std::optional<Error> fault_;
 };
 
 }  // namespace verbcast::detail

@@ -24,6 +24,7 @@ class PeerBook {
   [[nodiscard]] bool has_room() const noexcept {
     return waiting_.size() < device_.config().send_depth;
   }
+  [[nodiscard]] std::size_t waiting() const noexcept { return waiting_.size(); }
   [[nodiscard]] bool idle() const noexcept { return waiting_.empty(); }
 
  private:

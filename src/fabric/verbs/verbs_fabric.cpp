@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/mgid.hpp"
+#include "fabric/idle_fabric.hpp"
 #include "fabric/verbs/peer_book.hpp"
 #include "fabric/verbs/verbs_link.hpp"
 
@@ -11,15 +12,19 @@ namespace verbcast::detail {
 namespace {
 
 /// Joins groups and carries nothing: the caller has a queue pair of its own.
-class JoiningFabric : public Fabric {
+class JoiningFabric : public IdleFabric {
  public:
   JoiningFabric(const FabricConfig& config, const RdmaPort& port)
-      : device_(config, port),
+      : IdleFabric(port.mtu, Status::unsupported),
+        device_(config, port),
         manager_(config),
-        administrator_(device_.infiniband() ? std::make_unique<Administrator>(port, manager_.fd())
+        administrator_(device_.infiniband() ? std::make_unique<Administrator>(port, news_)
                                             : nullptr),
         links_{device_, manager_, administrator_.get(), nullptr,
-               IpMemberships(config.interface.index)} {}
+               IpMemberships(config.interface.index)} {
+    news_.watch(device_.events_fd());
+    news_.watch(manager_.fd());
+  }
 
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return mgid_on(device_.port(), group);
@@ -27,44 +32,33 @@ class JoiningFabric : public Fabric {
   std::unique_ptr<Link> join(const Group& group, Role role) override {
     return std::make_unique<VerbsLink>(links_, group, role);
   }
-  [[nodiscard]] int progress_fd() const noexcept override {
-    return administrator_ ? administrator_->fd() : manager_.fd();
-  }
+  [[nodiscard]] int progress_fd() const noexcept override { return news_.fd(); }
   void progress(std::vector<Link*>& changed) override {
+    device_.take_events();
     manager_.dispatch();
     if (administrator_) administrator_->progress();
     changed.insert(changed.end(), links_.changed.begin(), links_.changed.end());
     links_.changed.clear();
   }
-  void set_qkey(QKey /*qkey*/) override {}
 
-  std::size_t receive(std::span<Packet> /*packets*/) noexcept override { return 0; }
-  [[nodiscard]] SlotPool* receive_pool() noexcept override { return nullptr; }
-  [[nodiscard]] int receive_fd() const noexcept override { return -1; }
-  bool arm_receive() noexcept override { return true; }
+  [[nodiscard]] std::optional<Error> fault() const override { return device_.fault(); }
+  [[nodiscard]] bool sends_from(const IpAddress& address) const noexcept override {
+    return device_.sends_from(address.gid);
+  }
+  void readdress(const std::vector<Prefix>& addresses) override { device_.readdress(addresses); }
+  void forsake() noexcept override {
+    if (administrator_) administrator_->forsake();
+  }
 
-  [[nodiscard]] std::uint32_t max_payload() const noexcept override { return device_.port().mtu; }
-  [[nodiscard]] PayloadLimits limits_to(const Peer& /*peer*/) const noexcept override {
-    return {max_payload(), max_payload()};
-  }
-  SendResult send_to(const Peer& /*peer*/, std::span<const Message> /*batch*/) noexcept override {
-    return {.status = Status::unsupported};
-  }
   std::unique_ptr<Registration> register_memory(Bytes /*memory*/) override {
     throw Error(Status::unsupported, "this endpoint only joins; it has no queue pair to send with");
   }
-  [[nodiscard]] std::uint64_t send_mark() const noexcept override { return 0; }
-  std::uint64_t completed_mark() noexcept override { return 0; }
-  bool has_room() noexcept override { return true; }
-  bool drained() noexcept override { return true; }
-  [[nodiscard]] int send_fd() const noexcept override { return -1; }
-  void arm_send(bool /*wanted*/) noexcept override {}
-  [[nodiscard]] Counters counters() const noexcept override { return {}; }
 
  protected:
   [[nodiscard]] VerbsLinkContext& links() noexcept { return links_; }
 
  private:
+  Poller news_;
   Device device_;
   ConnectionManager manager_;
   std::unique_ptr<Administrator> administrator_;
@@ -86,6 +80,12 @@ class VerbsFabric final : public JoiningFabric {
     peers_.release_waiting();
   }
   void set_qkey(QKey qkey) override { qp_.set_qkey(qkey); }
+  void forsake() noexcept override {
+    JoiningFabric::forsake();
+    qp_.sends().stop();
+    qp_.receives().stop();
+    counters_.dropped_unsent += peers_.waiting();
+  }
 
   std::size_t receive(std::span<Packet> packets) noexcept override {
     if (!peers_.idle()) [[unlikely]]

@@ -1,0 +1,131 @@
+// The command ping.
+#include <map>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "escape.hpp"
+#include "session.hpp"
+#include "stop.hpp"
+
+namespace cli {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+using verbcast::PingAnswer;
+
+class Ping {
+ public:
+  explicit Ping(const Arguments& arguments)
+      : arguments_(arguments),
+        group_(arguments.groups.front()),
+        pinger_(group_, arguments.endpoint) {}
+
+  Exit run() {
+    const std::uint64_t count = arguments_.count.value_or(arguments_.timeout ? UINT64_MAX : 3);
+    while (sent_ < count && await_network()) {
+      sent_ = pinger_.send();
+      listen(steady_clock::now() + arguments_.interval);
+    }
+    summarise();
+    if (stop::by_timeout() && (members_.empty() || (arguments_.count && sent_ < count)))
+      return Exit::timed_out;
+    return members_.empty() ? Exit::failed : Exit::done;
+  }
+
+ private:
+  bool await_network() {
+    while (!stop::requested()) {
+      try {
+        pinger_.wait_ready(20ms);
+        return true;
+      } catch (const verbcast::Error& error) {
+        if (error.status() != verbcast::Status::timed_out) throw;
+        if (steady_clock::now() - last_ready_ > 10s) throw;
+      }
+    }
+    return false;
+  }
+
+  void listen(steady_clock::time_point until) {
+    for (auto now = steady_clock::now(); now < until && !stop::requested();
+         now = steady_clock::now()) {
+      if (const auto answer =
+              pinger_.next_answer(std::min<std::chrono::nanoseconds>(until - now, 20ms))) {
+        print(*answer);
+      } else {
+        output_.flush();
+      }
+    }
+    last_ready_ = steady_clock::now();
+  }
+
+  void print(const PingAnswer& answer) {
+    constexpr std::size_t most_members = 65536;
+    const std::string source = answer.source.to_string();
+    if (members_.size() < most_members) members_[source] = answer.qkey;
+    ++answers_;
+    const bool full = answer.role == verbcast::Role::full;
+    const auto qkey = static_cast<std::uint32_t>(answer.qkey);
+    const double seconds = std::chrono::duration<double>(answer.round_trip).count();
+    if (arguments_.json) {
+      output_.json({{"event", "answer"},
+                    {"group", group_.to_string()},
+                    {"source", source},
+                    {"host", answer.host},
+                    {"program", answer.program},
+                    {"pid", answer.pid},
+                    {"role", full ? "full" : "send_only"},
+                    {"qkey", qkey},
+                    {"sequence", answer.sequence},
+                    {"seconds", seconds}});
+      return;
+    }
+    output_.line(fmt::format("{} {} {}[{}] {}{}: ping {} in {:.3f} ms", source,
+                             escaped(answer.host), escaped(answer.program), answer.pid,
+                             full ? "full" : "send-only",
+                             answer.qkey == own_qkey() ? "" : fmt::format(" qkey={:#x}", qkey),
+                             answer.sequence, seconds * 1000));
+  }
+
+  [[nodiscard]] verbcast::QKey own_qkey() const noexcept {
+    return group_.qkey().value_or(arguments_.endpoint.qkey.value_or(verbcast::default_qkey));
+  }
+
+  void summarise() {
+    if (arguments_.json)
+      output_.json({{"event", "result"},
+                    {"pings", sent_},
+                    {"answers", answers_},
+                    {"members", members_.size()}});
+    output_.flush();
+    if (members_.empty()) {
+      return say(fmt::format(
+          "no verbcast member of {} answers; check the interface, and try 'verbcast doctor'",
+          group_.to_string()));
+    }
+    if (!arguments_.json)
+      say(fmt::format("members: {}, answers: {}, pings: {}", members_.size(), answers_, sent_));
+    const auto differs = [first = members_.begin()->second](const auto& each) {
+      return each.second != first;
+    };
+    if (std::ranges::any_of(members_, differs))
+      say("the members have different Q_Keys, so not all of them hear each other");
+  }
+
+  const Arguments& arguments_;
+  verbcast::Group group_;
+  Output output_;
+  verbcast::Pinger pinger_;
+  steady_clock::time_point last_ready_ = steady_clock::now();
+  std::map<std::string, verbcast::QKey> members_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t answers_ = 0;
+};
+
+}  // namespace
+
+Exit run_ping(const Arguments& arguments) { return Ping(arguments).run(); }
+
+}  // namespace cli

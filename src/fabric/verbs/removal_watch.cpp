@@ -1,0 +1,43 @@
+#include "fabric/verbs/removal_watch.hpp"
+
+#include "base/fd.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+// librdmacm closes a removed device only when it next lists the devices, and never the last one.
+// So we close the files under its descriptors, and leave it numbers that it can close later.
+void revoke(const ibv_context& context) noexcept {
+  const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+  if (nothing < 0) return;
+  for (const int fd : {context.cmd_fd, context.async_fd}) dup3(nothing, fd, O_CLOEXEC);
+  close(nothing);
+}
+
+}  // namespace
+
+RemovalWatch::RemovalWatch(const FabricConfig& config) : manager_(config) {
+  const auto on_event = [this](const CmEvent& event) {
+    removed_ = removed_ || event.type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+  };
+  for (const Prefix& each : config.interface.addresses) {
+    try {
+      id_ = manager_.bind(each.address, RDMA_PS_UDP, on_event);
+      return;
+    } catch (const Error&) {
+      // An address that is still being tested for duplicates cannot be bound.
+      if (&each == &config.interface.addresses.back()) throw;
+    }
+  }
+}
+
+bool RemovalWatch::poll() {
+  manager_.dispatch();
+  if (!removed_ || !id_) return false;
+  // A program that uses librdmacm itself may have objects on that context.
+  if (!rdma().program_has_cm) revoke(*id_->context());
+  id_.reset();
+  return true;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,1 @@
+"""Endurance: checked streams and churning groups, under kills, outages and loss."""
