@@ -31,3 +31,5 @@ target_link_libraries(verbcast_cli
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)
+
+add_subdirectory(doctor)

@@ -255,7 +255,6 @@ class Command {
     return *this;
   }
 
- private:
   Command& endpoint_options() {
     verbcast::EndpointOptions& to = arguments_.endpoint;
     text("--fabric", "NAME", "verbs, udp or shm [the interface's own]",
@@ -277,6 +276,7 @@ class Command {
     return switch_off("--no-udp-offload", "Use neither UDP_SEGMENT nor UDP_GRO", to.udp_offload);
   }
 
+ private:
   CLI::App& app_;
   Arguments& arguments_;
 };
@@ -370,6 +370,9 @@ void declare(CLI::App& app, Arguments& to) {
       .seconds("--seconds", "For how long [1]", to.seconds);
   Command(bench, "recv", "Count datagrams, and end one second after the last", run_bench_recv, to)
       .groups(false);
+
+  Command(app, "doctor", "Find out why multicast does not work here", run_doctor, to)
+      .endpoint_options();
 }
 
 }  // namespace

@@ -59,6 +59,7 @@ inline constexpr std::array<std::pair<const char*, verbcast::JoinState>, 4> join
      {"send-only-full", verbcast::JoinState::send_only_full}}};
 
 Exit run_interfaces(const Arguments& arguments);
+Exit run_doctor(const Arguments& arguments);
 Exit run_send(const Arguments& arguments);
 Exit run_recv(const Arguments& arguments);
 Exit run_join(const Arguments& arguments);
