@@ -1,0 +1,66 @@
+#include "system.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <system_error>
+
+#include <fmt/core.h>
+
+#include "../escape.hpp"
+
+namespace cli::doctor {
+
+std::string first_line(const std::filesystem::path& file) {
+  std::ifstream input(file);
+  std::string line;
+  std::getline(input, line);
+  return line;
+}
+
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> entries;
+  std::error_code error;
+  for (std::filesystem::directory_iterator each(folder, error), end; each != end;
+       each.increment(error)) {
+    entries.push_back(each->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+std::string error_text(int error) { return std::generic_category().message(error); }
+
+std::string shell_word(std::string_view text) {
+  const auto plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("_-./:=").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+
+  std::string word;
+  if (escaped(text) == text) {
+    for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+    return "'" + word + "'";
+  }
+  // In octal, which ends after three digits in every shell.
+  for (const char c : text)
+    word += plain(c) ? std::string(1, c) : fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+  return "$'" + word + "'";
+}
+
+DatagramSocket::DatagramSocket(int family) : fd_(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0)) {
+  if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "cannot open a UDP socket");
+}
+
+DatagramSocket::~DatagramSocket() { close(fd_); }
+
+void DatagramSocket::set(int level, int option, int value) const {
+  if (setsockopt(fd_, level, option, &value, sizeof value) < 0)
+    throw std::system_error(errno, std::generic_category(), "cannot set a socket option");
+}
+
+}  // namespace cli::doctor
