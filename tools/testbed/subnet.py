@@ -36,6 +36,12 @@ def _preload() -> Path:
     return next(Path("/usr/lib").glob("**/umad2sim/libumad2sim.so"))
 
 
+def _opensm() -> str:
+    """./dev only unpacks Debian's, since to install it would start one on the real fabric."""
+    unpacked = Path(__file__).resolve().parents[2] / "build/opensm/usr/sbin/opensm"
+    return str(unpacked) if unpacked.exists() else "opensm"
+
+
 class SubnetHost:
     """A machine with one port. ibsim has room for ten programs at once, killed ones included."""
 
@@ -112,7 +118,7 @@ class Subnet:
         log = self._folder / "opensm.log"
         log.write_text("")
         self.opensm = self._manager.popen(
-            ["opensm", "-F", self._folder / "options", "-P", self._folder / "partitions",
+            [_opensm(), "-F", self._folder / "options", "-P", self._folder / "partitions",
              "-f", log, "-d2"],
             {"OSM_TMP_DIR": str(self._folder), "OSM_CACHE_DIR": str(self._folder)},
             stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)

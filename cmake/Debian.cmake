@@ -1,0 +1,33 @@
+# `cpack` makes one .deb of all that is installed. DebianStaging.cmake finds its dependencies.
+set(CPACK_GENERATOR DEB)
+set(CPACK_SOURCE_GENERATOR "")
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The verbcast project" CACHE STRING "The .deb's maintainer")
+set(CPACK_PACKAGE_DESCRIPTION [[
+A C++20 and C library, and a command, for multicast datagrams, reliable
+streams and collectives. The same program runs on InfiniBand, on RoCE, on
+any IP interface and in shared memory.
+
+RDMA devices need the suggested libraries of rdma-core, and linking
+statically the suggested development packages.]])
+# Neither the builder's umask nor a private build folder may show in the package.
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
+    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebianStaging.cmake)
+
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+# rdma-core is loaded on first use. Not Recommends, which apt installs unasked.
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-providers, libibverbs1, librdmacm1, libibumad3, \
+libibverbs-dev, libfmt-dev, libisal-dev, libmnl-dev")
+
+# CPack's own shlibs file would list the preloaded libraries too, which nobody links.
+get_target_property(soversion verbcast SOVERSION)
+file(CONFIGURE OUTPUT ${generated}/shlibs
+     CONTENT "libverbcast ${soversion} verbcast (>= ${PROJECT_VERSION})\n")
+file(CONFIGURE OUTPUT ${generated}/triggers CONTENT "activate-noawait ldconfig\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${generated}/shlibs ${generated}/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+include(CPack)
