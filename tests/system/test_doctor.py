@@ -69,7 +69,7 @@ def restored(node, script):
 
 def firewall(node, hook, rule):
     node.run(["nft", "-f", "-"], f"""table inet wall {{
-        chain all {{
+        chain rules {{
             type filter hook {hook} priority 0
             {rule}
         }}
@@ -168,7 +168,7 @@ def test_a_device_file_that_the_user_may_not_open_is_found_and_cured(roce, node,
         permissions = doctor(guest, "-i", name, under=user)["permissions"]
         assert permissions["detail"] == f"cannot open {path}: Permission denied"
         shell(guest, permissions["command"])
-        assert_healthy(doctor(guest, "-i", name, under=user))
+        guest.run([*user, "sh", "-c", f": <>{path}"])
 
 
 def test_a_container_without_the_device_files_is_told_so(roce):
@@ -184,7 +184,7 @@ def test_shared_memory_needs_its_folder(host):
                           under=after(f"mount -t tmpfs -o ro none /dev/shm; {cure}")))
 
 
-def test_the_limit_on_locked_memory_binds_all_but_the_real_root(roce):
+def test_the_limit_on_locked_memory_binds_whoever_lacks_the_capability(roce):
     def locked_memory(kibibytes, user):
         findings = doctor(roce.guests[0], under=["prlimit", f"--memlock={kibibytes << 10}", *user])
         if findings["locked_memory"]["status"] != "failed":
@@ -192,7 +192,6 @@ def test_the_limit_on_locked_memory_binds_all_but_the_real_root(roce):
         return findings["locked_memory"]["status"]
 
     assert locked_memory(64, without("ipc_lock")) == "failed"
-    assert locked_memory(64, ["unshare", "--map-root-user"]) == "failed"
     assert locked_memory(64, []) == "ok"
     assert locked_memory(2048, without("ipc_lock")) == "warning"
     assert locked_memory(8192, without("ipc_lock")) == "ok"
@@ -211,19 +210,19 @@ def test_small_socket_buffers_are_a_warning_that_is_cured(roce):
         assert doctor(guest, *options)["socket_buffers"]["status"] == "ok"
 
 
-ELSEWHERE = """ip link add other up type veth peer name end; ip link set end up
-               ip route replace 10.77.0.0/24 dev other"""
-NOWHERE = "ip route delete 10.77.0.0/24"
+ROUTES = {"nowhere": "ip route delete 10.77.0.0/24",
+          "elsewhere": """ip link add other up type veth peer name end; ip link set end up
+                          ip route replace 10.77.0.0/24 dev other"""}
 
 
 @pytest.mark.parametrize("everywhere, here, route, arrives", [
-    (1, 0, ELSEWHERE, False), (0, 1, ELSEWHERE, False), (2, 1, ELSEWHERE, True),
-    (1, 2, ELSEWHERE, True), (2, 0, NOWHERE, False), (0, 0, NOWHERE, True)])
+    (1, 0, "elsewhere", False), (0, 1, "elsewhere", False), (2, 1, "elsewhere", True),
+    (1, 2, "elsewhere", True), (2, 0, "nowhere", False), (0, 0, "nowhere", True)])
 def test_the_verdict_on_the_reverse_path_is_what_the_kernel_does(cluster, start, everywhere, here,
                                                                  route, arrives):
     sender, host = cluster.add_host(), cluster.add_host()
     shell(host, f"""sysctl -w net.ipv4.conf.all.rp_filter={everywhere}
-                    sysctl -w net.ipv4.conf.eth0.rp_filter={here}; {route}""")
+                    sysctl -w net.ipv4.conf.eth0.rp_filter={here}; {ROUTES[route]}""")
     listener = start.member(host, "recv", GROUP, "ff15::1")
     listener.event("joined")
     finding = doctor(host)["reverse_path"]

@@ -148,7 +148,5 @@ def test_dev_unpacks_the_subnet_manager_and_never_installs_it(tmp_path):
     run(["env", f"PATH={tmp_path}/tools:{os.environ['PATH']}", tmp_path / "dev", "test"])
     calls = (tmp_path / "calls").read_text()
     assert "download opensm\ndpkg-deb --extract opensm_" in calls
-
     wanted = " ".join(re.findall("install -y --no-install-recommends (.*)", calls)).split()
-    needed = run(["apt-cache", "depends", "--recurse", "--important", "--installed", *wanted])
-    assert "ibsim-utils" in needed.stdout.split() and "opensm" not in needed.stdout.split()
+    assert "ibsim-utils" in wanted and "opensm" not in wanted

@@ -1,9 +1,8 @@
 // The check of RLIMIT_MEMLOCK, which counts what a process has registered with RDMA devices.
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <fstream>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -12,21 +11,23 @@
 namespace cli::doctor {
 namespace {
 
-std::uint64_t own_status(std::string_view field, int base) {
+std::uint64_t pinned_kibibytes() {
+  constexpr std::string_view field = "VmPin:";
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(field)) return std::stoull(line.substr(field.size()), nullptr, base);
+    if (line.starts_with(field)) return std::stoull(line.substr(field.size()));
   }
   return 0;
 }
 
-// The kernel honours the capability only in the first user namespace. Root in a container may
-// have it in name, and still be held to the limit.
-bool exempt_from_limit() {
-  constexpr ino_t first_user_namespace = 0xeffffffd;  // PROC_USER_INIT_INO
-  struct stat own{};
-  if (stat("/proc/self/ns/user", &own) == 0 && own.st_ino != first_user_namespace) return false;
-  return (own_status("CapEff:", 16) >> CAP_IPC_LOCK & 1) != 0;
+// CAP_IPC_LOCK lifts the limit, but only in the first user namespace: root in a container may have
+// it in name and still be held. So the kernel is put to the test.
+bool may_exceed(const rlimit& limit, verbcast::Endpoint& endpoint) try {
+  const std::vector<std::byte> too_much(limit.rlim_cur + 1);
+  const verbcast::Region region = endpoint.register_memory(too_much);
+  return true;
+} catch (const verbcast::Error&) {
+  return false;
 }
 
 Cure raise_limit(const rlimit& limit) {
@@ -47,25 +48,25 @@ Finding check_locked_memory(const Subject& subject) {
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   if (limit.rlim_cur == RLIM_INFINITY) return Finding::ok("unlimited");
-  if (exempt_from_limit()) return Finding::ok("unlimited, by CAP_IPC_LOCK");
 
-  // How much an endpoint locks depends on the driver, so one is opened. That sends nothing.
   const std::uint64_t allowed = limit.rlim_cur / 1024;
-  std::uint64_t locked = 0;
   try {
-    const verbcast::Endpoint endpoint(subject.options);
-    locked = own_status("VmPin:", 10);
+    // How much an endpoint locks depends on the driver, so one is opened. That sends nothing.
+    verbcast::Endpoint endpoint(subject.options);
+    const std::uint64_t locked = pinned_kibibytes();
+    const std::string detail =
+        fmt::format("{} KiB, of which an endpoint takes {}", allowed, locked);
+    // Claims and streams have queue pairs of their own, and loans and regions lock more.
+    constexpr std::uint64_t comfortable_endpoints = 4;
+    if (allowed >= comfortable_endpoints * locked) return Finding::ok(detail);
+    if (may_exceed(limit, endpoint))
+      return Finding::ok(fmt::format("CAP_IPC_LOCK lifts the limit of {} KiB", allowed));
+    return Finding::warning(detail, raise_limit(limit));
   } catch (const verbcast::Error& error) {
     if (error.status() != verbcast::Status::no_resources)
       return Finding::skipped(fmt::format("{} KiB, and no endpoint to measure", allowed));
-    return Finding::failed(fmt::format("{} KiB, too little for one endpoint", allowed),
-                           raise_limit(limit));
+    return Finding::failed(error.what(), raise_limit(limit));
   }
-  // Claims and streams have queue pairs of their own, and loans and regions lock more.
-  constexpr std::uint64_t comfortable_endpoints = 4;
-  const std::string detail = fmt::format("{} KiB, of which an endpoint takes {}", allowed, locked);
-  if (allowed < comfortable_endpoints * locked) return Finding::warning(detail, raise_limit(limit));
-  return Finding::ok(detail);
 }
 
 }  // namespace cli::doctor

@@ -1,6 +1,8 @@
 // The checks of what the udp fabric asks of its sockets: room, and a port.
 #include <netinet/in.h>
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "checks.hpp"
@@ -59,10 +61,10 @@ Finding check_udp_port(const Subject& subject) {
     return port_of_device(subject.device->name);
   }
 
-  int error = 0;
-  for (const verbcast::Prefix& each : subject.interface.addresses) {
-    if (error == 0) error = try_to_bind(each.address.is_ipv4() ? AF_INET : AF_INET6, port);
-  }
+  const bool ipv6 = !std::ranges::all_of(subject.interface.addresses, &verbcast::IpAddress::is_ipv4,
+                                         &verbcast::Prefix::address);
+  int error = try_to_bind(AF_INET, port);
+  if (error == 0 && ipv6) error = try_to_bind(AF_INET6, port);
   if (error == 0) return Finding::ok(fmt::format("{} can be bound", port));
   if (error != EADDRINUSE) {
     return Finding::failed(fmt::format("cannot bind {}: {}", port, error_text(error)),
