@@ -11,9 +11,6 @@ any IP interface and in shared memory.
 
 RDMA devices need the suggested libraries of rdma-core, and linking
 statically the suggested development packages.]])
-# Neither the builder's umask nor a private build folder may show in the package.
-set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
-    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebianStaging.cmake)
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -12,6 +12,9 @@ if(EXISTS ${share}/zsh/site-functions)
   file(RENAME ${share}/zsh/site-functions ${share}/zsh/vendor-completions)
 endif()
 
+# The builder's umask must not become the mode of /usr.
+execute_process(COMMAND chmod -R u=rwX,go=rX ${staged} COMMAND_ERROR_IS_FATAL ANY)
+
 # CPACK_DEBIAN_PACKAGE_SHLIBDEPS would make the package depend on every MPI. But a library that is
 # preloaded meets only programs that have brought their MPI, so its needs are mere suggestions.
 file(GLOB_RECURSE linked ${staged}/libverbcast.so.*.*)

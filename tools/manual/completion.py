@@ -38,7 +38,7 @@ def bash(root: Command) -> str:
 
 def _zsh_action(argument: Argument) -> str:
     actions = {"interface": "_verbcast_interfaces", "file": "_files", "group": "(any any:sa)",
-               "program": "_normal"}
+               "program": "_verbcast_program"}
     choices = f"({' '.join(argument.choices)})" if argument.choices else " "
     return actions.get(_kind(argument), choices).replace(":", r"\:")
 
@@ -53,7 +53,7 @@ def _zsh_specs(command: Command) -> list[str]:
             value = f":{option.value}:{_zsh_action(option)}" if option.value else ""
             specs.append(f"({' '.join(option.names)}){name}{joint}[{help}]{value}")
     for operand in command.operands:
-        # A third colon shows the program's own completion only its own words.
+        # With more colons, `words` has only the operands.
         lead = "*:::" if _kind(operand) == "program" else "*:" if operand.repeats else ":"
         specs.append(f"{lead}{operand.names[0]}:{_zsh_action(operand)}")
     return specs
