@@ -201,7 +201,7 @@ def test_a_shell_completes_commands_options_and_values(host, prefix, tmp_path, s
         start, setup = {
             "bash": ("bash --norc -i", f". {prefix}/share/bash-completion/completions/verbcast"),
             "zsh": ("zsh -f -i", f"fpath+={prefix}/share/zsh/vendor-completions; "
-                                 "autoload compinit; compinit -uD")}[shell]
+                                 "autoload compinit; compinit -u -D")}[shell]
         keys = [setup, 'verbcast() { printf "%s\\n" "${@: -1}" >>words; }',
                 *(f"verbcast {typed}\t" for typed in COMPLETIONS), "exit", ""]
         host.run(["script", "-qec", start, "/dev/null"], "\n".join(keys), env, PATIENCE,

@@ -38,7 +38,7 @@ def bash(root: Command) -> str:
 
 def _zsh_action(argument: Argument) -> str:
     actions = {"interface": "_verbcast_interfaces", "file": "_files", "group": "(any any:sa)",
-               "program": "_verbcast_program"}
+               "program": "_normal"}
     choices = f"({' '.join(argument.choices)})" if argument.choices else " "
     return actions.get(_kind(argument), choices).replace(":", r"\:")
 
@@ -64,7 +64,8 @@ def zsh(root: Command) -> str:
     for command in root.walk():
         described = [f"{each.path[-1]}:{each.summary}" for each in command.commands]
         lines += [f"  {shlex.quote(' '.join(command.path))})",
-                  "    commands=(", *(f"      {shlex.quote(each)}" for each in described), "    )",
+                  "    subcommands=(", *(f"      {shlex.quote(each)}" for each in described),
+                  "    )",
                   "    specs=(", *(f"      {shlex.quote(each)}" for each in _zsh_specs(command)),
                   "    )", "    ;;"]
     return "\n".join(lines)
