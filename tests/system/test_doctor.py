@@ -268,13 +268,15 @@ def test_a_join_that_the_kernel_refuses_is_found(host):
     assert "igmp_max_memberships" in only_failure(doctor(host), "join", "cannot join")["cure"]
 
 
-@pytest.mark.parametrize("hook, rule, detail, cure", [
-    ("input", "udp dport 4791 drop", "do not come back", "UDP port 4791"),
-    ("output", "udp dport 4791 drop", "cannot send", "UDP port 4791"),
-    ("input", "meta length > 1000 drop", "not those of 1448 bytes", "MTU")])
-def test_a_firewall_is_found_by_sending(host, hook, rule, detail, cure):
+@pytest.mark.parametrize("hook, rule, check, detail, cure", [
+    ("input", "udp dport 4791 drop", "send", "do not come back", "UDP port 4791"),
+    ("output", "udp dport 4791 drop", "join", "not permitted", "UDP port 4791"),
+    ("output", f"ip daddr {GROUP} drop", "send", "cannot send", "firewall"),
+    ("input", "meta length > 1000 drop", "send", "not those of 1448 bytes", "MTU")])
+def test_a_firewall_is_found_by_trying(host, hook, rule, check, detail, cure):
     firewall(host, hook, rule)
-    assert cure in only_failure(doctor(host), "send", detail)["cure"]
+    findings = doctor(host, "-i", "eth0", "--range", f"{GROUP}/32")
+    assert cure in only_failure(findings, check, detail)["cure"]
 
 
 def test_a_doctor_that_is_cut_short_gives_no_bill_of_health(start, host):

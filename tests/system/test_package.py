@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from manual import usage
 from programs import PATIENCE, ROOT, VERBCAST
 from testbed.process import run
 
@@ -103,7 +104,7 @@ def test_pkg_config_builds_against_both_libraries(host, prefix, tmp_path, compil
     def build(*words):
         run([*compiler.split(), *words], cwd=tmp_path)
 
-    build("-Wall", "-Wextra", "-Werror", *flags("--cflags"), "-c", EXAMPLES / source, "-o", "main.o")
+    build("-Wall", "-Wextra", "-Werror", *flags("--cflags"), "-c", EXAMPLES / source, "-omain.o")
     build("main.o", *flags("--libs"), f"-Wl,-rpath,{prefix}/lib", "-o", "shared")
     # All of the archive, so that a dependency of any part of it is missed.
     build("main.o", "-Wl,--whole-archive", "-l:libverbcast.a", "-Wl,--no-whole-archive,--as-needed",
@@ -172,9 +173,22 @@ def test_a_command_that_cannot_run_does_not_fail_the_build(tmp_path):
     foreign = tmp_path / "foreign"
     foreign.write_bytes(b"\x7fELF for another processor")
     foreign.chmod(0o755)
-    made = run([sys.executable, "-B", "-m", "manual", ROOT / "packaging", tmp_path / "out", foreign],
+    made = run([sys.executable, "-Bm", "manual", ROOT / "packaging", tmp_path / "out", foreign],
                cwd=ROOT / "tools")
     assert "warning" in made.stderr and not (tmp_path / "out").exists()
+
+
+def test_help_is_read_however_wide_its_left_column_is(tmp_path):
+    (tmp_path / "help").write_text("""Does it
+Options:
+  --just-fits-the-column NAME One space before
+  --prometheus Excludes: --json
+                              On the next line
+""")
+    options = usage.read(["sh", "-c", f"cat {tmp_path}/help"]).options
+    assert [(each.names, each.value, each.help, each.excludes) for each in options] == [
+        (("--just-fits-the-column",), "NAME", "One space before", []),
+        (("--prometheus",), "", "On the next line", ["--json"])]
 
 
 # What is typed before the tab key, and the last argument afterwards.

@@ -9,7 +9,7 @@ _KINDS = {"--interface": "interface", "FILE": "file", "PROGRAM": "program", "GRO
 
 
 def _kind(argument: Argument) -> str:
-    return _KINDS.get(argument.names[-1]) or _KINDS.get(argument.value, "")
+    return _KINDS.get(argument.names[-1], _KINDS.get(argument.value, ""))
 
 
 def _offer(argument: Argument) -> str:

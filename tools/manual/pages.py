@@ -25,6 +25,8 @@ def _label(argument: Argument, names: slice = slice(None)) -> str:
 def _entry(argument: Argument) -> list[str]:
     default = re.fullmatch(r"(.*) \[(.*)\]", argument.help)
     sentences = [default[1], f"Default: {default[2]}"] if default else [argument.help]
+    if argument.excludes:
+        sentences.append(f"Not with {' or '.join(argument.excludes)}")
     if argument.variable:
         sentences.append(f"Also read from ${argument.variable}")
     return [".TP", _label(argument), *(_text(sentence) + "." for sentence in sentences)]

@@ -5,6 +5,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+_LEFT_COLUMN = 30
+
 
 class UnknownLayout(ValueError):
     """Another version of CLI11 may lay its help out otherwise."""
@@ -20,6 +22,7 @@ class Argument:
     required: bool
     repeats: bool
     variable: str  # of the environment, or empty
+    excludes: list[str]
 
     @property
     def choices(self) -> list[str]:
@@ -50,9 +53,12 @@ def ask(program: Sequence[str], *words: str) -> str:
 def _section(text: str, title: str) -> list[tuple[str, str]]:
     """Its rows, each in two columns. A long left one pushes the right one onto the next line."""
     found = re.search(rf"^{title}:\n((?:  .*\n)+)", text, re.MULTILINE)
-    rows = re.sub(r"\n {3,}", "  ", found[1]).splitlines() if found else []
-    columns = (row.strip().partition("  ") for row in rows)
-    return [(left, " ".join(right.split())) for left, _, right in columns]
+    rows = []
+    for first, rest in re.findall(r"^(  \S.*)\n((?:   .*\n)*)", found[1] if found else "", re.M):
+        # As little as one space may part the columns.
+        left, right = (first, rest) if rest else (first[:_LEFT_COLUMN], first[_LEFT_COLUMN:])
+        rows.append((left.strip(), " ".join(right.split())))
+    return rows
 
 
 def _argument(left: str, help: str) -> Argument:
@@ -60,7 +66,7 @@ def _argument(left: str, help: str) -> Argument:
     variable = re.search(r"\(Env:(\w+)\)", left)
     value = marks[0] if marks and marks[0].isupper() and marks[0] != "REQUIRED" else ""
     return Argument(tuple(names.split(",")), value, help, "REQUIRED" in marks, "..." in marks,
-                    variable[1] if variable else "")
+                    variable[1] if variable else "", left.partition("Excludes:")[2].split())
 
 
 def read(program: Sequence[str], path: tuple[str, ...] = ("verbcast",)) -> Command:
