@@ -78,6 +78,21 @@ double ping(bench::Transport& transport, Seconds duration, int at_a_time) {
   return median(trips);
 }
 
+/// Datagrams a second that one thread sends and takes back, by the median batch. With no second
+/// process to wait for, that is steady enough to show a difference of 1%.
+double circle(bench::Transport& transport, std::size_t batch, Seconds duration) {
+  std::vector<double> times;
+  for (const auto start = Clock::now(); Clock::now() - start < duration;) {
+    const auto sent = Clock::now();
+    transport.send();
+    for (std::size_t got = transport.receive(); got < batch; got += transport.receive()) {
+      if (Clock::now() - sent > patience) throw std::runtime_error("a datagram was lost");
+    }
+    times.push_back(Seconds(Clock::now() - sent).count());
+  }
+  return static_cast<double>(batch) / median(times);
+}
+
 /// Milliseconds from opening an endpoint to having joined `any`.
 double claim(const std::string& source) {
   const auto start = Clock::now();
@@ -111,6 +126,12 @@ double measure(const std::vector<std::string>& words) {
   if (role == "claim") return claim(setup.source);
   if (role == "idle-member") return idle(setup.source, there, duration);
   if (role == "idle-owner") return idle(setup.source, "any", duration);
+
+  if (role == "circle") {
+    setup.send_to = setup.receive_from = there;
+    setup.spin = true;
+    return circle(*bench::ours(setup), setup.batch, duration);
+  }
 
   const bool leads = role == "blast" || role == "ping";
   (leads ? setup.send_to : setup.receive_from) = there;

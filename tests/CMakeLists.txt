@@ -41,8 +41,10 @@ add_executable(conformance_tests
   conformance/datagram_test.cpp
   conformance/fixture.cpp
   conformance/membership_test.cpp
+  conformance/pinger_test.cpp
   conformance/process_test.cpp
   conformance/shm_test.cpp
+  conformance/stream_members_test.cpp
   conformance/stream_test.cpp
   conformance/team_test.cpp
   conformance/udp_test.cpp

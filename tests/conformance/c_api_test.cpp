@@ -75,6 +75,12 @@ TEST_F(CApi, OptionsReachTheEndpointAndTheJoin) {
   ok(verbcast_endpoint_counters(endpoint.get(), &counters));
   EXPECT_EQ(std::tuple(counters.sent, counters.received, counters.dropped_own_echo),
             std::tuple(3U, 1U, 1U));
+  for (const CMembership* each : {&muted, &loud}) {
+    auto own = sized<verbcast_group_counters>();
+    ok(verbcast_membership_counters(each->get(), &own));
+    EXPECT_EQ(std::pair(own.sent_bytes, own.received_bytes),
+              std::pair(1UL, each == &loud ? 1UL : 0UL));
+  }
 
   verbcast_membership* full = nullptr;
   ok(verbcast_join(endpoint.get(), "any", nullptr, &full));

@@ -107,6 +107,10 @@ TEST_F(CStream, CarriesMessagesGapsAndAConfirmation) {
 
 TEST_F(CStream, ALeavingReceiverIsNamedWithItsReason) {
   open_both("239.77.62.1");
+  auto slowest = sized<verbcast_receiver_status>();
+  EXPECT_EQ(verbcast_sender_slowest(sender, &slowest), 1);
+  EXPECT_EQ(slowest.receiver, verbcast_receiver_id(receiver));
+  EXPECT_STREQ(std::data(slowest.name), "in C");
   ok(verbcast_receiver_leave(receiver, receive(VERBCAST_DELIVERY_STARTED).stream, "had enough"));
   const verbcast_sender_event left = await(VERBCAST_SENDER_LEFT);
   EXPECT_STREQ(left.name, "in C");

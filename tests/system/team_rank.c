@@ -1,5 +1,6 @@
 /* One rank of a team, through the C API: team_rank RANK RANKS. For an exchange it prints a line of
- * hexadecimal, and reads everyone's. At the end it prints "passed" and its group. */
+ * hexadecimal, and reads everyone's. Once formed, it awaits a digit. At the end it prints
+ * "passed" and its group. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +32,9 @@ int main(int argc, char** argv) {
   const verbcast_team_options options = {.size = sizeof options, .timeout_ms = 20000};
   verbcast_team* team = NULL;
   require(verbcast_team_open(rank, ranks, exchange, &ranks, &options, &team) == 0, "open");
+  printf("is formed\n");
+  fflush(stdout);
+  require(scanf(" %*1[0-9]") != EOF, "the word to start");
 
   static char mine[block], all[most_ranks * block], from_last[block],
       varied[most_ranks * most_ranks];
@@ -44,6 +48,8 @@ int main(int argc, char** argv) {
   require(verbcast_team_allgather(team, mine, all, block, &ticket) == 0, "allgather");
   require(verbcast_team_allgatherv(team, mine, varied, sizes, &ticket) == 0, "allgatherv");
   require(verbcast_team_barrier(team, &ticket) == 0 && ticket == 4, "barrier");
+  printf("has started\n");
+  fflush(stdout);
   require(verbcast_team_wait(team, ticket, VERBCAST_MILLISECONDS(50000)) == 0, "wait");
   for (size_t i = 0; i < ranks * block; ++i) require(all[i] == (char)('a' + (i / block)), "all");
   require(memcmp(from_last, all + ((ranks - 1) * block), block) == 0, "from_last");

@@ -1,5 +1,6 @@
 """Programs outlast their link, their address, their interface and their device."""
 
+import hashlib
 import json
 import random
 import signal
@@ -8,7 +9,7 @@ import threading
 import pytest
 
 from programs import built, json_lines, verbcast
-from testbed import faults, wait_until
+from testbed import Guest, faults, wait_until
 
 GROUP = "239.1.2.3"
 
@@ -80,11 +81,11 @@ def test_a_member_is_lost_and_joined_again_with_its_options(start, bed):
 def test_streams_in_both_directions_miss_nothing(start, bed, tmp_path):
     victim, peer = bed
     patient = ("--deadline", 120)
+    copies = {node: "/tmp/copy" if isinstance(node, Guest) else tmp_path / node.name for node in bed}
     pairs = []
     for number, (sender, receiver) in enumerate([(victim, peer), (peer, victim)]):
         group = f"239.1.2.{number + 10}"
-        getting = start.member(receiver, "get", group, "-o", "/tmp/copy" if receiver is victim
-                               and hasattr(victim, "device") else tmp_path / str(number), *patient)
+        getting = start.member(receiver, "get", group, "-o", copies[receiver], *patient)
         putting = start.member(sender, "put", "-", group, "--receivers", 1, "--claim-time", 0.2,
                                *patient)
         pairs.append((putting, getting))
@@ -113,7 +114,9 @@ def test_streams_in_both_directions_miss_nothing(start, bed, tmp_path):
         assert putting.event("receiver")["confirmed"]
         assert getting.event("result")["bytes"] == len(sent)
         assert (putting.wait(), getting.wait()) == (0, 0)
-    assert (tmp_path / "0").read_text() == sent
+    for node, copy in copies.items():
+        digest = node.run(["sha256sum", str(copy)]).stdout.split()[0]
+        assert digest == hashlib.sha256(sent.encode()).hexdigest()
 
 
 def test_a_program_with_its_own_queue_pair_gets_the_new_values(start, roce):

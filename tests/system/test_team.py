@@ -1,20 +1,31 @@
 """Teams of real processes, through the C API."""
 
+import contextlib
+
+import pytest
+
 from programs import built
-from testbed import Cluster
+from testbed import Cluster, faults
 
 
-def run_team(start, nodes):
-    """Plays the exchange, and returns each rank's last line."""
+def run_team(start, nodes, during=contextlib.nullcontext):
+    """Plays the exchange, starts the collectives `during` something, and returns the last lines."""
     ranks = [start.program(node, [built("team_rank"), rank, len(nodes)],
                            {"VERBCAST_INTERFACE": node.interface})
              for rank, node in enumerate(nodes)]
-    while True:
-        lines = [rank.line() for rank in ranks]
-        if any(" " in line for line in lines):
-            return lines
+
+    def answer(text):
         for rank in ranks:
-            rank.type("".join(lines))
+            rank.type(text)
+        return [rank.line() for rank in ranks]
+
+    lines = [rank.line() for rank in ranks]
+    while not any(" " in line for line in lines):
+        lines = answer("".join(lines))
+    assert set(lines) == {"is formed"}
+    with during():
+        assert set(answer("1")) == {"has started"}
+    return [rank.line() for rank in ranks]
 
 
 def test_ranks_on_verbs_and_on_udp_make_one_team(start, roce):
@@ -28,3 +39,10 @@ def test_a_team_works_under_loss_behind_a_snooping_switch(start):
         for host in hosts:
             host.lose(0.1)
         assert [line.split()[0] for line in run_team(start, hosts)] == ["passed"] * 4
+
+
+@pytest.mark.parametrize("fault", [faults.link_down, faults.interface_deleted])
+def test_collectives_started_during_an_outage_complete_after_it(start, cluster, fault):
+    hosts = [cluster.add_host() for _ in range(3)]
+    lines = run_team(start, hosts, lambda: fault(hosts[2]))
+    assert [line.split()[0] for line in lines] == ["passed"] * 3
