@@ -81,7 +81,8 @@ def test_a_member_is_lost_and_joined_again_with_its_options(start, bed):
 def test_streams_in_both_directions_miss_nothing(start, bed, tmp_path):
     victim, peer = bed
     patient = ("--deadline", 120)
-    copies = {node: "/tmp/copy" if isinstance(node, Guest) else tmp_path / node.name for node in bed}
+    copies = {node: "/tmp/copy" if isinstance(node, Guest) else tmp_path / node.name
+              for node in bed}
     pairs = []
     for number, (sender, receiver) in enumerate([(victim, peer), (peer, victim)]):
         group = f"239.1.2.{number + 10}"

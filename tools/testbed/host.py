@@ -19,7 +19,7 @@ class Host(Node):
     def __init__(self, switch: Switch, number: int) -> None:
         super().__init__(switch, "host", number)
         self._pid = switch.namespaces.add_host(self.name)
-                self.create_interface()
+        self.create_interface()
 
     def delete_interface(self) -> None:
         self.run(["ip", "link", "delete", self.interface])
@@ -31,7 +31,7 @@ class Host(Node):
         self._switch.attach(self.port)
         self.bring_up()
 
-def command(self, argv: Argv, cwd: StrPath | None = None) -> list[str]:
+    def command(self, argv: Argv, cwd: StrPath | None = None) -> list[str]:
         folder = os.path.abspath(cwd or os.curdir)
         enter = self._switch.namespaces.enter(self._pid, "--uts", "--mount", f"--wdns={folder}")
         return [*enter, *(os.fspath(word) for word in argv)]
