@@ -2,8 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 project(verbcast VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Multicast on InfiniBand, RoCE and plain Ethernet")
 
-option(VERBCAST_BUILD_CLI "Build the verbcast command" ON)
-option(VERBCAST_BUILD_MPI "Build the MPI library for each MPI that is installed" ON)
+option(VERBCAST_BUILD_CLI "Build the verbcast command" ${PROJECT_IS_TOP_LEVEL})
+option(VERBCAST_BUILD_MPI "Build the MPI library for each MPI that is installed"
+       ${PROJECT_IS_TOP_LEVEL})
 option(VERBCAST_BUILD_TESTS "Build the tests and the examples" OFF)
 option(VERBCAST_BUILD_BENCHMARKS "Build the benchmarks' programs" OFF)
 option(VERBCAST_FUZZ "Build the fuzz targets, with Clang, and nothing else" OFF)

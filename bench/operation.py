@@ -76,7 +76,8 @@ def recovery(report: Report, runs: int) -> None:
             assert events
             time_of("message", events)
             for fault in faults.faults_of(victim):
-                began, ended = map(max, zip(*(outage(victim, events, fault) for _ in range(runs))))
+                times = [outage(victim, events, fault) for _ in range(runs)]
+                began, ended = (max(each[column] for each in times) for column in (0, 1))
                 report.row(f"`{fabric}`", fault.__name__.replace("_", " "), f"{began * 1e3:.0f}",
                            report.at_most(round(ended * 1e3), 1000))
 
