@@ -15,9 +15,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // The source address is a part of it, so that a channel never depends on an address that none of
-// its endpoints uses.
-using ChannelKey = std::tuple<ino_t, std::string, unsigned, PKey, IpAddress, FabricKind,
-                              std::uint16_t, std::uint8_t>;
+// its endpoints uses. The index is not, since a channel follows an interface that is made anew.
+using ChannelKey =
+    std::tuple<ino_t, std::string, PKey, IpAddress, FabricKind, std::uint16_t, std::uint8_t>;
 
 struct Channels {
   std::mutex mutex;
@@ -28,7 +28,6 @@ ChannelKey key_of(const FabricConfig& config, bool ipv4) {
   const Interface& interface = config.interface;
   return {network_namespace(),
           interface.name,
-          interface.index,
           interface.rdma ? interface.rdma->pkey : default_pkey,
           config.on_ip_network() ? require_source(config, ipv4) : IpAddress{},
           config.kind,
@@ -90,6 +89,7 @@ ControlChannel::ControlChannel(const FabricConfig& config, bool ipv4)
 template <typename Start>
 ClaimToken ControlChannel::start(Mailbox& mailbox, Start start_protocol) {
   const std::scoped_lock lock(mutex_);
+  fabric_.tend(*this);  // It may only now learn of an outage that is over.
   fabric_.tend(*this, true);
   if (const auto& outage = fabric_.outage()) throw Error(*outage);
   if (!link_) link_ = fabric_->join(group_, Role::full);

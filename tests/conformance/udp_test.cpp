@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/socket.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "conformance/fixture.hpp"
@@ -117,6 +118,34 @@ TEST(Udp, AThousandIpv6GroupsNeedNoSysctlEither) {
     send_text(member, "six");
     ASSERT_EQ(receive_one(endpoint).group, member.group());
   }
+}
+
+TEST(Udp, ANewEndpointSharesTheControlGroupWithOneThatSleptThroughAnOutage) {
+  Child child([](const auto& /*ready*/) {
+    const auto descriptors = [] {
+      return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    };
+    const auto create = [] {
+      ASSERT_EQ(std::system("ip link add v0 type veth peer name v1 && ip link set v1 up &&"
+                            " ip link set v0 up && ip address add 10.2.0.1/24 dev v0"),
+                0);
+      ASSERT_TRUE(eventually([] { return list_interfaces().back().up; }));
+    };
+    const auto held_with_another = [&] {
+      Endpoint other({.interface = "v0", .progress = Progress::manual});
+      const Membership member = joined(other, "any");
+      return descriptors();
+    };
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    create();
+    Endpoint asleep({.interface = "v0", .progress = Progress::manual});
+    const Membership member = joined(asleep, "239.77.50.9");
+    const auto before = held_with_another();
+    ASSERT_EQ(std::system("ip link delete v0"), 0);
+    create();
+    EXPECT_EQ(held_with_another(), before);
+  });
+  EXPECT_TRUE(child.succeeded());
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // One process of the soak: soak_member SEED [FLAW]. It sends a stream, follows everybody's, and
 // joins and leaves groups, and it checks every byte that it gets. Lines of input: "rest" stops the
-// joining, "churn" starts it again, and each line is answered with what it has checked so far. FLAW
-// is "byte" or "descriptor", to show that the soak notices.
+// joining, "forget" leaves every stream, and "churn" starts both again. Each line is answered with
+// what it has checked so far. FLAW is "byte" or "descriptor", to show that the soak notices.
 #include <malloc.h>
 #include <poll.h>
 #include <unistd.h>
@@ -10,6 +10,7 @@
 #include <iostream>
 #include <map>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include <verbcast/verbcast.hpp>
@@ -61,6 +62,11 @@ class SoakMember {
   void obey(const std::string& line) {
     if (line == "rest" || line == "churn") churning_ = line == "churn";
     if (line == "rest") members_ = {};
+    if (line == "churn") given_up_ = given_up_ || forgetful_;
+    if (line == "churn" || line == "forget") forgetful_ = line == "forget";
+    if (line == "forget") {
+      for (const auto& [stream, next] : std::exchange(next_, {})) receiver_.leave(stream, line);
+    }
     const auto heap = mallinfo2();
     std::cout << R"({"bytes":)" << bytes_ << R"(,"streams":)" << next_.size() << R"(,"datagrams":)"
               << datagrams_ << R"(,"joins":)" << joins_ << R"(,"heap":)"
@@ -88,6 +94,8 @@ class SoakMember {
 
   void receive() {
     for (const Delivery& each : receiver_.receive(5ms)) {
+      if (each.kind == Delivery::Kind::started && forgetful_) receiver_.leave(each.stream, "");
+      if (forgetful_) continue;
       require(each.kind != Delivery::Kind::gap, "a gap in a stream");
       if (each.kind == Delivery::Kind::started) next_[each.stream] = each.number;
       if (each.kind >= Delivery::Kind::ended) next_.erase(each.stream);
@@ -140,6 +148,7 @@ class SoakMember {
   std::uint64_t datagrams_ = 0;
   std::uint64_t joins_ = 0;
   bool churning_ = true;
+  bool forgetful_ = false;
   bool given_up_ = false;
 };
 

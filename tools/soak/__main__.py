@@ -12,9 +12,9 @@ from testbed import Cluster, Node, faults
 
 from .member import Failure, Member
 
-# What a member at rest may hold beyond what it held at the first rest. Which buffers it has touched
-# and which sockets it has needed by then is a matter of chance.
-SLACK = {"descriptors": 4, "mappings": 16, "groups": 0, "heap KiB": 1024, "resident KiB": 16384}
+# What a member that follows no stream may hold beyond what it held at the first rest. How much of
+# its rings it has touched, and how far its queues have grown, is a matter of chance.
+SLACK = {"descriptors": 4, "mappings": 16, "groups": 0, "heap KiB": 256, "resident KiB": 32768}
 SECONDS_TO_RECOVER = 60
 SECONDS_TO_LET_GO = 3
 
@@ -66,6 +66,8 @@ class Soak:
         before = [member.ask("rest")["bytes"] for member in everyone]
         for member, checked in zip(everyone, before):
             self._await(lambda: self._silence(member, checked), SECONDS_TO_RECOVER)
+        for member in self._lasting:
+            member.ask("forget")  # A stream's buffers come and go with its messages.
         self._first = self._first or [member.holdings() for member in self._lasting]
         for member, first in zip(self._lasting, self._first):
             self._await(lambda: self._growth(member, first), SECONDS_TO_LET_GO)
