@@ -55,7 +55,9 @@ Membership::State Membership::state() const noexcept {
 
 std::string Membership::reason() const {
   const Call call(core_of(state_));
-  return call && state_->member.error ? state_->member.error->what() : "";
+  if (!call) return {};
+  const std::optional<Error>& error = state_->member.error;
+  return error ? error->what() : "";
 }
 
 GroupCounters Membership::counters() const noexcept {

@@ -27,7 +27,7 @@ class Assigner {
  private:
   /// A request that is on its way, or whose reply is missing.
   struct Creation {
-    Join* join;  ///< Null once it has left or failed.
+    Join* join = nullptr;  ///< Null once it has left or failed.
     Record asked;
   };
 

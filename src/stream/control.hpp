@@ -32,9 +32,10 @@ struct Verdict {
 
 struct Heartbeat {
   static constexpr std::size_t fixed_size = PacketHeader::size + 57;
-  static constexpr std::uint8_t poll = 1;      ///< Report now, and ask for all that is missing.
-  static constexpr std::uint8_t finished = 2;  ///< `sent` and `messages` are final.
-  static constexpr std::uint8_t closed = 4;    ///< The sender is gone.
+  static constexpr std::uint8_t poll = 1;        ///< Report now, and ask for all that is missing.
+  static constexpr std::uint8_t finished = 2;    ///< `sent` and `messages` are final.
+  static constexpr std::uint8_t closed = 4;      ///< The sender is gone.
+  static constexpr std::uint8_t runs_ahead = 8;  ///< It may drop what a receiver still lacks.
 
   StreamId stream{};
   std::uint32_t serial = 0;

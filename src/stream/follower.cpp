@@ -60,6 +60,9 @@ void Follower::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time
   if (body_ && !over_) {
     note_sent(heartbeat.sent, poll);
     ReceiveWindow& window = body_->window;
+    // The verdict is sent once, and again only in answer to a report.
+    if (heartbeat.oldest > window.acknowledged() && (heartbeat.flags & Heartbeat::runs_ahead) == 0)
+      lose_sender(Delivery::Kind::evicted, Status::closed);
     // Once a whole window behind, to chase the oldest packet would only fall behind again.
     if (heartbeat.oldest > window.acknowledged() && !last_word_) {
       window.give_up(heartbeat.oldest >= window.limit() ? heartbeat.sent : heartbeat.oldest);

@@ -218,6 +218,7 @@ void SenderProtocol::send_parities(PacketSink& sink, const RepairPlan::Task& tas
 void SenderProtocol::send_heartbeat(PacketSink& sink, std::uint8_t flags, Time now) {
   heartbeat_.serial = static_cast<std::uint32_t>(serial_);
   heartbeat_.flags = at_end() ? flags | Heartbeat::finished : flags;
+  if (options_.slow_receiver == SlowReceiver::run_ahead) heartbeat_.flags |= Heartbeat::runs_ahead;
   heartbeat_.oldest = window_.oldest();
   heartbeat_.sent = window_.sent();
   heartbeat_.messages = window_.messages_begun();

@@ -220,6 +220,20 @@ TEST_F(SlowReceivers, AreEvictedAtTheDeadlineAndKeepWhatTheyHad) {
   EXPECT_EQ(slow.accounts[sender.id].delivered, 64U);
 }
 
+TEST_F(SlowReceivers, ThatWereEvictedWhileCutOffSeeNoGap) {
+  auto& sender = start(SlowReceiver::evict);
+  sender.finishes = false;
+  slow.reading = true;
+  network.run(10ms);
+  slow.path.cut = true;
+  network.run(5s);
+  slow.path.cut = false;
+  network.run(1s);
+  const auto& account = slow.accounts[sender.id];
+  EXPECT_TRUE(account.ended_with(Kind::evicted));
+  EXPECT_EQ(account.missed, 0U);
+}
+
 TEST_F(SlowReceivers, AreRunAheadOfAndSeeExactlyWhatTheyMissed) {
   auto& sender = start(SlowReceiver::run_ahead);
   sender.finishes = false;

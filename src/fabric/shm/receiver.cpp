@@ -140,7 +140,7 @@ void Receiver::drop_finished() noexcept try {
     const auto next = std::ranges::find(sources_, qpn, &Source::qpn);
     if (next != sources_.end()) next->held_back = false;
   }
-} catch (const std::bad_alloc&) {
+} catch (const std::exception&) {
   any_gone_ = true;
 }
 
@@ -190,6 +190,7 @@ void Receiver::refill(QKey qkey) {
   Found found;
   for (auto each = sources_.begin(); each != sources_.end(); ++each) {
     while (find(*each, found) && each->ring) {
+      RingReader& ring = *each->ring;  // NOLINT(bugprone-unchecked-optional-access): just checked
       const FrameHeader& header = found.header;
       const std::size_t size = found.frame.size();
       if (used + size > buffer.size()) {
@@ -199,9 +200,9 @@ void Receiver::refill(QKey qkey) {
         return;
       }
       append(&buffer[used], found.frame);
-      if (!each->ring->is_intact()) [[unlikely]]
+      if (!ring.is_intact()) [[unlikely]]
         continue;
-      each->ring->pass(size);
+      ring.pass(size);
       const std::uint64_t expected =
           std::exchange(*each->last_expected, header.first + header.count);
       counters_.dropped_overflow += header.first - std::min(expected, header.first);
@@ -241,8 +242,7 @@ std::size_t Receiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
     frame_.count = 0;
     try {
       refill(qkey);
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): the frame stays for the next call
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the frame stays for later
     }
     was_idle_ = unread_.empty();
     if (was_idle_ && any_left_) [[unlikely]]
@@ -281,7 +281,7 @@ bool Receiver::arm() noexcept try {
   std::atomic_thread_fence(std::memory_order_seq_cst);  // Sender::send() says why.
   Found found;
   return std::ranges::none_of(sources_, [&](Source& each) { return find(each, found); });
-} catch (const std::bad_alloc&) {
+} catch (const std::exception&) {
   return false;
 }
 
