@@ -13,8 +13,9 @@ from testbed import Cluster, Node, faults
 from .member import Failure, Member
 
 # What a member that follows no stream may hold beyond what it held at the first rest. How much of
-# its rings it has touched, and how far its queues have grown, is a matter of chance.
-SLACK = {"descriptors": 4, "mappings": 16, "groups": 0, "heap KiB": 256, "resident KiB": 32768}
+# its rings it has touched, and how many parities it has had to work out at once, is a matter of
+# chance.
+SLACK = {"descriptors": 4, "mappings": 16, "groups": 0, "heap KiB": 1024, "resident KiB": 32768}
 SECONDS_TO_RECOVER = 60
 SECONDS_TO_LET_GO = 3
 
