@@ -46,7 +46,7 @@ class Loan {
 
   /// False if no buffer was free, and once it has been sent.
   explicit operator bool() const noexcept { return lease_.pool() != nullptr; }
-  /// Room for the endpoint's largest payload.
+  /// Room for the endpoint's largest payload as of its first loan; the MTU may have grown since.
   [[nodiscard]] std::span<std::byte> buffer() const noexcept {
     return *this ? buffer_ : std::span<std::byte>{};
   }

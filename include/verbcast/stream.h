@@ -83,8 +83,8 @@ typedef struct verbcast_receiver_status {
 VERBCAST_API int verbcast_sender_open(const char* group, const verbcast_sender_options* options,
                                       verbcast_sender** sender);
 VERBCAST_API void verbcast_sender_close(verbcast_sender* sender);
-/* Blocks until the join is complete. Then gives the group to tell receivers, unless that is null.
- */
+/* Blocks until the join is complete, or is again after an outage. Then gives the group to tell
+ * receivers, unless that is null. */
 VERBCAST_API int verbcast_sender_wait_joined(verbcast_sender* sender, int64_t timeout,
                                              verbcast_group* group);
 VERBCAST_API uint64_t verbcast_sender_id(const verbcast_sender* sender);

@@ -14,8 +14,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The source address is a part of it, so that a channel never depends on an address that none of
-// its endpoints uses. The index is not, since a channel follows an interface that is made anew.
+// The name as it was given is a part of it, so that after an outage a channel waits for the same
+// interface and address as its endpoints do. The index is not, since that may then be new.
 using ChannelKey =
     std::tuple<ino_t, std::string, PKey, IpAddress, FabricKind, std::uint16_t, std::uint8_t>;
 
@@ -27,7 +27,7 @@ struct Channels {
 ChannelKey key_of(const FabricConfig& config, bool ipv4) {
   const Interface& interface = config.interface;
   return {network_namespace(),
-          interface.name,
+          config.given_name,
           interface.rdma ? interface.rdma->pkey : default_pkey,
           config.on_ip_network() ? require_source(config, ipv4) : IpAddress{},
           config.kind,

@@ -58,9 +58,8 @@ Settings settle(const EndpointOptions& options) {
   // `auto` chooses once. Another interface would be another network, with other groups.
   const bool chosen =
       names_local(named.interface) || lower_case(trimmed(named.interface)) == "auto";
-  config.find_again = [name = chosen ? config.interface.name : named.interface] {
-    return read_topology(name).find_usable(name);
-  };
+  config.given_name = chosen ? config.interface.name : std::string(trimmed(named.interface));
+  config.find_again = [name = config.given_name] { return read_topology(name).find_usable(name); };
   return settings;
 }
 
@@ -93,6 +92,7 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
       .receive_depth = options.receive_depth,
       .retainable = retainable,
   };
+  config.given_name = config.interface.name;
   config.find_again = [same = config.interface] { return same; };
   const Prefix range = range_for(options, config);
   return {std::move(config),  options.qkey,        options.loopback, options.progress, range,

@@ -4,6 +4,7 @@
 
 #include "base/counters.hpp"
 #include "base/socket_address.hpp"
+#include "discovery/topology.hpp"
 #include "fabric/idle_fabric.hpp"
 #include "fabric/verbs/removal_watch.hpp"
 
@@ -45,6 +46,10 @@ void Uplink::tend(User& user, bool impatient) {
   if (cause && !outage_) {
     outage_ = cause;
     attempts_.reset();
+    sources_.clear();
+    for (const Prefix& each : config_.interface.addresses) {
+      if (fabric_->sends_from(each.address)) sources_.push_back(each.address);
+    }
     user.on_outage(*cause);
     // Sockets keep what they have received, and may serve again. A device must be let go.
     if (config_.kind == FabricKind::verbs) close(user);
@@ -94,6 +99,10 @@ std::optional<Error> Uplink::apply(const NetdevChange& change) {
   const Prefix& prefix = told.addresses.front();
   if (change.kind == Change::address_added) {
     if (has_address(ours, prefix.address)) return std::nullopt;
+    if (is_better_source(prefix.address)) {
+      return make_error(Status::network_down, "{} now has the address {}, which routers forward",
+                        ours.name, prefix.address.to_string());
+    }
     ours.addresses.push_back(prefix);
     std::ranges::stable_partition(ours.addresses, [this, first = ours.addresses.front()](
                                                       const Prefix& each) {
@@ -134,9 +143,26 @@ std::optional<Error> Uplink::compare_with_host() try {
   return std::nullopt;
 }
 
-// The first address may be the very name that the user gave, and IPoIB's joins are bound to it.
+// IPoIB's joins are bound to the first address.
+bool Uplink::is_tied_to_first_address() const noexcept {
+  return config_.given_name != config_.interface.name || !config_.on_ip_network();
+}
+
 bool Uplink::needs(const IpAddress& address) const noexcept {
-  return address == config_.interface.addresses.front().address || fabric_->sends_from(address);
+  const std::vector<Prefix>& all = config_.interface.addresses;
+  return fabric_->sends_from(address) ||
+         (address == all.front().address && (all.size() == 1 || is_tied_to_first_address()));
+}
+
+// The link-local address is often the first to come back.
+bool Uplink::is_better_source(const IpAddress& address) const noexcept {
+  const auto is_makeshift = [this](const Prefix& each) {
+    const bool chosen = &each == config_.interface.addresses.data() && is_tied_to_first_address();
+    return !chosen && !each.address.is_ipv4() && is_link_local(each.address) &&
+           fabric_->sends_from(each.address);
+  };
+  return config_.on_ip_network() && !address.is_ipv4() && !is_link_local(address) &&
+         std::ranges::any_of(config_.interface.addresses, is_makeshift);
 }
 
 // News that is older than what we find would end the new fabric for nothing.
@@ -161,13 +187,20 @@ Interface Uplink::find_steady_interface() {
 void Uplink::restore(User& user) {
   FabricConfig now = config_;
   now.interface = find_steady_interface();
+  const auto family_is_back = [&](const IpAddress& source) {
+    return source_address(now.interface, source.is_ipv4()).has_value();
+  };
+  if (!sources_.empty() && std::ranges::none_of(sources_, family_is_back))
+    require_source(now, sources_.front().is_ipv4());
   Interface& before = config_.interface;
+  const auto is_better = [&](const Prefix& each) { return is_better_source(each.address); };
   const auto still_there = [&](const Prefix& each) {
     return !needs(each.address) || has_address(now.interface, each.address);
   };
   const bool reopens = closed_ || link_deleted_ || missed_changes_ ||
                        now.interface.index != before.index || now.interface.mtu != before.mtu ||
-                       !std::ranges::all_of(before.addresses, still_there);
+                       !std::ranges::all_of(before.addresses, still_there) ||
+                       std::ranges::any_of(now.interface.addresses, is_better);
   if (reopens) {
     if (now.interface.rdma && now.on_ip_network() != config_.on_ip_network())
       throw make_error(Status::network_down, "{} is now on another kind of network", before.name);

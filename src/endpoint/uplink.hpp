@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/backoff.hpp"
 #include "base/network_namespace.hpp"
@@ -53,7 +54,9 @@ class Uplink {
   std::optional<Error> take_changes();
   std::optional<Error> apply(const NetdevChange& change);
   std::optional<Error> compare_with_host();
+  [[nodiscard]] bool is_tied_to_first_address() const noexcept;
   [[nodiscard]] bool needs(const IpAddress& address) const noexcept;
+  [[nodiscard]] bool is_better_source(const IpAddress& address) const noexcept;
   [[nodiscard]] Interface find_steady_interface();
   void restore(User& user);
   void open(FabricConfig config);
@@ -69,6 +72,7 @@ class Uplink {
   bool missed_changes_ = false;
   bool link_deleted_ = false;  // Its memberships are gone, even if it is back with the same index.
   std::optional<Error> outage_;
+  std::vector<IpAddress> sources_;  // What the fabric was sending from when the outage began.
   Backoff attempts_;
   std::optional<Timer> timer_;
   Counters closed_counters_;

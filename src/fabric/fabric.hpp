@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <verbcast/datagram.hpp>
@@ -41,6 +42,8 @@ struct FabricConfig {
   std::uint32_t retainable = 0;  ///< Receive buffers that may be on lease.
   bool data_path = true;         ///< False: joins only, for a caller's own queue pair.
 
+  /// What the user called the interface. Any name but its own also chooses the first address.
+  std::string given_name{};
   /// Finds the interface as it is now. Throws Error if it cannot be used.
   std::function<Interface()> find_again{};
   bool watched = false;  ///< Whether it is one of this host's, of which the kernel has news.

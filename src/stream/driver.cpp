@@ -40,16 +40,21 @@ std::size_t Driver::packet_size() const {
                    member_.group().to_string(), size);
 }
 
-void Driver::require_room_for(std::size_t size) const {
-  if (member_.max_payload() >= size) return;
-  throw make_error(Status::too_large,
-                   "the MTU has shrunk: the stream has packets of {} bytes, and {} now allows {}",
-                   size, endpoint_.interface().name, member_.max_payload());
+// An interface that is made anew may be up before it has its MTU.
+void Driver::require_room_for(std::size_t size, Duration within) {
+  if (member_.max_payload() >= size) return cramped_.reset();
+  cramped_ = {
+      cramped_ ? cramped_->until : now_ + within,
+      make_error(Status::too_large,
+                 "the MTU has shrunk: the stream has packets of {} bytes, and {} now allows {}",
+                 size, endpoint_.interface().name, member_.max_payload())};
 }
 
 void Driver::wait_joined(Duration timeout) {
   Turn turn(*this);
-  if (turn.wait(timeout, [this] { return joined_; })) return;
+  if (turn.wait(timeout,
+                [this] { return joined_ && member_.state() == Membership::State::joined; }))
+    return;
   turn.check();
   throw make_error(Status::timed_out, "the join to {} is still pending",
                    member_.group().to_string());
@@ -84,6 +89,8 @@ void Driver::pump(bool woken) try {
   last_pump_ = now_;
   // Events are rare, and asking costs system calls.
   if (!joined_ || (!heard && (woken || outlet_))) take_events();
+  if (cramped_ && now_ >= cramped_->until) [[unlikely]]
+    fail(cramped_->error);
   if (joined_ && !error_) transmit();
   if (Access::core(endpoint_)->owes_report()) [[unlikely]]
     answer_stat();

@@ -88,8 +88,8 @@ class Driver {
   Time read_clock() noexcept { return now_ = Clock::now(); }
   /// The largest packet that this member can take.
   [[nodiscard]] std::size_t packet_size() const;
-  /// Throws Error if packets of that size, which the members have agreed on, no longer fit.
-  void require_room_for(std::size_t size) const;
+  /// Fails unless packets of that size, which the members have agreed on, fit again in time.
+  void require_room_for(std::size_t size, Duration within);
 
  private:
   virtual void on_joined() = 0;
@@ -123,6 +123,11 @@ class Driver {
   Membership member_;
   bool joined_ = false;  // At least once.
   std::optional<Error> error_;
+  struct Cramped {
+    Time until;
+    Error error;
+  };
+  std::optional<Cramped> cramped_;
 
   Time now_{};
   Time last_pump_{};

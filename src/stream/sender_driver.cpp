@@ -49,7 +49,7 @@ void SenderDriver::on_joined() {
 }
 
 void SenderDriver::on_rejoined() {
-  if (protocol_) require_room_for(protocol_->window().packet_size());
+  if (protocol_) require_room_for(protocol_->window().packet_size(), options_.deadline);
   // The outage came while its address was being claimed.
   if (replies_.state() != Membership::State::failed) return;
   replies_ = open_endpoint().join(Group::any());

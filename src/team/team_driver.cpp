@@ -21,7 +21,7 @@ void TeamDriver::begin(const TeamTerms& terms) {
 
 void TeamDriver::on_rejoined() {
   if (!protocol_) return;
-  require_room_for(protocol_->sender().window().packet_size());
+  require_room_for(protocol_->sender().window().packet_size(), SenderOptions{}.deadline);
   protocol_->introduce(now());
 }
 

@@ -217,7 +217,7 @@ TEST(Shm, MemoryGoesWhenMembersLeaveOrDie) {
     lonely.kill();
     EXPECT_LE(kib_in_use(), 8U);  // Its table, until the next endpoint comes.
     {
-      Endpoint endpoint = open();
+      Endpoint endpoint = open({.answer_pings = false});  // That takes a ring until it closes.
       Membership member = joined(endpoint, "ff15::77:47");
       Child sender(blast);
       ASSERT_TRUE(sender.await_ready());

@@ -120,16 +120,17 @@ TEST(Udp, AThousandIpv6GroupsNeedNoSysctlEither) {
   }
 }
 
+void create_interface() {
+  ASSERT_EQ(std::system("ip link add v0 type veth peer name v1 && ip link set v1 up &&"
+                        " ip link set v0 up && ip address add 10.2.0.1/24 dev v0"),
+            0);
+  ASSERT_TRUE(eventually([] { return find_interface("v0").up; }));
+}
+
 TEST(Udp, ANewEndpointSharesTheControlGroupWithOneThatSleptThroughAnOutage) {
   Child child([](const auto& /*ready*/) {
     const auto descriptors = [] {
       return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-    };
-    const auto create = [] {
-      ASSERT_EQ(std::system("ip link add v0 type veth peer name v1 && ip link set v1 up &&"
-                            " ip link set v0 up && ip address add 10.2.0.1/24 dev v0"),
-                0);
-      ASSERT_TRUE(eventually([] { return list_interfaces().back().up; }));
     };
     const auto held_with_another = [&] {
       Endpoint other({.interface = "v0", .progress = Progress::manual});
@@ -137,13 +138,37 @@ TEST(Udp, ANewEndpointSharesTheControlGroupWithOneThatSleptThroughAnOutage) {
       return descriptors();
     };
     ASSERT_EQ(unshare(CLONE_NEWNET), 0);
-    create();
+    create_interface();
     Endpoint asleep({.interface = "v0", .progress = Progress::manual});
     const Membership member = joined(asleep, "239.77.50.9");
     const auto before = held_with_another();
     ASSERT_EQ(std::system("ip link delete v0"), 0);
-    create();
+    create_interface();
     EXPECT_EQ(held_with_another(), before);
+  });
+  EXPECT_TRUE(child.succeeded());
+}
+
+TEST(Udp, AnOutageEndsForEachEndpointByItsOwnNameForTheInterface) {
+  Child child([](const auto& /*ready*/) {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    create_interface();
+    std::optional<Endpoint> by_address = open({.interface = "10.2.0.1"});
+    const Membership first = joined(*by_address, "239.77.50.10");
+    Endpoint by_name = open({.interface = "v0"});
+    Membership second = joined(by_name, "239.77.50.11");
+    StreamSender sender(group("239.77.50.12"), {.endpoint = {.interface = "v0"}});
+    sender.wait_joined(patience);
+    by_address.reset();
+
+    ASSERT_EQ(std::system("ip address flush dev v0"), 0);
+    ASSERT_TRUE(eventually(
+        [&] { return !second.reason().empty() && !sender.membership().reason().empty(); }));
+    EXPECT_THAT([&] { sender.wait_joined({}); }, fails_with(Status::timed_out, "pending"));
+    ASSERT_EQ(std::system("ip address add 10.3.0.1/24 dev v0"), 0);
+    sender.wait_joined(patience);
+    second.wait(patience);
+    joined(by_name, "any");
   });
   EXPECT_TRUE(child.succeeded());
 }

@@ -236,3 +236,22 @@ def test_local_may_use_udp_but_no_other_interface_may_use_shm(host):
     assert json_lines(result.stdout)[0]["fabric"] == "udp"
     result = verbcast(host, "recv", "any", "-i", "eth0", "--fabric", "shm", check=False)
     assert result.returncode == 1 and "stays on this host" in result.stderr
+
+
+def test_senders_to_a_stopped_local_receiver_do_not_keep_others_from_a_healthy_one(start, host):
+    """Root is not held to the limit on descriptors in flight."""
+    def limited(*arguments):
+        return ["setpriv", "--bounding-set=-sys_admin,-sys_resource", "--inh-caps=-all",
+                "prlimit", "--nofile=64", VERBCAST, *arguments, "-i", "local", "--json"]
+
+    stopped, healthy = (start.program(host, limited("recv", f"239.1.1.{last}")) for last in (1, 2))
+    stopped.event("joined")
+    healthy.event("joined")
+    stopped.process.send_signal(signal.SIGSTOP)
+    try:
+        host.run(["sh", "-c", 'for each in $(seq 70); do "$@"; done; true', "-",
+                  *limited("send", "239.1.1.1", "x")])
+        host.run(limited("send", "239.1.1.2", "through"))
+        assert healthy.texts(1) == ["through"]
+    finally:
+        stopped.process.send_signal(signal.SIGCONT)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from programs import VERBCAST, built, verbcast
+from programs import VERBCAST, built, json_lines, verbcast
 from testbed import wait_until
 
 GROUP = "239.1.2.3"
@@ -75,22 +75,26 @@ def test_a_frame_too_large_for_a_device_does_not_stop_its_receiver(start, roce):
         wait_until(lambda: json.loads(verbcast(guest, "interfaces", "-i", "eth0", "--json").stdout)
                    ["rdma"]["mtu"] == (1024 if mtu > 1400 else 512), "the port's MTU")
 
-    set_mtu(1000)
-    try:
-        small = start.member(guest, "recv", GROUP)
-    finally:
-        set_mtu(1500)
-    usual = start.member(guest, "recv", GROUP)
     speaker = start.member(host, "send", GROUP)
-    for _ in range(3):
-        speaker.type("x" * 1448)
-        assert usual.texts(1) == ["x" * 1448]
+    usual = start.member(guest, "recv", GROUP, "--count", 1)
+    speaker.type("x" * 1448)
+    assert usual.texts(1) == ["x" * 1448] and usual.wait() == 0
 
     def hears_again():
         speaker.type("after")
         return small.has_output()
-    wait_until(hears_again, "the receiver with small buffers")
-    assert small.texts(1) == ["after"]
+
+    set_mtu(1000)  # The card still takes larger frames.
+    try:
+        small = start.member(guest, "recv", GROUP)
+        for _ in range(3):
+            speaker.type("x" * 1448)
+        wait_until(hears_again, "the receiver with small buffers")
+        assert small.texts(1) == ["after"]
+        report, = json_lines(verbcast(guest, "stat", "--json", "--interval", 0.01).stdout)
+        assert report["counters"]["dropped_too_large"] > 0 and small.stop() == 0
+    finally:
+        set_mtu(1500)
 
 
 def test_udp_on_a_roce_host_needs_another_port_and_local_works(start, roce):

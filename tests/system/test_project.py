@@ -50,8 +50,9 @@ def test_the_library_exports_its_api_and_nothing_else():
     listing = subprocess.run(["nm", "-DC", "--defined-only", library],
                              check=True, capture_output=True, text=True).stdout
     names = {line.split(maxsplit=2)[2] for line in listing.splitlines()}
-    versioned = [name.split("@@") for name in names if not re.fullmatch(r"VERBCAST_[\d.]+", name)]
+    versioned = [name.split("@@") for name in names if not name.startswith("VERBCAST_")]
     assert [each for each in versioned if len(each) != 2] == []
+    assert all(("::" in symbol) == ("CXX" in version) for symbol, version in versioned)
     symbols = {symbol for symbol, _ in versioned}
     headers = "".join(path.read_text() for path in (ROOT / "include/verbcast").glob("*.h"))
     declared = set(re.findall(r"VERBCAST_API [^(]*?(verbcast_\w+)\(", headers))

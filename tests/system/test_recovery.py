@@ -222,3 +222,41 @@ def test_an_outage_is_noticed_even_if_the_kernels_news_overflowed(start, host):
     member.event("joined")
     member.type("back")
     assert member.texts(1) == ["back"]
+
+
+def test_only_the_addresses_of_its_groups_family_matter(start, host):
+    four, six = start.member(host, "join", GROUP), start.member(host, "join", "ff15::7")
+    with faults.address_removed(host):
+        four.event("lost")
+        wait_until(lambda: "no network: an IPv4 group needs an IPv4 address" in verbcast(
+            host, "stat", "--interval", 0.01).stdout, "an attempt")
+    four.event("joined")
+    host.run(["ip", "address", "delete", f"{host.ipv6}/64", "dev", "eth0"])
+    assert host.ipv6 in six.event("lost")["reason"]
+    assert six.event("joined")["source"].startswith("fe80:")
+    host.bring_up()
+    six.event("lost")
+    assert six.event("joined")["source"].startswith(f"{host.ipv6}#")
+    four.type("undisturbed")
+    assert four.texts(1) == ["undisturbed"]
+
+
+def test_a_stream_outlasts_a_smaller_mtu_until_its_deadline(start, cluster):
+    sender, receiver = cluster.add_host(), cluster.add_host()
+
+    def resize(program, mtu):
+        sender.run(["ip", "link", "set", "eth0", "mtu", str(mtu)])
+        wait_until(lambda: [report["groups"][0]["state"] for report in json_lines(verbcast(
+            sender, "stat", "--json", "--interval", 0.01).stdout)] == ["joined"], "the new MTU")
+        program.type("x" * 10_000)
+
+    getting = start.member(receiver, "get", GROUP, "-o", "/dev/null", "--deadline", 120)
+    putting = start.member(sender, "put", "-", GROUP, "--receivers", 1, "--deadline", 120)
+    for mtu in (1400, 1500):
+        resize(putting, mtu)
+    putting.process.stdin.close()
+    assert (putting.wait(), getting.wait()) == (0, 0)
+
+    putting = start.member(sender, "put", "-", GROUP, "--receivers", 1, "--deadline", 0.3)
+    sender.run(["ip", "link", "set", "eth0", "mtu", "1400"])
+    assert putting.wait() == 1

@@ -177,3 +177,26 @@ def test_another_user_neither_sees_an_endpoint_nor_gets_its_report(start, roce):
     assert [guest.run(["python3", "-ISc", script, name, uid]).stdout
             for uid in ("1000", "0")] == ["0\n", "99\n"]
     assert reports(guest)[0]["fabric"] == "verbs"
+
+
+def test_stat_gives_no_rate_for_what_was_counted_before_a_silence(start, host):
+    member = start.member(host, "join", GROUP)
+    member.type("once")
+    member.texts(1)
+    member.process.send_signal(signal.SIGSTOP)
+    try:
+        watcher = start.program(host, [VERBCAST, "stat", "--watch", "--json", "--interval", 0.1])
+        watcher.event("silent")
+    finally:
+        member.process.send_signal(signal.SIGCONT)
+    while (report := json.loads(watcher.line()))["event"] == "silent":
+        pass
+    assert report["counters"]["received"] == 1
+    assert report["rates"] == report["groups"][0]["rates"] == {}
+
+
+def test_stat_tells_apart_processes_of_another_pid_namespace(start, host):
+    for _ in range(2):
+        start.member(host, "recv", GROUP)
+    metrics = host.run(["unshare", "--pid", "--fork", VERBCAST, "stat", "--prometheus"]).stdout
+    assert len(set(re.findall(r"verbcast_endpoint_up\{.*", metrics))) == 2

@@ -21,6 +21,7 @@ double number_in(const Json& object, const char* key) {
 
 std::string flow(const Json& object, const char* count, const char* bytes) {
   const Json& rates = object["rates"];
+  if (rates.empty()) return fmt::format("{} {}", count, text_in(object["counters"], count));
   return fmt::format("{} {} ({}/s, {}bit/s)", count, text_in(object["counters"], count),
                      with_prefix(number_in(rates, count)),
                      with_prefix(8 * number_in(rates, bytes)));

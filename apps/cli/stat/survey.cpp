@@ -38,7 +38,8 @@ std::set<std::string> socket_names() {
 class Question {
  public:
   explicit Question(const std::string& name)
-      : fd_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+      : fd_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+        number_(static_cast<std::uint32_t>(std::hash<std::string>{}(name))) {
     if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "cannot open a socket");
     sockaddr_un address{};
     address.sun_family = AF_UNIX;
@@ -71,7 +72,9 @@ class Question {
     Json report = Json::parse(
         text_, [](int depth, auto /*event*/, Json& /*value*/) { return depth <= deepest; }, false);
     if (!is_report(report)) return;  // It has ended meanwhile.
-    report["pid"] = peer_.pid;       // As this pid namespace has it.
+    // As this pid namespace has it. The name tells apart those that it has no number for.
+    report["pid"] = peer_.pid > 0 ? Json(peer_.pid) : Json();
+    if (peer_.pid <= 0) report["endpoint"] = number_;
     if (!report.contains("streams")) report["streams"] = Json::array();
     survey.reports.push_back(std::move(report));
   }
@@ -93,6 +96,7 @@ class Question {
   }
 
   int fd_;
+  std::uint32_t number_;
   ucred peer_{};
   bool open_ = false;
   bool backlogged_ = false;
@@ -153,11 +157,25 @@ Survey take_survey() {
 void add_rates(Survey& survey, const Survey& earlier) {
   const double seconds = std::chrono::duration<double>(survey.taken - earlier.taken).count();
   const auto before = counted_objects(earlier.reports);
+  // Totals that could not be read then are not new.
+  const auto was_silent = [&](const Json& report) {
+    return std::ranges::any_of(earlier.silent,
+                               [&](int pid) { return pid <= 0 || report["pid"] == pid; });
+  };
+  std::set<const Json*> unknown;
+  for (const Json& report : survey.reports) {
+    if (!was_silent(report)) continue;
+    unknown.insert(&report);
+    for (const char* kind : {"groups", "streams"}) {
+      for (const Json& each : report[kind]) unknown.insert(&each);
+    }
+  }
   // All are worked out first, since to add a key moves an object's members.
   std::vector<std::pair<Json*, Json>> rates;
   for (const auto& [key, object] : counted_objects(survey.reports)) {
     const auto found = before.find(key);
     Json& rate = rates.emplace_back(object, Json::object()).second;
+    if (found == before.end() && unknown.contains(object)) continue;
     for (const auto& [name, count] : (*object)["counters"].items()) {
       const double then = found == before.end() ? 0 : (*found->second)["counters"].value(name, 0.0);
       rate[name] = std::max(0.0, count.get<double>() - then) / seconds;

@@ -20,7 +20,8 @@ struct Survey {
 /// second for those that do not answer.
 Survey take_survey();
 
-/// Puts "rates", a second, beside each "counters". What `earlier` lacks had counted nothing then.
+/// Puts "rates", a second, beside each "counters". What `earlier` lacks had counted nothing then,
+/// unless it was silent: then its rates are empty.
 void add_rates(Survey& survey, const Survey& earlier);
 
 }  // namespace cli

@@ -1,8 +1,10 @@
 #include "fabric/shm/line.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/bytes.hpp"
@@ -59,8 +61,11 @@ struct Envelope {
 }  // namespace
 
 Fd listen_as(std::uint64_t name) {
-  // Each line that waits holds a ring, and counts against the user's descriptors in flight.
-  constexpr int backlog = 256;
+  // Each line that waits holds a ring in flight. Once a user has more of those than the limit on
+  // descriptors, no sender can hand one to anybody, so one stopped receiver gets only a share.
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const auto backlog = static_cast<int>(std::min<rlim_t>(limit.rlim_cur / 8, 256));
   Fd listener = new_line();
   const LineAddress address(name);
   if (bind(listener.get(), address.get(), address.size()) < 0 ||
