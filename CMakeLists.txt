@@ -5,6 +5,8 @@ project(verbcast VERSION 0.1.0 LANGUAGES C CXX
 option(VERBCAST_BUILD_CLI "Build the verbcast command" ${PROJECT_IS_TOP_LEVEL})
 option(VERBCAST_BUILD_MPI "Build the MPI library for each MPI that is installed"
        ${PROJECT_IS_TOP_LEVEL})
+option(VERBCAST_BUILD_RDMA "Build the library that stands in for librdmacm and libibverbs"
+       ${PROJECT_IS_TOP_LEVEL})
 option(VERBCAST_BUILD_TESTS "Build the tests and the examples" OFF)
 option(VERBCAST_BUILD_BENCHMARKS "Build the benchmarks' programs" OFF)
 option(VERBCAST_FUZZ "Build the fuzz targets, with Clang, and nothing else" OFF)
@@ -35,6 +37,9 @@ if(VERBCAST_BUILD_CLI)
 endif()
 if(VERBCAST_BUILD_MPI)
   add_subdirectory(apps/mpi)
+endif()
+if(VERBCAST_BUILD_RDMA)
+  add_subdirectory(apps/rdmacm)
 endif()
 if(VERBCAST_BUILD_TESTS)
   enable_testing()

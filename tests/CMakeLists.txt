@@ -54,6 +54,7 @@ target_include_directories(conformance_tests PRIVATE .)
 target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_main ibverbs)
 
 add_subdirectory(mpi)
+add_subdirectory(rdmacm)
 
 add_executable(soak_member system/soak_member.cpp)
 target_link_libraries(soak_member PRIVATE verbcast::verbcast)

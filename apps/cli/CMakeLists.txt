@@ -17,6 +17,7 @@ add_executable(verbcast_cli
   ping.cpp
   preload.cpp
   put.cpp
+  rdma.cpp
   sa.cpp
   session.cpp
   stat/format.cpp

@@ -348,6 +348,11 @@ void declare(CLI::App& app, Arguments& to) {
             [&to](const std::string& value) { to.mpi = parse_mpi(value); })
       .program();
 
+  Command(app, "rdma", "Run a librdmacm multicast program on a host with no RDMA", run_rdma, to)
+      .integer<std::uint16_t>("--udp-port", "All members must agree [4791]", to.endpoint.udp_port,
+                              1)
+      .program();
+
   declare_sa(app, to);
 
   Command(app, "ping", "Find the verbcast members of a group, with round-trip times", run_ping, to)

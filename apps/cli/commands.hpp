@@ -66,6 +66,7 @@ Exit run_join(const Arguments& arguments);
 Exit run_put(const Arguments& arguments);
 Exit run_get(const Arguments& arguments);
 Exit run_mpi(const Arguments& arguments);
+Exit run_rdma(const Arguments& arguments);
 Exit run_sa_list(const Arguments& arguments);
 Exit run_sa_join(const Arguments& arguments);
 Exit run_sa_prune(const Arguments& arguments);
