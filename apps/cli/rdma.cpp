@@ -1,0 +1,26 @@
+// The command rdma.
+#include <cstdlib>
+
+#include "commands.hpp"
+#include "preload.hpp"
+
+namespace cli {
+
+Exit run_rdma(const Arguments& arguments) {
+  const verbcast::EndpointOptions& options = arguments.endpoint;
+  if (!options.interface.empty()) setenv("VERBCAST_INTERFACE", options.interface.c_str(), 1);
+  if (options.udp_port != 0)
+    setenv("VERBCAST_RDMA_UDP_PORT", std::to_string(options.udp_port).c_str(), 1);
+
+  // The program would only report that it found no device. And the library cannot look up the name
+  // of an RDMA port, since it hides the real ones.
+  if (const char* const name = getenv("VERBCAST_INTERFACE"); name != nullptr && *name != '\0') {
+    const verbcast::Interface chosen = verbcast::find_interface(name);
+    if (chosen.addresses.empty()) throw std::runtime_error(chosen.name + " has no IP address");
+    if (chosen.rdma) setenv("VERBCAST_INTERFACE", (chosen.addresses.front().address.to_string() + "%" + chosen.name).c_str(), 1);
+  }
+  preload("libverbcast-rdma.so");
+  become(arguments.program);
+}
+
+}  // namespace cli

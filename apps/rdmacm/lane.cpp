@@ -1,0 +1,101 @@
+#include "lane.hpp"
+
+#include <fmt/core.h>
+
+namespace standin {
+namespace {
+
+using verbcast::Endpoint;
+using verbcast::Group;
+using verbcast::Membership;
+using verbcast::Role;
+
+verbcast::EndpointOptions options_for(const Device& device, const Marking& marking,
+                                      std::uint32_t depth) {
+  verbcast::EndpointOptions options = device.endpoint_options(marking.source);
+  options.hop_limit = marking.hop_limit;
+  options.traffic_class = marking.traffic_class;
+  options.receive_depth = std::max(options.receive_depth, depth);
+  return options;
+}
+
+// A join to a given address is complete at once, unless the link is down.
+Membership join_now(Endpoint& endpoint, const Group& group, Role role) {
+  Membership member = endpoint.join(group, {.role = role});
+  if (member.state() == Membership::State::failed) member.wait({});
+  return member;
+}
+
+// Nothing is sent to it, and a send-only join is not announced.
+Group all_hosts(const IpAddress& source) {
+  return Group::parse(source.is_ipv4() ? "224.0.0.1" : "ff02::1");
+}
+
+// A queue pair has its number before its Q_Key, but an endpoint tells its number only through a
+// join, which settles the Q_Key. So a second endpoint reads the number off a unicast datagram,
+// which never leaves the host.
+verbcast::Peer reflection_of(Endpoint& endpoint, const Device& device, const IpAddress& source) {
+  constexpr std::chrono::seconds patience{2};
+  Endpoint mirror(device.endpoint_options(source));
+  Membership member = mirror.join(all_hosts(source), {.role = Role::send_only});
+  member.wait(patience);
+  if (endpoint.reply(member.source(), verbcast::Bytes{})) {
+    for (const verbcast::Datagram& seen : mirror.receive_batch(patience)) return seen.source;
+  }
+  throw verbcast::Error(
+      verbcast::Status::network_down,
+      fmt::format("{} cannot send UDP to itself; bring up lo, or check the firewall",
+                  source.to_string()));
+}
+
+}  // namespace
+
+Lane::Lane(const Device& device, const Marking& marking, std::uint32_t depth,
+           std::weak_ptr<Served> owner)
+    : marking_(marking),
+      endpoint_(options_for(device, marking, depth)),
+      watch_(endpoint_.fd(), std::move(owner)) {
+  if (marking.qkey) {
+    adopt(*marking.qkey);
+  } else {
+    self_ = reflection_of(endpoint_, device, marking.source);
+  }
+}
+
+void Lane::adopt(verbcast::QKey qkey) {
+  anchor_ = join_now(endpoint_, all_hosts(marking_.source).with_qkey(qkey), Role::send_only);
+  marking_.qkey = qkey;
+  attend();
+}
+
+Membership Lane::join(const IpAddress& group, Role role) {
+  return join_now(endpoint_, Group(group), role);
+}
+
+verbcast::SendResult Lane::send(const IpAddress& destination, verbcast::Qpn qpn,
+                                std::span<const verbcast::Message> batch) {
+  if (!destination.is_multicast()) return endpoint_.reply({destination.gid, qpn}, batch);
+  // Verbs sends to a group without joining it.
+  auto found = destinations_.find(destination.gid);
+  if (found == destinations_.end()) {
+    if (std::cmp_equal(destinations_.size(), limits::groups)) destinations_.clear();
+    found = destinations_.emplace(destination.gid, join(destination, Role::send_only)).first;
+  }
+  const verbcast::SendResult result = found->second.send(batch);
+  // One that is `joining` comes back by itself. Any other needs a new join.
+  if (result.status == verbcast::Status::not_joined &&
+      found->second.state() != Membership::State::joining)
+    destinations_.erase(found);
+  return result;
+}
+
+// The port's own events tell the program of a lost link, and memberships return with it.
+void Lane::attend() {
+  while (const std::optional<verbcast::Event> event = endpoint_.next_event()) {
+    if (event->kind == verbcast::EventKind::joined && event->id == anchor_.id())
+      self_ = anchor_.source();
+    if (event->kind == verbcast::EventKind::failed) say(event->reason);
+  }
+}
+
+}  // namespace standin

@@ -1,0 +1,57 @@
+// One endpoint of a queue pair.
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include <verbcast/endpoint.hpp>
+
+#include "device.hpp"
+#include "engine.hpp"
+
+namespace standin {
+
+/// What verbs lets each send choose, and an endpoint fixes.
+struct Marking {
+  IpAddress source;
+  std::uint8_t hop_limit = 0;
+  std::uint8_t traffic_class = 0;
+  std::optional<verbcast::QKey> qkey;
+
+  friend bool operator==(const Marking&, const Marking&) = default;
+};
+
+class Lane {
+ public:
+  /// `depth` is how many datagrams may wait. A marking may lack its Q_Key until adopt().
+  Lane(const Device& device, const Marking& marking, std::uint32_t depth,
+       std::weak_ptr<Served> owner);
+
+  [[nodiscard]] const Marking& marking() const noexcept { return marking_; }
+  /// The source that receivers see.
+  [[nodiscard]] const verbcast::Peer& self() const noexcept { return self_; }
+  void adopt(verbcast::QKey qkey);
+
+  /// Throws if the join fails.
+  verbcast::Membership join(const IpAddress& group, verbcast::Role role);
+  /// To a group, or else to that queue pair. Throws if the group cannot be joined.
+  verbcast::SendResult send(const IpAddress& destination, verbcast::Qpn qpn,
+                            std::span<const verbcast::Message> batch);
+  std::span<const verbcast::Datagram> receive(std::size_t limit) noexcept {
+    return endpoint_.receive_batch({}, limit);
+  }
+
+  /// Does the endpoint's chores, and reads its events.
+  void attend();
+  void watch_again() const noexcept { watch_.renew(); }
+
+ private:
+  Marking marking_;
+  verbcast::Endpoint endpoint_;
+  verbcast::Peer self_;
+  verbcast::Membership anchor_;  // An endpoint takes its Q_Key from a join.
+  std::unordered_map<verbcast::Gid, verbcast::Membership> destinations_;
+  Watch watch_;
+};
+
+}  // namespace standin

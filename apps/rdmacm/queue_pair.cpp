@@ -1,0 +1,210 @@
+#include "queue_pair.hpp"
+
+#include <bit>
+
+#include "settings.hpp"
+
+namespace standin {
+namespace {
+
+bool has(unsigned mask, unsigned bits) noexcept { return (mask & bits) != 0; }
+
+unsigned creation_flags(const ibv_qp_init_attr_ex& wanted) noexcept {
+  return has(wanted.comp_mask, IBV_QP_INIT_ATTR_CREATE_FLAGS) ? wanted.create_flags : 0;
+}
+
+void check_supported(const ibv_qp_init_attr_ex& wanted) {
+  if (wanted.qp_type != IBV_QPT_UD) refuse("a queue pair of another type than UD");
+  if (wanted.srq != nullptr) refuse("a shared receive queue");
+  if (has(wanted.comp_mask, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) refuse("the ibv_wr interface");
+  if (has(wanted.comp_mask, ~unsigned{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS}) ||
+      has(creation_flags(wanted), ~unsigned{IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}))
+    refuse("a queue pair with offloads");
+  require(has(wanted.comp_mask, IBV_QP_INIT_ATTR_PD));
+}
+
+// Rounded up as devices do it, since programs come to rely on the slack.
+ibv_qp_cap granted(ibv_qp_cap cap) {
+  require(std::max(cap.max_send_wr, cap.max_recv_wr) <= limits::work_requests &&
+          std::max(cap.max_send_sge, cap.max_recv_sge) <= limits::scatter_entries &&
+          cap.max_inline_data <= limits::inline_bytes);
+  constexpr std::uint32_t least_inline = 64;
+  cap.max_send_wr = std::bit_ceil(cap.max_send_wr + 1) - 1;
+  cap.max_recv_wr = std::bit_ceil(cap.max_recv_wr + 1) - 1;
+  cap.max_send_sge = std::max(cap.max_send_sge, 1U);
+  cap.max_recv_sge = std::max(cap.max_recv_sge, 1U);
+  cap.max_inline_data = std::max(cap.max_inline_data, least_inline);
+  return cap;
+}
+
+struct Transition {
+  ibv_qp_state from;
+  ibv_qp_state to;
+  unsigned required;
+  unsigned optional;
+};
+
+constexpr unsigned port_and_keys = IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_QKEY;
+constexpr std::array<Transition, 8> transitions{{
+    {IBV_QPS_RESET, IBV_QPS_INIT, port_and_keys, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, port_and_keys},
+    {IBV_QPS_INIT, IBV_QPS_RTR, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+    {IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+    {IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
+    {IBV_QPS_SQD, IBV_QPS_SQD, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+    {IBV_QPS_SQD, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+}};
+
+bool allowed(ibv_qp_state from, ibv_qp_state to, unsigned mask) noexcept {
+  mask &= ~unsigned{IBV_QP_STATE};
+  if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET)) return mask == 0;
+  return std::ranges::any_of(transitions, [&](const Transition& each) {
+    return each.from == from && each.to == to && (mask & ~each.optional) == each.required;
+  });
+}
+
+}  // namespace
+
+ibv_qp_init_attr_ex extended(const ibv_qp_init_attr& plain, ibv_pd* domain) noexcept {
+  ibv_qp_init_attr_ex result{};
+  result.qp_context = plain.qp_context;
+  result.send_cq = plain.send_cq;
+  result.recv_cq = plain.recv_cq;
+  result.srq = plain.srq;
+  result.cap = plain.cap;
+  result.qp_type = plain.qp_type;
+  result.sq_sig_all = plain.sq_sig_all;
+  result.comp_mask = IBV_QP_INIT_ATTR_PD;
+  result.pd = domain;
+  return result;
+}
+
+QueuePair::QueuePair(const ibv_qp_init_attr_ex& wanted)
+    : ibv_qp{},
+      domain_(unwrap<Domain>(wanted.pd)),
+      sends_done_(unwrap<CompletionQueue>(wanted.send_cq)),
+      receives_done_(unwrap<CompletionQueue>(wanted.recv_cq)),
+      capacity_(granted(wanted.cap)),
+      signal_all_(wanted.sq_sig_all != 0),
+      block_own_(has(creation_flags(wanted), IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)),
+      pieces_(batch_size * capacity_.max_send_sge),
+      posted_(capacity_.max_recv_wr + 1),
+      posted_entries_(posted_.size() * capacity_.max_recv_sge) {
+  context = domain_->context;
+  require(sends_done_->context == context && receives_done_->context == context);
+  qp_context = wanted.qp_context;
+  pd = wanted.pd;
+  send_cq = wanted.send_cq;
+  recv_cq = wanted.recv_cq;
+  qp_type = IBV_QPT_UD;
+}
+
+QueuePair& QueuePair::create(ibv_qp_init_attr_ex& wanted, std::optional<IpAddress> source,
+                             std::uint8_t traffic_class) {
+  check_supported(wanted);
+  const auto made = std::make_shared<QueuePair>(wanted);
+  const Device& device = made->domain_->device;
+  if (!source) source = device.first_address();
+  if (!source) fail(EADDRNOTAVAIL);
+  {
+    const Lock lock(made->mutex_);
+    const Marking usual{*source, settings().hop_limit, traffic_class, std::nullopt};
+    made->wire_ = std::make_unique<Wire>(device, usual, wanted.cap.max_recv_wr, made);
+    made->handle = made->qp_num = made->wire_->number();
+  }
+  made->receives_done_->add_source(*made);
+  made->self_ = made;
+  wanted.cap = made->capacity_;
+  return *made;
+}
+
+void QueuePair::destroy() {
+  const std::shared_ptr<QueuePair> last = std::move(self_);
+  receives_done_->remove_source(*this);
+  {
+    const Lock lock(mutex_);
+    wire_.reset();
+  }
+  domain_->session->events.forget(async_events);
+  async_events.wait_for_none();
+  // Now, and not when the engine lets go: the program is about to destroy them.
+  receives_done_.end();
+  sends_done_.end();
+  domain_.end();
+}
+
+void QueuePair::modify(const ibv_qp_attr& change, unsigned mask) {
+  const Lock order(send_order_);
+  Lock lock(mutex_);
+  catch_up();
+  const ibv_qp_state next = has(mask, IBV_QP_STATE) ? change.qp_state : state_;
+  require(allowed(state_, next, mask));
+  require(!has(mask, IBV_QP_CUR_STATE) || change.cur_qp_state == state_);
+  require(!has(mask, IBV_QP_PORT) || change.port_num == the_port);
+  require(!has(mask, IBV_QP_PKEY_INDEX) || change.pkey_index == 0);
+
+  if (has(mask, IBV_QP_QKEY)) {
+    wire_->set_qkey(verbcast::QKey{change.qkey});
+    qkey_ = change.qkey;
+  }
+  if (has(mask, IBV_QP_SQ_PSN)) first_psn_ = change.sq_psn & 0xffffff;
+  // No send is ever under way, so the queue is drained at once.
+  if (has(mask, IBV_QP_EN_SQD_ASYNC_NOTIFY) && change.en_sqd_async_notify != 0)
+    domain_->session->events.push({{{.qp = this}, IBV_EVENT_SQ_DRAINED}, &async_events});
+  enter(next);
+  state = next;
+  if (next == IBV_QPS_RTS) release_held(lock);
+}
+
+void QueuePair::enter(ibv_qp_state next) {
+  state_ = next;
+  if (next == IBV_QPS_ERR) {
+    for (const Held& each : std::exchange(held_, {}))
+      fail_request(*sends_done_, each.request.wr_id, IBV_WC_WR_FLUSH_ERR, IBV_WC_SEND);
+    flush_receives();
+  } else if (next == IBV_QPS_RESET) {
+    held_.clear();
+    posted_count_ = 0;
+  }
+}
+
+void QueuePair::fail_request(CompletionQueue& queue, std::uint64_t id, ibv_wc_status status,
+                             ibv_wc_opcode opcode) {
+  ibv_wc completion{};
+  completion.wr_id = id;
+  completion.status = status;
+  completion.opcode = opcode;
+  completion.qp_num = qp_num;
+  queue.add({&completion, 1});
+}
+
+void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) {
+  const Lock lock(mutex_);
+  attributes = {};
+  attributes.qp_state = attributes.cur_qp_state = state = state_;
+  attributes.path_mtu = domain_->device.mtu();
+  attributes.qkey = qkey_;
+  attributes.sq_psn = first_psn_;
+  attributes.cap = capacity_;
+  attributes.port_num = the_port;
+  initial = {qp_context, send_cq, recv_cq, nullptr, capacity_, IBV_QPT_UD, signal_all_ ? 1 : 0};
+}
+
+void QueuePair::attach(const IpAddress& group) {
+  const Lock lock(mutex_);
+  wire_->attach(group);
+}
+
+void QueuePair::detach(const IpAddress& group) {
+  const Lock lock(mutex_);
+  catch_up();
+  wire_->detach(group);
+}
+
+void QueuePair::require_detached() {
+  const Lock lock(mutex_);
+  require(!wire_->attached(), EBUSY);
+}
+
+}  // namespace standin

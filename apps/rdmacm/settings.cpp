@@ -1,0 +1,56 @@
+#include "settings.hpp"
+
+#include <charconv>
+#include <cstdlib>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include <verbcast/error.hpp>
+
+#include "base/rdma_core.hpp"
+
+namespace standin {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* const value = secure_getenv(name);
+  return value == nullptr ? std::string_view() : value;
+}
+
+template <typename Number>
+void read_positive(const char* name, Number& target) {
+  const std::string_view text = environment(name);
+  if (text.empty()) return;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), target);
+  if (error == std::errc{} && end == text.end() && target > 0) return;
+  throw verbcast::Error(verbcast::Status::invalid_argument,
+                        fmt::format("{} takes a number from 1 to {}, not '{:.40}'", name,
+                                    +std::numeric_limits<Number>::max(), text));
+}
+
+verbcast::EndpointOptions read_environment() {
+  verbcast::detail::forgo_rdma_core();
+  // The engine drives the endpoints, so the core needs no thread of its own.
+  verbcast::EndpointOptions options{.interface = std::string(environment("VERBCAST_INTERFACE")),
+                                    .fabric = verbcast::FabricKind::udp,
+                                    .progress = verbcast::Progress::manual};
+  read_positive("VERBCAST_RDMA_UDP_PORT", options.udp_port);
+  read_positive("VERBCAST_RDMA_HOP_LIMIT", options.hop_limit);
+  try {
+    if (const std::string_view range = environment("VERBCAST_RDMA_RANGE"); !range.empty())
+      options.range = verbcast::Prefix::parse(range);
+  } catch (const verbcast::Error& error) {
+    throw verbcast::Error(error.status(), fmt::format("VERBCAST_RDMA_RANGE: {}", error.what()));
+  }
+  return options;
+}
+
+}  // namespace
+
+const verbcast::EndpointOptions& settings() {
+  static const auto& kept = *new verbcast::EndpointOptions(read_environment());
+  return kept;
+}
+
+}  // namespace standin
