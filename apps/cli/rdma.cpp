@@ -17,7 +17,9 @@ Exit run_rdma(const Arguments& arguments) {
   if (const char* const name = getenv("VERBCAST_INTERFACE"); name != nullptr && *name != '\0') {
     const verbcast::Interface chosen = verbcast::find_interface(name);
     if (chosen.addresses.empty()) throw std::runtime_error(chosen.name + " has no IP address");
-    if (chosen.rdma) setenv("VERBCAST_INTERFACE", (chosen.addresses.front().address.to_string() + "%" + chosen.name).c_str(), 1);
+    if (chosen.rdma)
+      setenv("VERBCAST_INTERFACE",
+             (chosen.addresses.front().address.to_string() + "%" + chosen.name).c_str(), 1);
   }
   preload("libverbcast-rdma.so");
   become(arguments.program);

@@ -48,8 +48,8 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
 int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
                    rdma_port_space ps) {
   return zero_or_minus_one([&] {
-    require(id != nullptr && (ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB || ps == RDMA_PS_TCP ||
-                              ps == RDMA_PS_IB));
+    require(id != nullptr &&
+            (ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB || ps == RDMA_PS_TCP || ps == RDMA_PS_IB));
     *id = new Id(channel, context, ps);
   });
 }

@@ -24,8 +24,8 @@ Served::Again Join::serve() {
     if (event->kind == verbcast::EventKind::joined && !group) {
       succeed(event->group.address());
     } else if (event->kind == verbcast::EventKind::failed) {
-      report(RDMA_CM_EVENT_MULTICAST_ERROR, -errno_for(verbcast::Error(event->status, event->reason)),
-             {});
+      report(RDMA_CM_EVENT_MULTICAST_ERROR,
+             -errno_for(verbcast::Error(event->status, event->reason)), {});
     } else if (event->kind == verbcast::EventKind::lost && final) {
       report(RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET, {});
     } else if (event->kind == verbcast::EventKind::conflict) {
@@ -76,8 +76,8 @@ void Id::join(const SocketAddress& address, bool send_only, void* user_context) 
   const auto made = std::make_shared<Join>(*this, address, send_only, user_context);
   if (is_wildcard(address.ip())) {
     // A zero MGID has no family, and takes that of the id's address.
-    const auto source = source_for(address.get()->sa_family == AF_IB ? local_address().ip()
-                                                                      : address.ip());
+    const auto source =
+        source_for(address.get()->sa_family == AF_IB ? local_address().ip() : address.ip());
     if (!source) fail(EADDRNOTAVAIL);
     Join::allocate(made, device_->endpoint_options(*source));
   } else {

@@ -7,6 +7,7 @@ namespace standin {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 /// Sends that find no room for this long are lost, as on a link that has stopped.
 constexpr auto longest_stall = 5s;
@@ -68,7 +69,8 @@ void QueuePair::post_send(ibv_send_wr*& next) {
 }
 
 void QueuePair::send_chain(Lock& lock, ibv_send_wr*& next) {
-  std::optional<std::chrono::steady_clock::time_point> give_up;
+  constexpr auto never = Clock::time_point::max();
+  auto give_up = never;
   while (next != nullptr) {
     if (!is_send(*next)) refuse("a work request other than a send");
     require(state_ >= IBV_QPS_RTS && well_formed(*next));
@@ -77,10 +79,10 @@ void QueuePair::send_chain(Lock& lock, ibv_send_wr*& next) {
       next = next->next;
     } else if (state_ == IBV_QPS_ERR) {
       fail_send(next, IBV_WC_WR_FLUSH_ERR);
-    } else if (send_run(next, give_up && std::chrono::steady_clock::now() > *give_up)) {
-      give_up.reset();
+    } else if (send_run(next, give_up != never && Clock::now() > give_up)) {
+      give_up = never;
     } else {
-      if (!give_up) give_up = std::chrono::steady_clock::now() + longest_stall;
+      give_up = std::min(give_up, Clock::now() + longest_stall);
       watch();
       room_.wait_for(lock, 1ms);
     }

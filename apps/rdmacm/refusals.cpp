@@ -1,4 +1,5 @@
-// Every other call that takes or makes an object. Left to rdma-core, it would take ours for its own.
+// Every other call that takes or makes an object. Left to rdma-core, it would take ours for its
+// own.
 #include "context.hpp"
 
 namespace standin {

@@ -1,0 +1,22 @@
+# An ordinary program of rdma-core's. It knows nothing of verbcast, which system/test_rdma.py preloads.
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+add_executable(rdma_probe
+  completions.cpp
+  datagrams.cpp
+  devices.cpp
+  extras.cpp
+  manager.cpp
+  objects.cpp
+  peers.cpp
+  probe.cpp
+  rig.cpp
+  threads.cpp
+)
+target_link_libraries(rdma_probe PRIVATE ibverbs rdmacm fmt::fmt Threads::Threads)
+target_compile_options(rdma_probe PRIVATE -O0)
+
+# Of the sanitizers' presets, only the conformance suite is asked for.
+if(VERBCAST_SANITIZE AND TARGET verbcast-rdma)
+  add_dependencies(conformance_tests rdma_probe verbcast-rdma)
+endif()
