@@ -6,13 +6,14 @@ import sys
 import collectives
 import datagrams
 import infiniband
+import librdmacm
 import operation
 import streams
 from report import Report
 
 
 def main() -> int:
-    subjects = (datagrams, streams, collectives, infiniband, operation)
+    subjects = (datagrams, streams, collectives, infiniband, operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

@@ -58,7 +58,9 @@ class Crowd {
     } while (!done() && std::chrono::steady_clock::now() < deadline_);
   }
 
-  [[nodiscard]] std::ptrdiff_t arrived_once() const { return std::ranges::count(seen_, 1); }
+  [[nodiscard]] std::ptrdiff_t arrived_once() const {
+    return std::count(seen_.begin(), seen_.end(), 1);
+  }
 
  private:
   [[nodiscard]] bool done() const { return arrived_ >= total; }
