@@ -59,6 +59,10 @@ std::optional<QKey> Endpoint::qkey() const noexcept {
   return call ? call->roster.qkey() : std::nullopt;
 }
 
+void Access::replace_qkey(Endpoint& endpoint, QKey qkey) {
+  Call(endpoint.core_.get()).parts().roster.replace_qkey(qkey);
+}
+
 Counters Endpoint::counters() const noexcept {
   const Call call(core_.get());
   return call ? call->counters() : Counters{};

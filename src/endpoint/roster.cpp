@@ -116,8 +116,7 @@ void Roster::check(const Group& group) const {
 
 void Roster::adopt_qkey(QKey qkey, const Group& group, const char* cure) {
   if (!qkey_) {
-    fabric_->set_qkey(qkey);
-    qkey_ = qkey;
+    replace_qkey(qkey);
   } else if (*qkey_ != qkey) {
     throw make_error(Status::key_mismatch,
                      "{} has the Q_Key {:#x}, but this endpoint has {:#x}; {}",

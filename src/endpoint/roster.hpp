@@ -85,6 +85,10 @@ class Roster {
     return found == receivers_.end() ? nullptr : found->second;
   }
   [[nodiscard]] std::optional<QKey> qkey() const noexcept { return qkey_; }
+  void replace_qkey(QKey qkey) {
+    fabric_->set_qkey(qkey);
+    qkey_ = qkey;
+  }
   /// Those that are joined or joining, by id.
   [[nodiscard]] const std::map<std::uint64_t, Member*>& members() const noexcept {
     return members_;
