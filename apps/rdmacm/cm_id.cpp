@@ -76,8 +76,8 @@ void Id::migrate(rdma_event_channel* target) {
   for (const auto& each : joins) each->events.wait_for_none();
 }
 
-void Id::post(rdma_cm_event_type type, int status) {
-  events_->push({{this, nullptr, type, status, {}}, {}, &own_events_});
+void Id::post(rdma_cm_event_type type) {
+  events_->push({{this, nullptr, type, 0, {}}, {}, &own_events_});
 }
 
 void Id::acknowledge(rdma_cm_event* handed) {
@@ -131,6 +131,7 @@ void Id::bind_locked(SocketAddress address) {
   require(!port_is_taken(address), EADDRINUSE);
   if (device != nullptr) settle_on(*device, address);
   address.copy_to(route.addr.src_storage);
+  route.addr.dst_addr.sa_family = address.get()->sa_family;
   stage_ = Stage::bound;
 }
 
@@ -152,7 +153,6 @@ void Id::settle_on(Device& device, const SocketAddress& address) {
   port_num = the_port;
   address.copy_to(route.addr.src_storage);
   route.addr.addr.ibaddr.sgid = gid_of(address.ip());
-  route.addr.addr.ibaddr.pkey = the_pkey;
 }
 
 void Id::resolve(const sockaddr* source, const SocketAddress& destination) {
@@ -163,21 +163,17 @@ void Id::resolve(const sockaddr* source, const SocketAddress& destination) {
                                   : SocketAddress(ipv4 ? IpAddress::from_ipv4(0) : IpAddress{}));
   }
   require(stage_ == Stage::bound && local_address().ip().is_ipv4() == ipv4);
+  if (device_ == nullptr) find_source(destination);
   destination.copy_to(route.addr.dst_storage);
-  if (const int error = device_ == nullptr ? find_source(destination) : 0; error != 0) {
-    post(RDMA_CM_EVENT_ADDR_ERROR, -error);
-  } else {
-    route.addr.addr.ibaddr.dgid = gid_of(destination.ip());
-    stage_ = Stage::resolved;
-    post(RDMA_CM_EVENT_ADDR_RESOLVED);
-  }
+  route.addr.addr.ibaddr.dgid = gid_of(destination.ip());
+  stage_ = Stage::resolved;
+  post(RDMA_CM_EVENT_ADDR_RESOLVED);
   await_if_synchronous(lock);
 }
 
-// Returns an errno. The routes decide, unless the user chose an interface or there is no
-// destination to route to.
-int Id::find_source(const SocketAddress& destination) {
-  if (ps == RDMA_PS_IPOIB) return EINVAL;
+// The routes decide, unless the user chose an interface or there is no destination to route to.
+void Id::find_source(const SocketAddress& destination) {
+  require(ps != RDMA_PS_IPOIB);
   std::optional<SocketAddress> source;
   if (settings().interface.empty() && !is_wildcard(destination.ip())) {
     source = routed_source(destination);
@@ -191,11 +187,10 @@ int Id::find_source(const SocketAddress& destination) {
   if (!source || device == nullptr) {
     say(fmt::format("no interface leads to {}; bind to an address, or name an interface with -i",
                     destination.ip().to_string()));
-    return ENETUNREACH;
+    fail(ENETUNREACH);
   }
   source->set_port(local_address().port());
   settle_on(*device, *source);
-  return 0;
 }
 
 void Id::resolve_route() {

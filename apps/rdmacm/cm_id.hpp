@@ -124,8 +124,8 @@ class Id : public rdma_cm_id, public Origin {
   void bind_locked(SocketAddress address);
   [[nodiscard]] bool port_is_taken(const SocketAddress& address) const;
   void settle_on(Device& device, const SocketAddress& address);
-  [[nodiscard]] int find_source(const SocketAddress& destination);
-  void post(rdma_cm_event_type type, int status = 0);
+  void find_source(const SocketAddress& destination);
+  void post(rdma_cm_event_type type);
   void await_if_synchronous(Lock& lock);
   void acknowledge_own_event();
   void make_queue(ibv_comp_channel*& notified, ibv_cq*& queue, std::uint32_t entries);

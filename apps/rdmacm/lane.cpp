@@ -1,6 +1,6 @@
 #include "lane.hpp"
 
-#include <fmt/core.h>
+#include "endpoint/access.hpp"
 
 namespace standin {
 namespace {
@@ -11,8 +11,9 @@ using verbcast::Membership;
 using verbcast::Role;
 
 verbcast::EndpointOptions options_for(const Device& device, const Marking& marking,
-                                      std::uint32_t depth) {
+                                      verbcast::QKey qkey, std::uint32_t depth) {
   verbcast::EndpointOptions options = device.endpoint_options(marking.source);
+  options.qkey = qkey;
   options.hop_limit = marking.hop_limit;
   options.traffic_class = marking.traffic_class;
   options.receive_depth = std::max(options.receive_depth, depth);
@@ -31,56 +32,42 @@ Group all_hosts(const IpAddress& source) {
   return Group::parse(source.is_ipv4() ? "224.0.0.1" : "ff02::1");
 }
 
-// A queue pair has its number before its Q_Key, but an endpoint tells its number only through a
-// join, which settles the Q_Key. So a second endpoint reads the number off a unicast datagram,
-// which never leaves the host.
-verbcast::Peer reflection_of(Endpoint& endpoint, const Device& device, const IpAddress& source) {
-  constexpr std::chrono::seconds patience{2};
-  Endpoint mirror(device.endpoint_options(source));
-  Membership member = mirror.join(all_hosts(source), {.role = Role::send_only});
-  member.wait(patience);
-  if (endpoint.reply(member.source(), verbcast::Bytes{})) {
-    for (const verbcast::Datagram& seen : mirror.receive_batch(patience)) return seen.source;
-  }
-  throw verbcast::Error(
-      verbcast::Status::network_down,
-      fmt::format("{} cannot send UDP to itself; bring up lo, or check the firewall",
-                  source.to_string()));
-}
-
 }  // namespace
 
-Lane::Lane(const Device& device, const Marking& marking, std::uint32_t depth,
+Lane::Lane(const Device& device, const Marking& marking, verbcast::QKey qkey, std::uint32_t depth,
            std::weak_ptr<Served> owner)
     : marking_(marking),
-      endpoint_(options_for(device, marking, depth)),
-      watch_(endpoint_.fd(), std::move(owner)) {
-  if (marking.qkey) {
-    adopt(*marking.qkey);
-  } else {
-    self_ = reflection_of(endpoint_, device, marking.source);
-  }
-}
+      qkey_(qkey),
+      in_use_(qkey),
+      endpoint_(options_for(device, marking, qkey, depth)),
+      anchor_(join_now(endpoint_, all_hosts(marking.source), Role::send_only)),
+      self_(anchor_.source()),
+      watch_(endpoint_.fd(), std::move(owner)) {}
 
-void Lane::adopt(verbcast::QKey qkey) {
-  anchor_ = join_now(endpoint_, all_hosts(marking_.source).with_qkey(qkey), Role::send_only);
-  marking_.qkey = qkey;
-  attend();
+void Lane::use(verbcast::QKey qkey) {
+  if (qkey == in_use_) return;
+  verbcast::detail::Access::replace_qkey(endpoint_, qkey);
+  in_use_ = qkey;
 }
 
 Membership Lane::join(const IpAddress& group, Role role) {
+  use(qkey_);
   return join_now(endpoint_, Group(group), role);
 }
 
 verbcast::SendResult Lane::send(const IpAddress& destination, verbcast::Qpn qpn,
-                                std::span<const verbcast::Message> batch) {
-  if (!destination.is_multicast()) return endpoint_.reply({destination.gid, qpn}, batch);
+                                verbcast::QKey qkey, std::span<const verbcast::Message> batch) {
+  if (!destination.is_multicast()) {
+    use(qkey);
+    return endpoint_.reply({destination.gid, qpn}, batch);
+  }
   // Verbs sends to a group without joining it.
   auto found = destinations_.find(destination.gid);
   if (found == destinations_.end()) {
     if (std::cmp_equal(destinations_.size(), limits::groups)) destinations_.clear();
     found = destinations_.emplace(destination.gid, join(destination, Role::send_only)).first;
   }
+  use(qkey);
   const verbcast::SendResult result = found->second.send(batch);
   // One that is `joining` comes back by itself. Any other needs a new join.
   if (result.status == verbcast::Status::not_joined &&

@@ -16,28 +16,29 @@ struct Marking {
   IpAddress source;
   std::uint8_t hop_limit = 0;
   std::uint8_t traffic_class = 0;
-  std::optional<verbcast::QKey> qkey;
 
   friend bool operator==(const Marking&, const Marking&) = default;
 };
 
 class Lane {
  public:
-  /// `depth` is how many datagrams may wait. A marking may lack its Q_Key until adopt().
-  Lane(const Device& device, const Marking& marking, std::uint32_t depth,
+  /// `depth` is how many datagrams may wait.
+  Lane(const Device& device, const Marking& marking, verbcast::QKey qkey, std::uint32_t depth,
        std::weak_ptr<Served> owner);
 
   [[nodiscard]] const Marking& marking() const noexcept { return marking_; }
   /// The source that receivers see.
   [[nodiscard]] const verbcast::Peer& self() const noexcept { return self_; }
-  void adopt(verbcast::QKey qkey);
+  /// The Q_Key to receive with.
+  void set_qkey(verbcast::QKey qkey) noexcept { qkey_ = qkey; }
 
   /// Throws if the join fails.
   verbcast::Membership join(const IpAddress& group, verbcast::Role role);
   /// To a group, or else to that queue pair. Throws if the group cannot be joined.
-  verbcast::SendResult send(const IpAddress& destination, verbcast::Qpn qpn,
+  verbcast::SendResult send(const IpAddress& destination, verbcast::Qpn qpn, verbcast::QKey qkey,
                             std::span<const verbcast::Message> batch);
-  std::span<const verbcast::Datagram> receive(std::size_t limit) noexcept {
+  std::span<const verbcast::Datagram> receive(std::size_t limit) {
+    use(qkey_);
     return endpoint_.receive_batch({}, limit);
   }
 
@@ -46,10 +47,14 @@ class Lane {
   void watch_again() const noexcept { watch_.renew(); }
 
  private:
+  void use(verbcast::QKey qkey);
+
   Marking marking_;
+  verbcast::QKey qkey_;
+  verbcast::QKey in_use_;  // The endpoint's, which counts as a datagram is sent or read.
   verbcast::Endpoint endpoint_;
+  verbcast::Membership anchor_;  // An endpoint tells its number only through a join.
   verbcast::Peer self_;
-  verbcast::Membership anchor_;  // An endpoint takes its Q_Key from a join.
   std::unordered_map<verbcast::Gid, verbcast::Membership> destinations_;
   Watch watch_;
 };

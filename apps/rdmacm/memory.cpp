@@ -15,12 +15,19 @@ void check_access(unsigned access) {
   if ((access & IBV_ACCESS_ON_DEMAND) != 0) refuse("on-demand paging");
 }
 
-// msync() with MS_ASYNC does nothing but complain of a hole.
-void check_mapped(void* start, std::size_t size) {
+// Pinning would fault the pages in too, and fail on those that do not allow the access. Before
+// Linux 5.14 there is only msync(), which with MS_ASYNC does nothing but complain of a hole.
+void check_mapped(void* start, std::size_t size, bool writable) {
   const auto first = reinterpret_cast<std::uintptr_t>(start);
   const std::size_t lead = first % static_cast<std::size_t>(getpagesize());
   require(first + size >= first);
-  require(size == 0 || msync(static_cast<char*>(start) - lead, lead + size, MS_ASYNC) == 0, EFAULT);
+  if (size == 0) return;
+  char* const page = static_cast<char*>(start) - lead;
+  const int populate = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  const bool can_populate = madvise(page, 0, populate) == 0;
+  const int result =
+      can_populate ? madvise(page, lead + size, populate) : msync(page, lead + size, MS_ASYNC);
+  require(result == 0, EFAULT);
 }
 
 // Unique in the process, so that the key of another domain, or an old one, is a bad key. As on a
@@ -38,7 +45,7 @@ Region::Region(Domain& domain, void* start, std::size_t size, std::uint64_t iova
       iova_((access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova),
       writable_((access & IBV_ACCESS_LOCAL_WRITE) != 0) {
   check_access(access);
-  check_mapped(start, size);
+  check_mapped(start, size, writable_);
   const std::scoped_lock lock(domain.mutex_);
   do {
     handle = lkey = rkey = fresh_key();

@@ -109,7 +109,7 @@ QueuePair& QueuePair::create(ibv_qp_init_attr_ex& wanted, std::optional<IpAddres
   if (!source) fail(EADDRNOTAVAIL);
   {
     const Lock lock(made->mutex_);
-    const Marking usual{*source, settings().hop_limit, traffic_class, std::nullopt};
+    const Marking usual{*source, settings().hop_limit, traffic_class};
     made->wire_ = std::make_unique<Wire>(device, usual, wanted.cap.max_recv_wr, made);
     made->handle = made->qp_num = made->wire_->number();
   }
@@ -144,10 +144,7 @@ void QueuePair::modify(const ibv_qp_attr& change, unsigned mask) {
   require(!has(mask, IBV_QP_PORT) || change.port_num == the_port);
   require(!has(mask, IBV_QP_PKEY_INDEX) || change.pkey_index == 0);
 
-  if (has(mask, IBV_QP_QKEY)) {
-    wire_->set_qkey(verbcast::QKey{change.qkey});
-    qkey_ = change.qkey;
-  }
+  if (has(mask, IBV_QP_QKEY)) wire_->set_qkey(verbcast::QKey{change.qkey});
   if (has(mask, IBV_QP_SQ_PSN)) first_psn_ = change.sq_psn & 0xffffff;
   // No send is ever under way, so the queue is drained at once.
   if (has(mask, IBV_QP_EN_SQD_ASYNC_NOTIFY) && change.en_sqd_async_notify != 0)
@@ -184,7 +181,7 @@ void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) {
   attributes = {};
   attributes.qp_state = attributes.cur_qp_state = state = state_;
   attributes.path_mtu = domain_->device.mtu();
-  attributes.qkey = qkey_;
+  attributes.qkey = static_cast<std::uint32_t>(wire_->qkey());
   attributes.sq_psn = first_psn_;
   attributes.cap = capacity_;
   attributes.port_num = the_port;

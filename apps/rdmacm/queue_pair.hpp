@@ -91,7 +91,6 @@ class QueuePair final : public ibv_qp, public Origin, public Served, public Comp
   std::unique_ptr<Wire> wire_;  // Null only while it is created or destroyed.
   // ibv_qp::state is the program's to read, so only its own calls write there.
   ibv_qp_state state_ = IBV_QPS_RESET;
-  std::uint32_t qkey_ = 0;
   std::uint32_t first_psn_ = 0;
   std::array<ibv_wc, batch_size> completions_{};
 

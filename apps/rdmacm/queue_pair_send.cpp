@@ -143,10 +143,11 @@ std::optional<std::size_t> QueuePair::transmit(const AddressHandle& address,
   const std::uint32_t qkey = first.wr.ud.remote_qkey;
   // No receiver would take these.
   if (address.destination.is_multicast() != (qpn == multicast_qpn)) return count;
-  Lane& lane = wire_->lane_for({address.source, address.hop_limit, address.traffic_class,
-                                verbcast::QKey{(qkey & own_qkey_bit) != 0 ? qkey_ : qkey}});
+  Lane& lane = wire_->lane_for({address.source, address.hop_limit, address.traffic_class});
   const verbcast::SendResult result =
-      lane.send(address.destination, verbcast::Qpn{qpn}, std::span(messages_).first(count));
+      lane.send(address.destination, verbcast::Qpn{qpn},
+                (qkey & own_qkey_bit) != 0 ? wire_->qkey() : verbcast::QKey{qkey},
+                std::span(messages_).first(count));
   if (result.status == verbcast::Status::queue_full) return result.sent;
   if (!result && domain_->device.active() && result.status != verbcast::Status::not_joined) {
     say(fmt::format("datagrams to {} are lost: {}", address.destination.to_string(),

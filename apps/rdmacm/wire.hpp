@@ -19,6 +19,7 @@ class Wire {
 
   [[nodiscard]] std::uint32_t number() const noexcept { return number_; }
   /// The Q_Key to receive with.
+  [[nodiscard]] verbcast::QKey qkey() const noexcept { return qkey_; }
   void set_qkey(verbcast::QKey qkey);
 
   /// A second attachment to a group changes nothing.
@@ -32,31 +33,26 @@ class Wire {
   /// Gives `take` each lane's next datagrams with that lane's address, `limit` of them in all.
   template <typename Take>
   void receive(std::size_t limit, Take take) {
-    listen();
     for (Lane& lane : lanes_) {
-      if (lane.marking().qkey != qkey_) continue;
       const std::span<const verbcast::Datagram> batch = lane.receive(limit);
       if (!batch.empty()) take(batch, lane.marking().source);
       limit -= batch.size();
     }
   }
   /// Drops all that has arrived.
-  void discard() noexcept;
+  void discard();
 
-  /// Does the chores, and drops what came with a Q_Key that is not the queue pair's.
+  /// Does the endpoints' chores.
   void attend();
   void watch_again() const noexcept;
 
  private:
-  void listen();
-
   const Device& device_;
   std::weak_ptr<Served> owner_;
   std::uint32_t depth_;
-  std::list<Lane> lanes_;  // The first has the number.
+  verbcast::QKey qkey_{0};
+  std::list<Lane> lanes_;  // The first has the number and the attachments.
   std::uint32_t number_;
-  std::optional<verbcast::QKey> qkey_;
-  Lane* listener_ = nullptr;  // The lane that holds the attachments, once there is a need.
   std::map<IpAddress, verbcast::Membership> groups_;
 };
 

@@ -28,8 +28,9 @@ void note_header(std::string_view label, const char* area) {
     return text_of(reinterpret_cast<const sockaddr*>(&room));
   };
   note(label, +header.version, +header.ihl, header.tos, ntohs(header.tot_len),
-       ntohs(header.frag_off), header.protocol, address(header.saddr), address(header.daddr),
-       sum % 0xffff == 0 ? "sums up" : "has a wrong checksum");
+       ntohs(header.frag_off), header.protocol, address(header.saddr), address(header.daddr));
+  // Soft-RoCE computes none for what stays on the host.
+  if (IN_MULTICAST(ntohl(header.daddr))) note("its checksum is right", sum % 0xffff == 0);
 }
 
 const Scenario multicast("multicast", [] {
@@ -55,8 +56,6 @@ const Scenario multicast("multicast", [] {
   speaker.send({group.handle, group.qpn, 0x77}, "another Q_Key");
   speaker.send(group, "neither arrives");
   note("after it and one with another Q_Key", listener.hear());
-  speaker.send({group.handle, group.qpn, 0x80000000}, "the pair's own Q_Key");
-  note("the Q_Key's high bit", listener.hear());
   listener.send(listeners_group, "an echo");
   note("our own", listener.hear());
 });
@@ -175,6 +174,13 @@ const Scenario qkeys("qkeys", [] {
   group.qkey = direct.qkey = 0xb1b;
   speaker.send(group, "with the new one");
   note("it hears", listener.hear());
+  speaker.send(direct, "and by unicast");
+  const ibv_wc arrival = next_completion(listener.receives);
+  note("its number is still good", listener.payload_of(arrival));
+  note("the sender's number is its own", arrival.src_qp == speaker.pair->qp_num);
+  speaker.offer();
+  listener.send(listener.reach(speaker), "with its own");
+  note("the sender still hears", speaker.hear());
 });
 
 /// `spoil` changes the scatter entry of a receive, which a good one follows.

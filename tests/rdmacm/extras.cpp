@@ -7,7 +7,6 @@
 
 #include <array>
 #include <filesystem>
-#include <list>
 
 #include "rig.hpp"
 
@@ -27,8 +26,12 @@ const Scenario own_copies("block-self", [] {
   deaf->offer(2);
   neighbour.offer(2);
   deaf->send(group, "first");
-  deaf->send({group.handle, group.qpn, 0x80000000}, "second");
-  const std::string heard = neighbour.hear();
+  // Another traffic class leaves by another socket.
+  ibv_ah_attr marked = deaf->joined.ah_attr;
+  marked.grh.traffic_class = 0x20;
+  deaf->send(deaf->keep(ibv_create_ah(deaf->id->pd, &marked), group.qpn), "second");
+  std::string heard = neighbour.hear();
+  heard += " and " + neighbour.hear();
   neighbour.send(neighbours_group, "the neighbour's");
   const std::string foreign = deaf->hear();
   deaf->send(deaf->reach(*deaf), "its own unicast");
@@ -51,7 +54,24 @@ const Scenario ipv6("ipv6", [] {
   note("unicast", listener.hear());
 });
 
-// Stands for rxe's SQD state too, which never raises the event.
+// On Soft-RoCE the next three hang or crash.
+const Scenario own_qkey("own-qkey", [] {
+  Station station;
+  const Target group = station.join(usual_group);
+  station.offer();
+  station.send({group.handle, group.qpn, 0x80000000}, "stands for the pair's own");
+  note("the high bit", station.hear());
+});
+
+const Scenario nulls("nulls", [] {
+  const Identifier bound;
+  ibv_qp_init_attr wanted = Station::usual_attributes(nullptr, nullptr);
+  note("no completion queue", outcome(ibv_create_qp(bound.id->pd, &wanted)));
+  note("no device", outcome(rdma_create_qp(Identifier("").id, nullptr, &wanted)));
+  note("no address", outcome(rdma_join_multicast(bound.id, nullptr, nullptr)));
+  note("no context", outcome(ibv_alloc_pd(nullptr)));
+});
+
 const Scenario drained("drained", [] {
   Station station;
   const Target group = station.join(usual_group);

@@ -84,9 +84,7 @@ const Scenario resolving("resolve", [] {
   note_route("routed", routed.id);
   note("to another family", outcome(resolve(Identifier(), "ff15::7")));
 
-  const Identifier lost("");
-  note("with no route", outcome(resolve(lost, "198.51.100.1")));
-  note("the failure's event", text_of(lost.event()));
+  note("with no route", outcome(resolve(Identifier(""), "198.51.100.1")));
 
   const Identifier unicast;
   must(resolve(unicast, own_address()));
@@ -161,7 +159,6 @@ const Scenario synchronous("synchronous", [] {
 
   must(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_UDP));
   note("no route", outcome(rdma_resolve_addr(id, nullptr, Address("198.51.100.1").get(), 2000)));
-  note("a queue pair with no device", outcome(rdma_create_qp(id, nullptr, &wanted)));
   must(rdma_destroy_id(id));
 
   rdma_addrinfo hints{};

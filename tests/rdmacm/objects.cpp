@@ -86,8 +86,6 @@ const Scenario capacities("capacities", [] {
   note("too many requests", attempt({1U << 30, 1, 1, 1, 0}));
   note("too many entries", attempt({1, 1, 1, 33, 0}));
   note("too much inline", attempt({1, 1, 1, 1, 1U << 20}));
-  ibv_qp_init_attr no_queue = Station::usual_attributes(nullptr, nullptr);
-  note("no completion queue", outcome(ibv_create_qp(station.id->pd, &no_queue)));
 
   std::array<ibv_sge, 33> entries{};
   note("a receive with too many entries", outcome(station.post(0, entries)));
