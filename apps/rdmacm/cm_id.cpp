@@ -119,7 +119,12 @@ void Id::bind(const SocketAddress& address) {
 void Id::bind_locked(SocketAddress address) {
   require(stage_ == Stage::idle);
   Device* const device = is_wildcard(address.ip()) ? nullptr : owner_of(address);
-  require(device != nullptr || is_wildcard(address.ip()), EADDRNOTAVAIL);
+  if (device == nullptr && !is_wildcard(address.ip())) {
+    if (const std::string& chosen = settings().interface; !chosen.empty())
+      say(fmt::format("{} is not on {}, the one interface that was chosen",
+                      address.ip().to_string(), chosen));
+    fail(EADDRNOTAVAIL);
+  }
   require(device == nullptr || ps != RDMA_PS_IPOIB);
 
   constexpr unsigned first_ephemeral = 32768;

@@ -16,6 +16,17 @@ Device& port_of(ibv_context* context, std::uint32_t port) {
   return device;
 }
 
+// Programs list the devices, fork, and open one in each child.
+Device& listed(ibv_device* handle) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-static-cast-downcast): we made every handle
+  auto& device = static_cast<Device&>(given(handle));
+  if (!device.inherited()) return device;
+  const std::vector<Device*> devices = current_devices();
+  const auto same = std::ranges::find(devices, device.index(), &Device::index);
+  require(same != devices.end(), ENODEV);
+  return **same;
+}
+
 // The caller's structure may be older or newer than ours.
 template <typename Attributes>
 void copy_out(const Attributes& ours, void* theirs, std::size_t size) {
@@ -83,18 +94,18 @@ const char* ibv_get_device_name(ibv_device* device) {
 
 __be64 ibv_get_device_guid(ibv_device* device) {
   __be64 guid = 0;
-  zero_or_errno([&] { guid = unwrap<Device>(device).guid(); });
+  zero_or_errno([&] { guid = listed(device).guid(); });
   return guid;
 }
 
 int ibv_get_device_index(ibv_device* device) {
   int index = -1;
-  zero_or_errno([&] { index = static_cast<int>(unwrap<Device>(device).index()); });
+  zero_or_errno([&] { index = static_cast<int>(listed(device).index()); });
   return index;
 }
 
 ibv_context* ibv_open_device(ibv_device* device) {
-  return object_or_null([&] { return &(new Context(unwrap<Device>(device)))->context; });
+  return object_or_null([&] { return &(new Context(listed(device)))->context; });
 }
 
 int ibv_close_device(ibv_context* context) {

@@ -101,14 +101,14 @@ const Scenario refusals("refusals", [] {
   ibv_qp_init_attr connected = Station::usual_attributes(station.sends, station.receives);
   connected.qp_type = IBV_QPT_RC;
   note("a queue pair of another type than UD", outcome(ibv_create_qp(domain, &connected)));
-  note("again",
+  note("again, for an id",
        outcome(rdma_create_qp(Identifier(own_address(), RDMA_PS_TCP).id, domain, &connected)));
   const Target group = station.join(usual_group);
   ibv_send_wr request = request_for(group, {});
   request.opcode = IBV_WR_RDMA_WRITE;
-  note("IBV_WR_RDMA_WRITE", outcome(station.post(request)));
+  note("a work request other than a send", outcome(station.post(request)));
   request.opcode = IBV_WR_RDMA_READ;
-  note("IBV_WR_RDMA_READ", outcome(station.post(request)));
+  note("again, to read", outcome(station.post(request)));
   ibv_srq_init_attr shared{};
   note("ibv_create_srq", outcome(ibv_create_srq(domain, &shared)));
   note("ibv_alloc_mw", outcome(ibv_alloc_mw(domain, IBV_MW_TYPE_1)));
@@ -127,16 +127,19 @@ const Scenario forking("fork", [] {
   Station parent;
   const Target group = parent.join(usual_group);
   parent.offer(2);
+  ibv_device** const listed = must(ibv_get_device_list(nullptr));
   const pid_t child = fork();
   if (child == 0) {
     note("the child uses what it inherited", outcome(parent.post(request_for(group, {}))),
          outcome(parent.leave(usual_group)));
+    note("it opens a listed device", outcome(ibv_open_device(listed[0])));
     {
       Station own;
       own.send(own.join(usual_group), "from the child");
     }
     _exit(0);
   }
+  ibv_free_device_list(listed);
   int status = 0;
   waitpid(child, &status, 0);
   note("the parent hears", parent.hear(), status);

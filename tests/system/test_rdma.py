@@ -91,6 +91,7 @@ def test_threads_share_its_objects(host, preset):
     ("nulls", {"no completion queue": "null EINVAL", "no device": "-1 EINVAL",
                "no address": "-1 EINVAL", "no context": "null EINVAL"}),
     ("fork", {"the child uses what it inherited": "EBADF -1 EBADF",
+              "it opens a listed device": "made",
               "the parent hears": "from the child 0"}),
     ("exhaustion", {"one queue pair too many": "null ENOMEM", "destroying their queue": "0",
                     "afterwards": "works", "descriptors, of which the id's channel has two": "2"})])
@@ -108,22 +109,23 @@ def test_what_is_not_covered_fails_with_one_line(host):
     *refused, afterwards = transcript(host, result).items()
     assert afterwards == ("refusals: afterwards", "all is well")
     assert {value.split()[-1] for _, value in refused} == {"EOPNOTSUPP"}
-    calls = [label.removeprefix("refusals: ") for label, _ in refused]
-    calls.remove("again")
+    calls = [label.removeprefix("refusals: ") for label, _ in refused if "again" not in label]
     assert re.findall("^verbcast: (.*) is not supported: .*", result.stderr, re.M) == calls
     assert len(result.stderr.splitlines()) == len(calls)
 
 
 def symbols(library):
     listing = run(["nm", "-D", "--defined-only", library]).stdout
-    return set(re.findall(r" T (\w+)(?:@+(?!IBVERBS_PRIVATE)\S+)?$", listing, re.M))
+    # The private ones are for rdma-core's providers, but for one that ibv_devinfo calls.
+    return {name for name, version in re.findall(r" T (\w+)(.*)", listing)
+            if "PRIVATE" not in version or name == "ibv_query_gid_type"}
 
 
 def test_no_call_on_our_objects_is_left_to_rdma_core():
     ours = symbols(ROOT / "build/release/lib" / LIBRARY)
     real = set().union(*(symbols(run(["cc", f"-print-file-name=lib{name}.so"]).stdout.strip())
                          for name in ("ibverbs", "rdmacm")))
-    assert ours - real == {"ibv_query_gid_type"}
+    assert ours <= real and "ibv_query_gid_type" in ours
     # These only convert values, or need a descriptor that rsocket() never gives.
     harmless = (r".*_str|.*_rate(_to_.*)?|ibv_copy_.*_kern|ibv_do(nt)?fork_range|r(?!dma_)[a-z]+|"
                 r"ibv_get_sysfs_path|ibv_read_sysfs_file|ibv_register_driver")
@@ -201,8 +203,12 @@ def test_a_bad_setting_is_named(host, name, value, cause):
     assert result.returncode == 1 and cause in result.stderr
 
 
-def test_the_hop_limit_can_be_raised(host):
-    assert observe(host, "join", env={"VERBCAST_RDMA_HOP_LIMIT": "9"})["hop limit"] == "9"
+def test_the_port_hop_limit_and_traffic_class_reach_the_wire(cluster, host, tmp_path):
+    marked = "udp dst port 5000 and ip[8] = 9 and ip[1] = 0x20"
+    with cluster.capture(tmp_path / "frames", marked) as frames:
+        verbcast(host, "rdma", "--udp-port", 5000, "--", *probe(host, "block-self"),
+                 env={"VERBCAST_RDMA_HOP_LIMIT": "9"})
+    assert b"second" in frames.read_bytes() and b"first" not in frames.read_bytes()
 
 
 @pytest.fixture(scope="module")
@@ -278,6 +284,12 @@ def test_mckey_runs_with_each_of_its_options(start, as_user):
 def test_mckey_fails_where_it_would_on_roce(host, options, complaint):
     result = host.run([*RDMA, "mckey", *options.split()], check=False)
     assert result.returncode != 0 and complaint in result.stdout + result.stderr
+
+
+def test_an_address_off_the_chosen_interface_is_named(host):
+    result = verbcast(host, "rdma", "-i", "lo", "--", "mckey", "-m", GROUP, "-b", host.ipv4,
+                      check=False)
+    assert result.returncode != 0 and f"{host.ipv4} is not on lo" in result.stderr
 
 
 def test_a_preloaded_mckey_talks_both_ways_with_a_stock_one(start, roce):
