@@ -1,5 +1,5 @@
-// The one thread of this library. It does what a device and its driver do while the program is
-// elsewhere: it fills posted buffers, raises events and defends allocated groups.
+// The thread that does what a device and its driver do while the program is elsewhere: it fills
+// posted buffers and raises events.
 #pragma once
 
 #include <cstdint>

@@ -42,7 +42,7 @@ class Lane {
     return endpoint_.receive_batch({}, limit);
   }
 
-  /// Does the endpoint's chores, and reads its events.
+  /// Reads the endpoint's events.
   void attend();
   void watch_again() const noexcept { watch_.renew(); }
 

@@ -31,10 +31,10 @@ void read_positive(const char* name, Number& target) {
 
 verbcast::EndpointOptions read_environment() {
   verbcast::detail::forgo_rdma_core();
-  // The engine drives the endpoints, so the core needs no thread of its own.
+  // Progress stays automatic. With manual progress every endpoint's descriptor would lead to the
+  // control group's socket, and the kernel allows an epoll only ten paths that deep.
   verbcast::EndpointOptions options{.interface = std::string(environment("VERBCAST_INTERFACE")),
-                                    .fabric = verbcast::FabricKind::udp,
-                                    .progress = verbcast::Progress::manual};
+                                    .fabric = verbcast::FabricKind::udp};
   read_positive("VERBCAST_RDMA_UDP_PORT", options.udp_port);
   read_positive("VERBCAST_RDMA_HOP_LIMIT", options.hop_limit);
   try {

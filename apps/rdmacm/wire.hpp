@@ -42,7 +42,7 @@ class Wire {
   /// Drops all that has arrived.
   void discard();
 
-  /// Does the endpoints' chores.
+  /// Reads the endpoints' events.
   void attend();
   void watch_again() const noexcept;
 

@@ -260,7 +260,7 @@ def test_mckey_runs_with_each_of_its_options(start, as_user):
         cases = [
             (f"-m 239.1.0.1 {near}", f"-m 239.1.0.1 {far}"),
             ("-m 239.1.0.2", f"-m 239.1.0.2 {far} -o"),
-            (f"-m 239.1.0.3 {near} -c 3 -C 60 -S 1024", f"-m 239.1.0.3 {far} -c 3 -C 20 -S 1024"),
+            (f"-m 239.1.0.3 {near} -c 60 -C 60 -S 1024", f"-m 239.1.0.3 {far} -c 3 -C 20 -S 1024"),
             (f"-m 239.1.0.4 {near} -l -p 0x111 -S 1", f"-m 239.1.0.4 {far} -l -p 0x111 -S 1"),
             (f"-M ff15::5 {near}", f"-M ff15::5 {far}"),
             (f"-M ::ffff:239.1.0.6 {near}", f"-m 239.1.0.6 {far}"),
