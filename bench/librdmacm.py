@@ -7,7 +7,7 @@ from datagrams import command, figure
 from report import BIN, Report, medians
 from testbed import Cluster, Node
 
-PREFIXES = {"verbcast": [], "verbs": [str(BIN / "verbcast"), "rdma", "--"]}
+PREFIXES: dict[str, list[str]] = {"verbcast": [], "verbs": [str(BIN / "verbcast"), "rdma", "--"]}
 # The most frames of that payload that one UDP_SEGMENT call takes. 1024 is the port's MTU.
 CHAINS = {64: 128, 1024: 62}
 

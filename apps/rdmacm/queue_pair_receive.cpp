@@ -31,13 +31,14 @@ struct Provenance {
   }
 };
 
+// std::ranges::copy() would go a byte at a time, in GCC 12's library.
 ibv_wc_status scatter(std::span<const ibv_sge> entries, KeyCheck& keys, const RouteHeader& header,
                       Bytes payload) noexcept {
   if (!entries.empty() && entries[0].length >= header.size() + payload.size()) [[likely]] {
     std::byte* const out = keys.locate(entries[0]);
     if (out == nullptr) return IBV_WC_LOC_PROT_ERR;
     std::memcpy(out, header.data(), header.size());
-    std::ranges::copy(payload, out + header.size());
+    std::copy_n(payload.data(), payload.size(), out + header.size());
     return IBV_WC_SUCCESS;
   }
 
@@ -52,7 +53,7 @@ ibv_wc_status scatter(std::span<const ibv_sge> entries, KeyCheck& keys, const Ro
     std::size_t filled = 0;
     for (Bytes& part : parts) {
       const std::size_t size = std::min(part.size(), entry.length - filled);
-      std::ranges::copy(part.first(size), start + filled);
+      std::copy_n(part.data(), size, start + filled);
       filled += size;
       part = part.subspan(size);
     }

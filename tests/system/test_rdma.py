@@ -236,6 +236,16 @@ def test_ibv_devices_and_ibv_devinfo_show_a_device_for_each_interface(host, as_u
     assert host.run([*as_user, "-i", "lo", "--", "ibv_devices"]).stdout.split()[5::2] == ["vc_lo"]
 
 
+@pytest.mark.parametrize("waiting", [[], ["--events"]])
+def test_ibv_ud_pingpong_runs_between_hosts(start, cluster, waiting):
+    server, client = cluster.add_host(), cluster.add_host()
+    pingpong = [*RDMA, "ibv_ud_pingpong", "--gid-idx=0", "--iters=100", "--chk", *waiting]
+    serving = start.program(server, pingpong)
+    wait_until(lambda: server.run(["ss", "-Hltn"]).stdout, "the server")
+    assert "100 iters in" in client.run([*pingpong, server.ipv4]).stdout
+    assert serving.wait() == 0
+
+
 def start_mckey(start, node, prefix, options):
     """Returns once it has joined. It then sleeps for three seconds."""
     program = start.program(node, ["stdbuf", "-oL", *prefix, "mckey", *options.split()])
