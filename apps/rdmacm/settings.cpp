@@ -19,14 +19,15 @@ std::string_view environment(const char* name) {
 }
 
 template <typename Number>
-void read_positive(const char* name, Number& target) {
+void read_positive(const char* name, Number& target,
+                   Number most = std::numeric_limits<Number>::max()) {
   const std::string_view text = environment(name);
   if (text.empty()) return;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), target);
-  if (error == std::errc{} && end == text.end() && target > 0) return;
-  throw verbcast::Error(verbcast::Status::invalid_argument,
-                        fmt::format("{} takes a number from 1 to {}, not '{:.40}'", name,
-                                    +std::numeric_limits<Number>::max(), text));
+  if (error == std::errc{} && end == text.end() && target > 0 && target <= most) return;
+  throw verbcast::Error(
+      verbcast::Status::invalid_argument,
+      fmt::format("{} takes a number from 1 to {}, not '{:.40}'", name, +most, text));
 }
 
 verbcast::EndpointOptions read_environment() {
@@ -37,6 +38,9 @@ verbcast::EndpointOptions read_environment() {
                                     .fabric = verbcast::FabricKind::udp};
   read_positive("VERBCAST_RDMA_UDP_PORT", options.udp_port);
   read_positive("VERBCAST_RDMA_HOP_LIMIT", options.hop_limit);
+  auto claim_ms = options.claim_time.count();
+  read_positive<decltype(claim_ms)>("VERBCAST_RDMA_CLAIM_MS", claim_ms, 60'000);
+  options.claim_time = std::chrono::milliseconds(claim_ms);
   try {
     if (const std::string_view range = environment("VERBCAST_RDMA_RANGE"); !range.empty())
       options.range = verbcast::Prefix::parse(range);

@@ -155,9 +155,9 @@ def test_the_zero_address_allocates_a_group_and_defends_it_and_peers_reply(start
     owner.type("0.0.0.0")
     assert owner.line() == "own: group: ::ffff:239.9.9.9"
 
-    def rival():
-        return observe(there, "allocate", input="0.0.0.0", env=only)["event"]
-    assert rival() == "MULTICAST_ERROR EADDRNOTAVAIL ::"
+    def rival(**variables):
+        return observe(there, "allocate", input="0.0.0.0", env=only | variables)["event"]
+    assert rival(VERBCAST_RDMA_CLAIM_MS="2000") == "MULTICAST_ERROR EADDRNOTAVAIL ::"
     owner.type("go on")
     assert observe(there, "visit", input="239.9.9.9") == {"heard": "welcome"}
     assert [owner.line() for _ in range(3)] == ["own: heard: knock", "own: then: thanks",
@@ -185,17 +185,22 @@ def test_a_queue_pair_outlasts_its_link_and_learns_of_its_device_going(start, ho
     assert program.wait() == 0
 
 
-def test_sends_wait_for_a_slow_link_and_none_is_lost(start, cluster):
+def test_sends_wait_for_a_slow_link_and_none_is_lost(cluster):
     sender, receiver = cluster.add_host(), cluster.add_host()
     sender.shape(20)
-    listener = start.member(receiver, "recv", "239.7.0.1", "--count", 1000)
+    sender.offloads(False)
+    # The kernel counts them, since a receiver on a busy machine could lose some itself.
+    receiver.run(["nft", "-f", "-"], """table netdev tally { chain arrivals {
+        type filter hook ingress device eth0 priority 0; ip daddr 239.7.0.1 counter; }; }""")
     assert observe(sender, "burst") == {"completed": "1000"}
-    assert listener.texts(1000) == ["x" * 1000] * 1000
+    wait_until(lambda: "packets 1000 " in receiver.run(["nft", "list", "ruleset"]).stdout,
+               "every datagram")
 
 
 @pytest.mark.parametrize("name, value, cause", [
     ("VERBCAST_RDMA_HOP_LIMIT", "256", "takes a number from 1 to 255, not '256'"),
     ("VERBCAST_RDMA_UDP_PORT", "47x", "takes a number from 1 to 65535, not '47x'"),
+    ("VERBCAST_RDMA_CLAIM_MS", "0", "takes a number from 1 to 60000, not '0'"),
     ("VERBCAST_RDMA_RANGE", "nonsense", "VERBCAST_RDMA_RANGE: "),
     ("VERBCAST_INTERFACE", "eth7", "no interface has the name or address 'eth7'")])
 def test_a_bad_setting_is_named(host, name, value, cause):
