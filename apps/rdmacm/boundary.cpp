@@ -40,7 +40,7 @@ int errno_of_status(verbcast::Status status) noexcept {
 void say(std::string_view line) noexcept try {
   std::string text(line);
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  auto& said = of_this_process<Said>();
+  auto& said = per_process<Said>();
   const std::scoped_lock lock(said.mutex);
   if (said.lines.size() < Said::most && said.lines.insert(text).second)
     std::fprintf(stderr, "verbcast: %s\n", text.c_str());
@@ -63,10 +63,6 @@ int errno_for(const std::exception& error) noexcept {
   }
   const auto* const plain = dynamic_cast<const std::system_error*>(&error);
   return plain != nullptr ? plain->code().value() : ENOMEM;
-}
-
-Origin::Origin() : forks_before_(forks) {
-  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
 
 }  // namespace standin

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "base/fork.hpp"
+
 namespace standin {
 
 /// Prints a line on standard error, unless it has been printed before.
@@ -65,18 +67,8 @@ auto object_or_null(Body body) {
   return object;
 }
 
-/// Knows whether this process made the object, or got it through fork().
-class Origin {
- public:
-  Origin();
-  [[nodiscard]] bool inherited() const noexcept {
-    return forks_before_ != forks.load(std::memory_order_relaxed);
-  }
-
- private:
-  static inline std::atomic<unsigned> forks{0};
-  unsigned forks_before_;
-};
+using verbcast::detail::ForkStamp;
+using verbcast::detail::per_process;
 
 /// What an argument points to.
 template <typename T>
@@ -93,21 +85,6 @@ Ours& unwrap(Handle* handle) {
   auto& object = static_cast<Ours&>(given(handle));
   require(!object.inherited(), EBADF);
   return object;
-}
-
-/// Made on first use, again in a forked child, and never destroyed: exit handlers may call us.
-template <typename T>
-T& of_this_process() {
-  struct Kept : Origin {
-    T value;
-  };
-  static std::atomic<Kept*> kept{nullptr};
-  Kept* current = kept.load();
-  if (current == nullptr || current->inherited()) {
-    auto fresh = std::make_unique<Kept>();
-    if (kept.compare_exchange_strong(current, fresh.get())) current = fresh.release();
-  }
-  return current->value;
 }
 
 /// An object that cannot be destroyed while others depend on it.

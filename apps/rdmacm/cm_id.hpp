@@ -15,13 +15,13 @@ namespace standin {
 class Id;
 class Join;
 
-struct CmEvent : rdma_cm_event, Origin {
+struct CmEvent : rdma_cm_event, ForkStamp {
   Unacknowledged* account = nullptr;
   Join* join = nullptr;
 };
 using CmEvents = EventQueue<CmEvent>;
 
-class CmChannel : public rdma_event_channel, public Origin {
+class CmChannel : public rdma_event_channel, public ForkStamp {
  public:
   CmChannel() : rdma_event_channel{-1} { fd = events->fd(); }
 
@@ -39,7 +39,7 @@ class Manager {
     Use<Domain> kept;
   };
 
-  static Manager& get() { return of_this_process<Manager>(); }
+  static Manager& get() { return per_process<Manager>(); }
 
   std::mutex mutex;
   // The rest needs the lock.
@@ -87,7 +87,7 @@ class Join final : public Served {
 };
 
 /// Its public functions take the lock.
-class Id : public rdma_cm_id, public Origin {
+class Id : public rdma_cm_id, public ForkStamp {
  public:
   /// With no channel it is synchronous.
   Id(rdma_event_channel* events, void* user_context, rdma_port_space space);

@@ -103,12 +103,13 @@ void Id::leave(const SocketAddress& address) {
   Lock lock(manager_.mutex);
   const auto found = std::ranges::find(joins_, address, &Join::address);
   require(found != joins_.end(), EADDRNOTAVAIL);
-  const std::shared_ptr<Join> left = *found;
+  const std::shared_ptr<Join> left = std::move(*found);
   joins_.erase(found);
   left->end();
   events_->forget(left->events);
-  if (qp != nullptr && left->group && !left->send_only) {
-    const ibv_gid gid = gid_of(*left->group);
+  if (const std::optional<IpAddress> group = left->group;
+      group && qp != nullptr && !left->send_only) {
+    const ibv_gid gid = gid_of(*group);
     ibv_detach_mcast(qp, &gid, 0);  // It was not attached if its event is unread.
   }
   lock.unlock();

@@ -17,7 +17,7 @@ struct CompletionEvent {
   Unacknowledged* account = nullptr;
 };
 
-class CompletionChannel : public ibv_comp_channel, public Origin, public Shared {
+class CompletionChannel : public ibv_comp_channel, public ForkStamp, public Shared {
  public:
   explicit CompletionChannel(Context& owner) : ibv_comp_channel{&owner.context, -1, 0} {
     fd = events->fd();
@@ -40,7 +40,7 @@ class CompletionSource {
   ~CompletionSource() = default;
 };
 
-class CompletionQueue : public ibv_cq, public Origin, public Shared {
+class CompletionQueue : public ibv_cq, public ForkStamp, public Shared {
  public:
   CompletionQueue(Context& owner, int entries, void* user_context, ibv_comp_channel* notified,
                   int vector);

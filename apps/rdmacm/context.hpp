@@ -8,7 +8,7 @@
 namespace standin {
 
 /// The inline functions of verbs.h call through its two tables.
-class Context : public verbs_context, public Origin {
+class Context : public verbs_context, public ForkStamp {
  public:
   explicit Context(Device& opened);
   Context(const Context&) = delete;

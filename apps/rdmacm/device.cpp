@@ -189,10 +189,10 @@ void Device::raise(ibv_event_type type) {
   }
 }
 
-std::vector<Device*> current_devices() { return of_this_process<DeviceTable>().refresh(); }
+std::vector<Device*> current_devices() { return per_process<DeviceTable>().refresh(); }
 
-void watch_devices() { of_this_process<DeviceTable>().watch(); }
+void watch_devices() { per_process<DeviceTable>().watch(); }
 
-void on_device_change(void (*listener)()) { of_this_process<DeviceTable>().listener = listener; }
+void on_device_change(void (*listener)()) { per_process<DeviceTable>().listener = listener; }
 
 }  // namespace standin

@@ -40,7 +40,7 @@ struct Session {
 };
 
 /// Lives as long as the process, so a program may keep its pointer. Thread-safe.
-class Device : public ibv_device, public Origin {
+class Device : public ibv_device, public ForkStamp {
  public:
   /// `local`: the user called it that, which has a UDP port of its own.
   Device(const verbcast::Interface& interface, bool local);

@@ -93,7 +93,7 @@ class Engine {
   Clients postponed_;  // The thread's own.
 };
 
-Watch::Watch(int fd, std::weak_ptr<Served> client) : engine_(of_this_process<Engine>()), fd_(fd) {
+Watch::Watch(int fd, std::weak_ptr<Served> client) : engine_(per_process<Engine>()), fd_(fd) {
   engine_.add(fd, std::move(client));
 }
 

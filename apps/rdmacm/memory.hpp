@@ -10,7 +10,7 @@ namespace standin {
 
 class Region;
 
-class Domain : public ibv_pd, public Origin, public Shared {
+class Domain : public ibv_pd, public ForkStamp, public Shared {
  public:
   explicit Domain(Context& owner)
       : ibv_pd{&owner.context, 0}, device(owner.device), session(owner.session) {}
@@ -26,7 +26,7 @@ class Domain : public ibv_pd, public Origin, public Shared {
 };
 
 /// Nothing is pinned: a region is only the right to name its bytes by its key.
-class Region : public ibv_mr, public Origin {
+class Region : public ibv_mr, public ForkStamp {
  public:
   /// Scatter entries call the first byte `iova`.
   Region(Domain& domain, void* start, std::size_t size, std::uint64_t iova, unsigned access);
@@ -66,7 +66,7 @@ class KeyCheck {
   const Region* last_ = nullptr;
 };
 
-class AddressHandle : public ibv_ah, public Origin {
+class AddressHandle : public ibv_ah, public ForkStamp {
  public:
   AddressHandle(Domain& domain, const ibv_ah_attr& attributes);
 

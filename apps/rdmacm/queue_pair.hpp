@@ -13,7 +13,7 @@
 
 namespace standin {
 
-class QueuePair final : public ibv_qp, public Origin, public Served, public CompletionSource {
+class QueuePair final : public ibv_qp, public ForkStamp, public Served, public CompletionSource {
  public:
   /// Writes back the capacities that it gave. Its number is that of a port at `source`, which by
   /// default is the device's first address.

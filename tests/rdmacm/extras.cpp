@@ -38,7 +38,7 @@ const Scenario own_copies("block-self", [] {
   note("who hears what", fmt::format("{}; {}; {}", heard, foreign, deaf->hear()));
 });
 
-const Scenario ipv6("ipv6", [] {
+const Scenario over_ipv6("ipv6", [] {
   const std::string source = await_line();
   Station speaker(0, source);
   Station listener(0, source);

@@ -150,7 +150,7 @@ Station::Station(std::uint32_t creation_flags, const std::string& source)
       notices(must(ibv_create_comp_channel(id->verbs))),
       sends(must(ibv_create_cq(id->verbs, 4 * slots, nullptr, nullptr, 0))),
       receives(must(ibv_create_cq(id->verbs, 4 * slots, this, notices, 0))),
-      region(must(ibv_reg_mr(id->pd, memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE))) {
+      region(must(ibv_reg_mr(id->pd, memory.data(), memory.size(), int{IBV_ACCESS_LOCAL_WRITE}))) {
   ibv_qp_init_attr_ex wanted{};
   wanted.send_cq = sends;
   wanted.recv_cq = receives;

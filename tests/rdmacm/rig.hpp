@@ -94,7 +94,7 @@ class Station : public Identifier {
   [[nodiscard]] int post(std::uint64_t number, std::span<ibv_sge> entries) const;
   /// Posts so many whole slots, in rotation.
   void offer(unsigned count = 1);
-  int post(ibv_send_wr request) const;
+  [[nodiscard]] int post(ibv_send_wr request) const;
   /// Returns once it has completed.
   ibv_wc send(const Target& target, std::string_view text);
   /// Waits for the next datagram.
