@@ -79,10 +79,22 @@ const Scenario outage("outage", [] {
   ibv_wc completion{};
   note("meanwhile", text_of(station.send(group, "back")),
        ibv_poll_cq(unused.receives, 1, &completion));
+  ibv_qp_init_attr wanted = Station::usual_attributes(station.sends, station.sends);
+  note("a new queue pair", outcome(ibv_create_qp(station.id->pd, &wanted)));
   await_port_event(station.id->verbs, IBV_EVENT_PORT_ACTIVE);
   note("it hears", echo_again(station, group));
   note("then", text_of(station.event()));
   await_port_event(station.id->verbs, IBV_EVENT_DEVICE_FATAL);
+});
+
+const Scenario readdressed("readdress", [] {
+  Station station;
+  const Target group = station.join(usual_group);
+  station.offer();
+  note("ready", true);
+  await_port_event(station.id->verbs, IBV_EVENT_GID_CHANGE);
+  await_line();
+  note("it hears", echo_again(station, group));
 });
 
 // A burst that is many times what the socket can hold, on a slow link.

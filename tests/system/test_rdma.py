@@ -178,10 +178,21 @@ def test_a_queue_pair_outlasts_its_link_and_learns_of_its_device_going(start, ho
         assert [program.line() for _ in lines] == [f"outage: {line}" for line in lines]
     expect("ready: true")
     with faults.link_down(host):
-        expect("port error: down", "meanwhile: #0 success, sent 0")
+        expect("port error: down", "meanwhile: #0 success, sent 0",
+               "a new queue pair: null ENETDOWN")
     expect("port active: active", "it hears: back")
     host.delete_interface()
     expect("then: DEVICE_REMOVAL 0", "local catastrophic error: down")
+    assert program.wait() == 0
+
+
+def test_a_queue_pair_outlasts_its_address(start, host):
+    program = start.program(host, [*RDMA, *probe(host, "readdress")])
+    assert program.line() == "readdress: ready: true"
+    with faults.address_removed(host):
+        assert program.line() == "readdress: GID table change: active"
+    program.type("it is back")
+    assert program.line() == "readdress: it hears: back"
     assert program.wait() == 0
 
 
