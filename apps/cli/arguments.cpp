@@ -144,12 +144,15 @@ class Command {
     return *this;
   }
 
+  Command& interface_help(const std::string& help) {
+    app_.get_option("--interface")->description(help);
+    return *this;
+  }
+
   /// It talks to the subnet administrator, so it has no use for `local`.
   Command& administrator() {
-    app_.get_option("--interface")
-        ->description(
-            "DEVICE:PORT[:PKEY] or an IPoIB interface [$VERBCAST_INTERFACE, or the first active "
-            "port]");
+    interface_help(
+        "DEVICE:PORT[:PKEY] or an IPoIB interface [$VERBCAST_INTERFACE, or the first active port]");
     return seconds<std::chrono::milliseconds>(
         "--sa-timeout", "Give up on a request that has no answer for so long [7.5]",
         arguments_.sa.timeout);
@@ -344,11 +347,13 @@ void declare(CLI::App& app, Arguments& to) {
           "--deadline", "Give up on a sender that is silent for so long [10]", to.deadline);
 
   Command(app, "mpi", "Run an MPI program with multicast collectives, under mpirun", run_mpi, to)
+      .interface_help("A name or an IP address [$VERBCAST_INTERFACE, or one that all nodes share]")
       .text("--mpi", "NAME", "openmpi or mpich [that of the program, or of its launcher]",
             [&to](const std::string& value) { to.mpi = parse_mpi(value); })
       .program();
 
   Command(app, "rdma", "Run a librdmacm multicast program on a host with no RDMA", run_rdma, to)
+      .interface_help("The only one to offer as a device [$VERBCAST_INTERFACE, or all]")
       .integer<std::uint16_t>("--udp-port", "All members must agree [4791]", to.endpoint.udp_port,
                               1)
       .program();

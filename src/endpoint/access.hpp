@@ -6,6 +6,8 @@
 
 #include <verbcast/endpoint.hpp>
 
+#include "base/bytes.hpp"
+
 namespace verbcast::detail {
 
 struct Access {
@@ -30,7 +32,7 @@ struct Access {
     Retained retained;
     if (lease.pool() == nullptr) {
       retained.copy_ = std::make_unique_for_overwrite<std::byte[]>(payload.size());
-      std::ranges::copy(payload, retained.copy_.get());
+      append(retained.copy_.get(), payload);
       payload = {retained.copy_.get(), payload.size()};
     }
     retained.lease_ = std::move(lease);

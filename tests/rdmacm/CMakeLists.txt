@@ -15,8 +15,3 @@ add_executable(rdma_probe
 )
 target_link_libraries(rdma_probe PRIVATE ibverbs rdmacm fmt::fmt Threads::Threads)
 target_compile_options(rdma_probe PRIVATE -O0)
-
-# Of the sanitizers' presets, only the conformance suite is asked for.
-if(VERBCAST_SANITIZE AND TARGET verbcast-rdma)
-  add_dependencies(conformance_tests rdma_probe verbcast-rdma)
-endif()

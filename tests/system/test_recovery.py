@@ -5,10 +5,11 @@ import json
 import random
 import signal
 import threading
+import time
 
 import pytest
 
-from programs import built, json_lines, verbcast
+from programs import PATIENCE, built, json_lines, verbcast
 from testbed import Guest, faults, wait_until
 
 GROUP = "239.1.2.3"
@@ -16,9 +17,10 @@ GROUP = "239.1.2.3"
 
 def until(program, kind, **fields):
     """Skips messages, and nothing else."""
+    deadline = time.monotonic() + PATIENCE
     while (event := json.loads(program.line()))["event"] != kind or any(
             event[key] != value for key, value in fields.items()):
-        assert event["event"] == "message", event
+        assert event["event"] == "message" and time.monotonic() < deadline, event
     return event
 
 

@@ -135,7 +135,7 @@ ibv_ah_attr Device::path_to(const Gid& destination, std::uint16_t lid) const {
     path.grh.dgid = std::bit_cast<ibv_gid>(destination);
     const Gid source = source_for(destination);
     path.grh.sgid_index = index_of(source);
-    sources_[source] = path.grh.sgid_index;
+    note_source(source, path.grh.sgid_index);
   }
   return with_settings(path);
 }

@@ -46,6 +46,8 @@ class Device {
   [[nodiscard]] const std::optional<Error>& fault() const noexcept { return fault_; }
   [[nodiscard]] bool sends_from(const Gid& gid) const noexcept { return sources_.contains(gid); }
   void readdress(const std::vector<Prefix>& addresses) { config_.interface.addresses = addresses; }
+  /// For a path that somebody else made, such as the kernel in a join.
+  void note_source(const Gid& gid, std::uint8_t index) const { sources_[gid] = index; }
 
   [[nodiscard]] std::unique_ptr<MemoryRegion> register_memory(Bytes memory, int access) const;
 

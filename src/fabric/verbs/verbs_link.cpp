@@ -124,6 +124,7 @@ void VerbsLink::establish(const ibv_ah_attr& path, std::optional<QKey> qkey, std
   const auto mgid = load<Gid>(&path.grh.dgid);
   path_ = path;
   Peer source{.gid = device().source_for(group_.address().gid), .lid = device().lid()};
+  if (!device().infiniband()) device().note_source(source.gid, path.grh.sgid_index);
   if (context_.qp != nullptr) {
     handle_ = device().create_handle(path);
     if (role_ == Role::full) attachment_.emplace(port, context_.qp->get(), mgid, path.dlid);
