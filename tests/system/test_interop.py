@@ -95,6 +95,8 @@ def test_a_frame_too_large_for_a_device_does_not_stop_its_receiver(start, roce):
         assert report["counters"]["dropped_too_large"] > 0 and small.stop() == 0
     finally:
         set_mtu(1500)
+        guest.bring_up()  # Below 1280 it has lost its IPv6 addresses.
+        guest.await_device()
 
 
 def test_udp_on_a_roce_host_needs_another_port_and_local_works(start, roce):
