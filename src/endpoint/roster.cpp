@@ -255,7 +255,7 @@ void Roster::complete(Member& member, const Link::Info& info) {
                 {info.mgid, info.source, member.role, qkey_.value_or(default_qkey)});
   if (member.role == Role::full && !subscription.receives) {
     subscription.receives = info.mgid;
-    receivers_[info.mgid] = &subscription;
+    receivers_[info.mgid] = last_receiver_ = &subscription;
   }
   refresh(subscription);
   events_.push({.kind = EventKind::joined, .id = member.id, .group = member.group});
@@ -303,6 +303,7 @@ void Roster::refresh(Subscription& subscription) noexcept {
     if (const auto mgid = std::exchange(subscription.shown, {}))
       control_.withdraw(*mgid, &subscription);
     if (const auto mgid = std::exchange(subscription.receives, {})) receivers_.erase(*mgid);
+    last_receiver_ = nullptr;
     return;
   }
   const bool loopback = std::ranges::any_of(

@@ -81,8 +81,9 @@ class Roster {
 
   /// Null unless a full member has joined `mgid`.
   [[nodiscard]] Subscription* receiver_of(const Gid& mgid) const noexcept {
+    if (last_receiver_ != nullptr && last_receiver_->receives == mgid) return last_receiver_;
     const auto found = receivers_.find(mgid);
-    return found == receivers_.end() ? nullptr : found->second;
+    return last_receiver_ = found == receivers_.end() ? nullptr : found->second;
   }
   [[nodiscard]] std::optional<QKey> qkey() const noexcept { return qkey_; }
   void replace_qkey(QKey qkey) {
@@ -125,6 +126,7 @@ class Roster {
   std::unordered_map<const Link*, Subscription> subscriptions_;
   std::map<std::pair<Gid, Role>, Subscription*> by_name_;
   std::unordered_map<Gid, Subscription*> receivers_;
+  mutable Subscription* last_receiver_ = nullptr;
   Backoff rejoins_;
   Timer rejoin_timer_;
   std::uint64_t losses_ = 0;

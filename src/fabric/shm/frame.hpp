@@ -41,8 +41,8 @@ constexpr std::size_t record_size(std::size_t payload) noexcept {
 
 inline constexpr std::uint32_t largest_payload = max_frame_size - cache_line;
 
-inline Peer peer_of(Qpn qpn) noexcept {
-  return {{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}}, qpn};
-}
+inline constexpr Gid host_gid{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
+
+inline Peer peer_of(Qpn qpn) noexcept { return {host_gid, qpn}; }
 
 }  // namespace verbcast::detail::shm

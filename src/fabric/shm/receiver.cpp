@@ -219,14 +219,47 @@ void Receiver::refill(QKey qkey) {
   }
 }
 
+// The header is read where it lies, and a field at a time, since a load that spans two recent
+// stores has to wait for both.
 bool Receiver::next_frame() noexcept {
-  if (unread_.size() < sizeof frame_) {
+  if (unread_.size() < sizeof(FrameHeader)) {
     unread_ = {};
     return false;
   }
-  frame_ = load<FrameHeader>(unread_.data());
-  unread_ = unread_.subspan(sizeof frame_);
+  frame_ = unread_.data();
+  left_in_frame_ = load<std::uint32_t>(frame_ + offsetof(FrameHeader, count));
+  unread_ = unread_.subspan(sizeof(FrameHeader));
   return true;
+}
+
+std::size_t Receiver::take_records(std::span<Packet> packets) noexcept {
+  const auto group = load<Gid>(frame_ + offsetof(FrameHeader, to));
+  const auto sender = load<Qpn>(frame_ + offsetof(FrameHeader, word));
+  const std::size_t wanted = std::min<std::size_t>(packets.size(), left_in_frame_);
+  Bytes rest = unread_;
+  std::size_t count = 0;
+  for (; count < wanted; ++count) {
+    const auto record =
+        rest.size() >= sizeof(RecordHeader) ? load<RecordHeader>(rest.data()) : RecordHeader{};
+    const std::size_t size = record.size & ~RecordHeader::has_immediate;
+    if (record_size(size) > rest.size()) [[unlikely]] {
+      ++counters_.dropped_malformed;
+      rest = {};
+      break;
+    }
+    Packet& packet = packets[count];
+    packet.group = group;
+    packet.source.gid = host_gid;
+    packet.source.qpn = sender;
+    packet.source.lid = 0;
+    packet.payload = rest.subspan(sizeof record, size);
+    packet.immediate.reset();
+    if (record.size != size) packet.immediate.emplace(record.immediate);
+    rest = rest.subspan(record_size(size));
+  }
+  unread_ = rest;
+  left_in_frame_ -= static_cast<std::uint32_t>(count);
+  return count;
 }
 
 std::size_t Receiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
@@ -239,7 +272,7 @@ std::size_t Receiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
       answer_lines();
     if (any_gone_) [[unlikely]]
       drop_finished();
-    frame_.count = 0;
+    left_in_frame_ = 0;
     try {
       refill(qkey);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the frame stays for later
@@ -251,23 +284,7 @@ std::size_t Receiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
 
   std::size_t count = 0;
   while (count < packets.size() && !unread_.empty()) {
-    if (frame_.count == 0 && (!next_frame() || frame_.count == 0)) continue;
-    const auto record = unread_.size() >= sizeof(RecordHeader) ? load<RecordHeader>(unread_.data())
-                                                               : RecordHeader{};
-    const std::size_t size = record.size & ~RecordHeader::has_immediate;
-    if (record_size(size) > unread_.size()) [[unlikely]] {
-      ++counters_.dropped_malformed;
-      unread_ = {};
-      break;
-    }
-    Packet& packet = packets[count++];
-    packet.group = frame_.to.group;
-    packet.source = peer_of(Qpn{frame_.word});
-    packet.payload = unread_.subspan(sizeof record, size);
-    packet.immediate.reset();
-    if (record.size != size) packet.immediate.emplace(record.immediate);
-    unread_ = unread_.subspan(record_size(size));
-    --frame_.count;
+    if (left_in_frame_ > 0 || next_frame()) count += take_records(packets.subspan(count));
   }
   return count;
 }

@@ -68,6 +68,7 @@ class Receiver {
   void refill(QKey qkey);
   void forget_left_groups() noexcept;
   bool next_frame() noexcept;
+  std::size_t take_records(std::span<Packet> packets) noexcept;
 
   Directory& directory_;
   int listener_;
@@ -86,7 +87,8 @@ class Receiver {
   std::shared_ptr<SlotPool> pool_;
   SlotPool::Slot slot_;
   Bytes unread_;
-  FrameHeader frame_;  // The one that `unread_` begins in, with the count that is left.
+  const std::byte* frame_ = nullptr;  // The header of the one that `unread_` begins in.
+  std::uint32_t left_in_frame_ = 0;
 };
 
 }  // namespace verbcast::detail::shm

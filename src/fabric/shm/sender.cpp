@@ -37,7 +37,7 @@ SendResult Sender::send(Channel& channel, QKey qkey, std::span<const Message> ba
     }
   }
   if (channel.readers_.empty()) return {batch.size()};
-  write(channel, {.to = channel.to_, .qkey = qkey, .epoch = epoch}, batch);
+  write(channel, qkey, epoch, batch);
 
   // We store a frame and then load the nap; a receiver stores its nap and then loads the frame.
   // With a full fence in both, one sees the other's store. x86-64 needs it too, since its loads may
@@ -54,11 +54,12 @@ SendResult Sender::send(Channel& channel, QKey qkey, std::span<const Message> ba
   return {batch.size()};
 }
 
-void Sender::write(Channel& channel, const FrameHeader& header,
+void Sender::write(Channel& channel, QKey qkey, std::uint64_t epoch,
                    std::span<const Message> batch) noexcept {
   while (!batch.empty()) {
-    const std::span<std::byte> room = ring_.open(sizeof header + record_size(batch.front().size()));
-    std::size_t used = sizeof header;
+    const std::span<std::byte> room =
+        ring_.open(sizeof(FrameHeader) + record_size(batch.front().size()));
+    std::size_t used = sizeof(FrameHeader);
     std::uint32_t count = 0;
     for (const Message& message : batch) {
       const std::size_t size = message.size();
@@ -72,11 +73,15 @@ void Sender::write(Channel& channel, const FrameHeader& header,
       ++count;
     }
     // The line that readers spin on comes last, so that we have to win it from them only once.
-    FrameHeader filled = header;
-    filled.count = count;
-    filled.first = std::exchange(channel.sent_, channel.sent_ + count);
-    append(&room[sizeof header.word],
-           std::as_bytes(std::span(&filled, 1)).subspan(sizeof header.word));
+    // Field by field: a temporary would be stored in small pieces and loaded in large ones.
+    const auto put = [room](std::size_t offset, const auto& field) {
+      std::memcpy(&room[offset], &field, sizeof field);
+    };
+    put(offsetof(FrameHeader, count), count);
+    put(offsetof(FrameHeader, to), channel.to_);
+    put(offsetof(FrameHeader, qkey), qkey);
+    put(offsetof(FrameHeader, epoch), epoch);
+    put(offsetof(FrameHeader, first), std::exchange(channel.sent_, channel.sent_ + count));
     ring_.commit(used);
     batch = batch.subspan(count);
   }

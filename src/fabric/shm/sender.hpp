@@ -57,7 +57,8 @@ class Sender {
   /// Returns whether it reached them all.
   bool find_readers(Channel& channel, std::uint64_t epoch);
   Line& reach(std::size_t row, std::uint64_t name);
-  void write(Channel& channel, const FrameHeader& header, std::span<const Message> batch) noexcept;
+  void write(Channel& channel, QKey qkey, std::uint64_t epoch,
+             std::span<const Message> batch) noexcept;
   void wake(Line& line) noexcept;
 
   Directory& directory_;
