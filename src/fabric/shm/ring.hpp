@@ -51,6 +51,15 @@ constexpr std::size_t in_whole_lines(std::size_t size) noexcept {
   return (size + cache_line - 1) / cache_line * cache_line;
 }
 
+/// A prefetch for writing. GCC makes a plain one of its builtin unless the target is a given CPU.
+inline void own_soon(const std::byte* line) noexcept {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 class RingWriter {
  public:
   /// It takes memory as it first needs it, and makes do with less if there is none. Throws Error.
@@ -69,6 +78,11 @@ class RingWriter {
     word_at(at_).store(static_cast<std::uint32_t>(size), std::memory_order_release);
     at_ += step;
     position_ += step;
+    // Readers had these lines a lap ago. To win them back now takes that out of the next send.
+    if (step <= 4 * cache_line && position_ % segment_size + step < segment_size) {
+      for (std::size_t ahead = cache_line; ahead <= step; ahead += cache_line)
+        own_soon(at_ + ahead);
+    }
   }
 
   [[nodiscard]] Position position() const noexcept { return position_; }
@@ -93,6 +107,7 @@ class RingReader {
 
   /// The next frame, which may change at any moment; or nothing, which may mean an overrun too.
   std::span<const std::byte> peek() noexcept {
+    __builtin_prefetch(at_ + cache_line);  // So that a small frame's two misses overlap.
     const std::uint32_t size = word_at(at_).load(std::memory_order_acquire);
     if (size > max_frame_size - (position_ % segment_size)) [[unlikely]]
       return follow(size);
