@@ -78,6 +78,7 @@ void SenderDriver::transmit() {
   }
   protocol_->transmit(sink_, now(), pushing_);
   built_at_last_pump_ = protocol_->window().built();
+  sends_waiting_ = 0;
 }
 
 Status SenderDriver::append_one(Bytes message, bool in_place) {
@@ -102,9 +103,19 @@ SendResult SenderDriver::append(std::span<const Bytes> messages, bool in_place) 
   }
   if (!protocol_) return result;
 
-  const bool in_burst = read_clock() - last_send_ < burst_gap && now() - last_pump() < burst_delay;
   const std::size_t built = protocol_->window().built() - built_at_last_pump_;
+  // The clock is a quarter of a small send. Deep in a burst the timer is set, and takes this along.
+  constexpr std::size_t deep = 64;
+  constexpr unsigned sends_per_look = 8;
+  if (sends_waiting_ >= deep && sends_waiting_ % sends_per_look != 0 && built < burst_packets) {
+    ++sends_waiting_;
+    turn.keep_brief();
+    return result;
+  }
+  const Duration gap = sends_waiting_ > deep ? sends_per_look * burst_gap : burst_gap;
+  const bool in_burst = read_clock() - last_send_ < gap && now() - last_pump() < burst_delay;
   if (in_burst && built < burst_packets) {
+    ++sends_waiting_;
     wake_by(last_pump() + burst_delay);
     turn.keep_brief();
   } else {

@@ -64,6 +64,7 @@ class SenderDriver final : public Driver {
   std::optional<Refused> refused_;
   std::optional<SenderEvent> failure_;
   Time last_send_{};
+  std::size_t sends_waiting_ = 0;  // Since the last pump.
   Sequence built_at_last_pump_ = 0;
 };
 
