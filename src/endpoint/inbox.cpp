@@ -41,11 +41,12 @@ std::size_t Inbox::filter(std::span<const Packet> packets) noexcept {
         continue;
       }
       Datagram& datagram = datagrams_[kept++];
+      const Bytes payload = packet->payload;
       datagram.group = subscription.group;
       datagram.source = packet->source;
-      datagram.payload = packet->payload;
+      datagram.payload = payload;
       datagram.immediate = packet->immediate;
-      if (counting) bytes += packet->payload.size();
+      if (counting) bytes += payload.size();
     }
     if (!counting) continue;
     received_ += kept - first;
