@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import collectives
 import datagrams
@@ -10,6 +11,13 @@ import librdmacm
 import operation
 import streams
 from report import Report
+
+
+def cpu_ticks() -> tuple[int, int]:
+    """The machine's time at work, and what a hypervisor has withheld when it had work."""
+    user, nice, system, _, _, irq, softirq, stolen = map(
+        int, Path("/proc/stat").read_text().split()[1:9])
+    return user + nice + system + irq + softirq, stolen
 
 
 def main() -> int:
@@ -21,7 +29,12 @@ def main() -> int:
     options = parser.parse_args()
     report = Report()
     for name in options.only or parts:
+        before = cpu_ticks()
         parts[name](report, options.runs)
+        worked, stolen = (now - then for now, then in zip(cpu_ticks(), before))
+        if stolen > 0.05 * worked:
+            print(f"\nThe hypervisor withheld {stolen / (worked + stolen):.0%} of the CPU time that"
+                  f" this wanted. Measure again with --only {name}.")
     print(f"\n{report.missed} targets missed")
     return 1 if report.missed else 0
 
