@@ -32,6 +32,15 @@ void Driver::start_service(Duration patience) {
     service_.emplace(std::vector{endpoint_fd_, timer_.fd()}, [this] { return serve(); }, patience);
 }
 
+// The optional is emptied before the service's last turn is over, so that turn must not look at it.
+void Driver::stop_service() noexcept {
+  if (!inherited()) {
+    const std::scoped_lock lock(mutex_);
+    attended_ = false;
+  }
+  service_.reset();
+}
+
 std::size_t Driver::packet_size() const {
   const std::size_t size = std::min(member_.max_payload(), max_packet_size);
   if (size >= min_packet_size) return size;

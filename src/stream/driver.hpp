@@ -68,7 +68,7 @@ class Driver {
   /// A derived class calls the first at the end of its constructor, and the second at the start of
   /// its destructor. While the owner is at work, the service thread looks in after each `patience`.
   void start_service(Duration patience);
-  void stop_service() noexcept { service_.reset(); }
+  void stop_service() noexcept;
 
   /// Reads what has come, and sends what is due. `woken` says that a descriptor was readable.
   void pump(bool woken = false);
