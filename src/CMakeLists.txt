@@ -93,6 +93,7 @@ add_library(verbcast_objects OBJECT
   stream/receive_window.cpp
   stream/receiver_protocol.cpp
   stream/repair_plan.cpp
+  stream/roll_call.cpp
   stream/send_window.cpp
   stream/sender_driver.cpp
   stream/sender_feedback.cpp
@@ -101,6 +102,8 @@ add_library(verbcast_objects OBJECT
   stream/stream_sender.cpp
   team/collective.cpp
   team/formation.cpp
+  team/notice.cpp
+  team/remote_rank.cpp
   team/team.cpp
   team/team_driver.cpp
   team/team_protocol.cpp

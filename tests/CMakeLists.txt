@@ -18,9 +18,11 @@ add_executable(unit_tests
   unit/ping_test.cpp
   unit/sa_test.cpp
   unit/service_thread_test.cpp
+  unit/stream_faults_test.cpp
   unit/stream_network.cpp
   unit/stream_rate_test.cpp
   unit/stream_test.cpp
+  unit/team_faults_test.cpp
   unit/team_test.cpp
   unit/virtual_network.cpp
 )

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs each BUILD/bin/fuzz_NAME. Its corpus grows in BUILD/corpus/NAME, and an input that breaks it
-# goes into BUILD/crashes/NAME.
+# goes into BUILD/crashes/NAME, and its coverage into BUILD/NAME.profile.
 set -euo pipefail
 build=${1:?usage: fuzz.sh BUILD SECONDS}
 seconds=${2:?usage: fuzz.sh BUILD SECONDS}
@@ -10,6 +10,7 @@ for target in "$build"/bin/fuzz_*; do
   [[ -x $target ]] || { echo "there is no fuzz target in $build/bin" >&2 && exit 1; }
   name=${target##*/fuzz_}
   log=$build/$name.log
+  export LLVM_PROFILE_FILE=$build/$name.profile
   mkdir -p "$build/corpus/$name" "$build/crashes/$name"
   # The sanitizers cannot cope with as much address randomisation as new kernels use. No packet
   # may make a member hang, or allocate without bound.

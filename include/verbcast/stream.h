@@ -170,6 +170,9 @@ VERBCAST_API int verbcast_receiver_counters(const verbcast_receiver* receiver,
  * if nothing came in time. */
 VERBCAST_API int verbcast_receiver_receive(verbcast_receiver* receiver,
                                            const verbcast_delivery** deliveries, int64_t timeout);
+/* Points `reason` at why a stream was refused or evicted, which is valid until the next call. */
+VERBCAST_API int verbcast_receiver_reason(verbcast_receiver* receiver, uint64_t stream,
+                                          const char** reason);
 VERBCAST_API int verbcast_receiver_confirm(verbcast_receiver* receiver, uint64_t stream);
 VERBCAST_API int verbcast_receiver_leave(verbcast_receiver* receiver, uint64_t stream,
                                          const char* reason);

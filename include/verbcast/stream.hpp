@@ -39,14 +39,15 @@ enum class ReceiverId : std::uint64_t {};
 
 /// What a sender does about a receiver that holds it up.
 enum class SlowReceiver : std::uint8_t {
-  evict = 0,      ///< Waits until the deadline, and then goes on without it.
+  evict = 0,      ///< Goes on while its window has room, and evicts the receiver at the deadline.
   wait = 1,       ///< Waits for as long as it takes. Both ends are told at the deadline.
-  run_ahead = 2,  ///< Never waits. The receiver sees a gap.
+  run_ahead = 2,  ///< Never waits. The receiver sees a gap, however long it was away.
 };
 
 struct SenderOptions {
   EndpointOptions endpoint{};
-  /// Sends say queue_full until so many receivers have joined. They all get the first message.
+  /// Sends say queue_full until so many receivers have joined. They all get the first message. One
+  /// that no longer answers when the last comes is evicted, and may join again.
   std::size_t min_receivers = 0;
   /// Any more than this at a time are refused; up to 65,536.
   std::size_t max_receivers = 4096;
@@ -82,9 +83,9 @@ struct SenderEvent {
   enum class Kind : std::uint8_t {
     joined = 1,     ///< A receiver has joined.
     confirmed = 2,  ///< It has taken the stream to its end.
-    left = 3,       ///< It has left before that, for `reason`.
+    left = 3,       ///< It has left before that, or has another wire version, for `reason`.
     stalled = 4,    ///< It has held the sender up for the deadline, and is still waited for.
-    evicted = 5,    ///< It is no longer a receiver, for `reason`.
+    evicted = 5,    ///< It is no longer a receiver, for `reason`, unless it joins again.
     overrun = 6,    ///< The sender ran ahead of it. At most one a second for each receiver.
     writable = 7,   ///< A send had said queue_full, and now there is room.
     finished = 8,   ///< After finish(): every receiver has confirmed, left or been evicted.
@@ -109,7 +110,7 @@ struct Delivery {
     ended = 5,    ///< The sender finished.
     lost = 6,     ///< The sender gave up (closed), or is silent (timed_out).
     evicted = 7,  ///< The sender went on without this receiver.
-    refused = 8,  ///< The sender has all the receivers that it takes.
+    refused = 8,  ///< The sender has no place (no_resources), or another version (unsupported).
   };
 
   Kind kind = Kind::message;
@@ -223,6 +224,9 @@ class VERBCAST_API StreamReceiver {
   /// What is ready, sleeping up to `timeout` for the first. Valid until the next call of this.
   /// Throws Error once the group is lost for good, or memory has run out.
   std::span<const Delivery> receive(std::chrono::nanoseconds timeout = {});
+  /// After `refused` or `evicted`: why, in words; empty if that is not known. It comes from the
+  /// network: escape it before you show it.
+  [[nodiscard]] std::string reason(StreamId stream) const;
   /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
   void confirm(StreamId stream);
   /// Stops following a stream, and tells its sender why, in up to 128 bytes.

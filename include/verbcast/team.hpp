@@ -52,8 +52,10 @@ struct TeamCounters {
 /// waits, and they complete in order. The buffers are the team's until then. Whoever sends does not
 /// wait for the others: it is done once the data has left, or is in its window.
 ///
-/// A rank is waited for however long it takes. If it has left, or has started another collective or
-/// size, the team fails: from then on starting and waiting throw Error.
+/// A rank is waited for however long it takes. If one that is needed has left, or one has started
+/// another collective, size or root, the team fails at every rank: from then on starting, waiting
+/// and flushing throw an Error that names it. A root waits for nobody, so it may learn of that only
+/// in a later call.
 class VERBCAST_API Team {
  public:
   static constexpr std::size_t max_size = 4096;
@@ -86,7 +88,8 @@ class VERBCAST_API Team {
   /// Whether it is complete here, waiting up to `timeout` for that. Zero only tests.
   bool wait(Ticket ticket, std::chrono::nanoseconds timeout = forever);
   /// Blocks until all that was started is complete and no rank needs a repair from this one, or
-  /// returns false at the timeout.
+  /// returns false at the timeout. Within the timeout, it also gives the others up to half a second
+  /// to start what this rank has sent them, so that a disagreement shows here.
   bool flush(std::chrono::nanoseconds timeout);
   /// Level-triggered: readable while wait() has work, or a collective has completed since it was
   /// last called. Throws Error.

@@ -19,6 +19,7 @@ struct verbcast_sender {
 struct verbcast_receiver {
   StreamReceiver stream;
   std::vector<verbcast_delivery> last_batch{};
+  std::string last_reason{};
 };
 
 namespace {
@@ -244,6 +245,14 @@ int verbcast_receiver_receive(verbcast_receiver* receiver, const verbcast_delive
 
 int verbcast_receiver_confirm(verbcast_receiver* receiver, uint64_t stream) {
   return with(receiver, [&](StreamReceiver& streams) { streams.confirm(StreamId{stream}); });
+}
+
+int verbcast_receiver_reason(verbcast_receiver* receiver, uint64_t stream, const char** reason) {
+  return with(receiver, [&](const StreamReceiver& streams) {
+    const char*& result = required(reason, "reason");
+    receiver->last_reason = streams.reason(StreamId{stream});
+    result = receiver->last_reason.c_str();
+  });
 }
 
 int verbcast_receiver_leave(verbcast_receiver* receiver, uint64_t stream, const char* reason) {

@@ -5,8 +5,15 @@
 #include <utility>
 
 namespace verbcast::detail {
+namespace {
 
 using namespace std::chrono_literals;
+
+constexpr const char* stopped_answering = "it stopped answering";
+// Strangers cannot make the lists of verdicts and of evictions grow beyond this.
+constexpr std::size_t most_remembered = 4096;
+
+}  // namespace
 
 Audience::Listener* Audience::find(ReceiverId id) noexcept {
   const auto found = listeners_.find(id);
@@ -21,18 +28,92 @@ void Audience::add(Listener listener) {
   listeners_.emplace(listener.id, std::move(listener));
 }
 
-void Audience::remove(ReceiverId id, SenderEvent::Kind kind, std::string reason) {
+bool Audience::drop(ReceiverId id, SenderEvent::Kind kind, std::string reason) {
   const auto removed = listeners_.extract(id);
-  if (!removed) return;
-  report(removed.mapped(), kind, std::move(reason));
-  tell({Verdict::Kind::dismissed, id});
+  if (removed) report(removed.mapped(), kind, std::move(reason));
+  summary_.reset();
+  return !removed.empty();
+}
+
+void Audience::remove(ReceiverId id, SenderEvent::Kind kind, std::string reason) {
+  if (drop(id, kind, std::move(reason))) turn_away(id, false);
+}
+
+void Audience::evict(ReceiverId id, const char* reason) {
+  if (!drop(id, SenderEvent::Kind::evicted, reason)) return;
+  if (eviction_order_.size() == most_remembered) {
+    evicted_.erase(eviction_order_.front());
+    eviction_order_.pop_front();
+  }
+  eviction_order_.push_back(id);
+  evicted_[id] = reason;
+  turn_away(id, false);
+}
+
+void Audience::let_lapse(ReceiverId id) {
+  if (drop(id, SenderEvent::Kind::evicted, stopped_answering)) turn_away(id, true);
+}
+
+void Audience::turn_away(ReceiverId id, bool may_return) {
+  if (const auto known = evicted_.find(id); known != evicted_.end())
+    return tell({.kind = Verdict::Kind::dismissed, .receiver = id, .reason = known->second});
+  tell({may_return ? Verdict::Kind::lapsed : Verdict::Kind::dismissed, id});
+}
+
+bool Audience::note_progress(Listener& listener, const Report& report, Sequence sent, Time now) {
+  const Sequence acknowledged = std::min(report.acknowledged, sent);
+  const Sequence consumed = std::min(report.consumed, acknowledged);
+  const bool got = acknowledged > listener.acknowledged;
+  const bool took = consumed > listener.consumed;
+  if (got) {
+    listener.acknowledged = acknowledged;
+    listener.repaired_in_vain = false;
+    listener.futile_spells = 0;
+  }
+  if (took) {
+    // A receiver that has been passed lets the others go on at half its own pace, so that it
+    // catches up and they still hear something.
+    const bool passed = sent > block_start(listener.consumed) + listener.slots;
+    const Sequence beyond = passed ? sent + ((consumed - listener.consumed + 1) / 2) : 0;
+    listener.consumed = consumed;
+    listener.allowed = std::max(block_start(consumed) + listener.slots, beyond);
+  }
+  if (took || listener.consumed >= sent) listener.took = now;
+  listener.stuck = now - listener.took > keepalive + (2 * listener.path.round_trip());
+  const bool awaits_repair = listener.consumed >= listener.acknowledged && !report.needs.empty() &&
+                             !listener.repaired_in_vain;
+  if (got || took || awaits_repair) listener.progressed = now;
+  if (!got && !took && listener.stalled) tell({Verdict::Kind::slow, listener.id});
+
+  if (std::exchange(listener.overruns, report.overruns) != report.overruns &&
+      now - listener.overrun_told >= 1s) {
+    listener.overrun_told = now;
+    this->report(listener, SenderEvent::Kind::overrun);
+  }
+  return got || took;
+}
+
+Time Audience::next_silence(Duration spacing) noexcept {
+  const Summary& worst = summary();
+  return worst.earliest_report == never ? never
+                                        : worst.earliest_report + answer_time(spacing, worst.round_trip);
+}
+
+void Audience::note_silence(Duration spacing, Time now) noexcept {
+  if (now < next_silence(spacing)) return;
+  const Time cutoff = now - answer_time(spacing, summary().round_trip);
+  for (auto& [id, listener] : listeners_)
+    listener.silent = listener.silent || listener.reported <= cutoff;
   summary_.reset();
 }
 
-void Audience::note_overrun(Listener& listener, Time now) {
-  if (now - listener.overrun_told < 1s) return;
-  listener.overrun_told = now;
-  report(listener, SenderEvent::Kind::overrun);
+void Audience::excuse(Duration pause, Time now) noexcept {
+  for (auto& [id, listener] : listeners_) {
+    for (Time* const since : {&listener.reported, &listener.progressed, &listener.took})
+      *since += std::min(pause, now - *since);
+    listener.silent = listener.silent && now - listener.reported > keepalive;
+  }
+  summary_.reset();
 }
 
 const char* Audience::complaint(const Listener& listener, Sequence sent, bool finished,
@@ -40,7 +121,7 @@ const char* Audience::complaint(const Listener& listener, Sequence sent, bool fi
   // Its program may have real work to do before it confirms, such as writing a file out.
   constexpr int patience_to_confirm = 6;
   const Duration idle = now - listener.progressed;
-  if (now - listener.reported > deadline_) return "it stopped answering";
+  if (now - listener.reported > deadline_) return stopped_answering;
   if (listener.consumed < sent) {
     const bool holds_us_up = finished || listener.acknowledged < sent ||
                              sent >= block_start(listener.consumed) + listener.slots;
@@ -57,30 +138,48 @@ void Audience::review(Sequence sent, bool finished, Time now) {
   for (auto each = listeners_.begin(); each != listeners_.end();) {
     Listener& listener = (each++)->second;
     // With nothing to take, it is not to blame for taking nothing.
-    if (listener.consumed >= sent && !finished) listener.progressed = now;
+    if (listener.consumed >= sent && !finished) listener.progressed = listener.took = now;
     const char* const reason = complaint(listener, sent, finished, now);
-    if (reason != nullptr && policy_ != SlowReceiver::wait) {
-      remove(listener.id, SenderEvent::Kind::evicted, reason);
+    if (reason == stopped_answering && policy_ == SlowReceiver::run_ahead && !finished) {
+      let_lapse(listener.id);
+    } else if (reason != nullptr && policy_ != SlowReceiver::wait) {
+      evict(listener.id, reason);
     } else if (!std::exchange(listener.stalled, reason != nullptr) && reason != nullptr) {
       report(listener, SenderEvent::Kind::stalled, reason);
     }
   }
 }
 
-const Audience::Summary& Audience::summary() noexcept {
-  if (summary_) return *summary_;
+// Nobody is passed unless somebody gains by it: where all are silent, the trouble may be our own.
+Audience::Summary Audience::summarise() const noexcept {
+  bool any_answers = false;
+  bool any_takes = false;
+  for (const auto& [id, listener] : listeners_) {
+    any_answers = any_answers || !listener.silent;
+    any_takes = any_takes || (!listener.silent && !listener.stuck);
+    if (any_takes) break;
+  }
+  const bool may_pass = any_takes && policy_ != SlowReceiver::wait;
+
   constexpr Sequence far = std::numeric_limits<Sequence>::max();
-  Summary worst{far, far, far, std::numeric_limits<double>::infinity(), {}};
+  Summary worst{far, far, far, far, far, std::numeric_limits<double>::infinity(), {}, never};
   for (const auto& [id, listener] : listeners_) {
     worst.acknowledged = std::min(worst.acknowledged, listener.acknowledged);
-    worst.room_until = std::min(worst.room_until, block_start(listener.consumed) + listener.slots);
+    if (!may_pass || (!listener.silent && !listener.stuck)) {
+      worst.room_until = std::min(worst.room_until, listener.allowed);
+    } else if (!listener.silent) {
+      worst.stuck_at = std::min(worst.stuck_at, listener.consumed);
+      worst.stuck_room_until = std::min(worst.stuck_room_until, listener.allowed);
+    }
+    if (listener.silent && any_answers) continue;
     worst.flight_until =
-        std::min(worst.flight_until,
-                 listener.serial + 16 + static_cast<Serial>(listener.path.flight_limit() * share_));
+        std::min(worst.flight_until, listener.serial + least_flight +
+                                         static_cast<Serial>(listener.path.flight_limit() * share_));
     worst.rate = std::min(worst.rate, listener.path.rate() * share_);
     worst.round_trip = std::max(worst.round_trip, listener.path.round_trip());
+    if (!listener.silent) worst.earliest_report = std::min(worst.earliest_report, listener.reported);
   }
-  return summary_.emplace(worst);
+  return worst;
 }
 
 std::vector<ReceiverStatus> Audience::ranked(Sequence sent) const {
@@ -96,10 +195,9 @@ std::vector<ReceiverStatus> Audience::ranked(Sequence sent) const {
   return all;
 }
 
-// Any that is not kept is asked for again, so strangers cannot make the list grow.
+// A verdict that is not kept is asked for again.
 void Audience::tell(const Verdict& verdict) {
-  constexpr std::size_t most = 4096;
-  if (verdicts_.size() < most) verdicts_[verdict.receiver] = verdict;
+  if (verdicts_.size() < most_remembered) verdicts_[verdict.receiver] = verdict;
 }
 
 void Audience::report(const Listener& listener, SenderEvent::Kind kind, std::string reason) {

@@ -1,82 +1,11 @@
 #include "stream/control.hpp"
 
-#include <type_traits>
+#include <fmt/core.h>
+
+#include "stream/codec.hpp"
 
 namespace verbcast::detail {
 namespace {
-
-constexpr std::size_t seal_size = 4;
-constexpr std::uint32_t checksum_seed = 0xffffffff;
-
-template <typename T>
-using Unsigned = std::make_unsigned_t<T>;
-
-class Writer {
- public:
-  Writer(const PacketHeader& header, std::vector<std::byte>& packet) : packet_(packet) {
-    packet.resize(PacketHeader::size);
-    header.write(packet.data());
-  }
-
-  template <typename T>
-  void field(const T& value) {
-    packet_.resize(packet_.size() + sizeof value);
-    store_big(&packet_[packet_.size() - sizeof value], static_cast<Unsigned<T>>(value));
-  }
-  void field(const BlockSet& set) {
-    field(static_cast<std::uint64_t>((set >> 64).to_ullong()));
-    field(static_cast<std::uint64_t>((set << 64 >> 64).to_ullong()));
-  }
-  void list(const auto& items, auto describe) {
-    field(static_cast<std::uint8_t>(items.size()));
-    for (const auto& item : items) describe(item);
-  }
-  void seal() { field(checksum(checksum_seed, packet_)); }
-
- private:
-  std::vector<std::byte>& packet_;
-};
-
-class Reader {
- public:
-  Reader(Bytes packet, PacketType type) noexcept
-      : header_(PacketHeader::read(packet).value_or(PacketHeader{})) {
-    if (header_.type != type || packet.size() < PacketHeader::size + seal_size) return;
-    const Bytes covered = packet.first(packet.size() - seal_size);
-    intact_ = checksum(checksum_seed, covered) == load_big<std::uint32_t>(&packet[covered.size()]);
-    rest_ = covered.subspan(PacketHeader::size);
-  }
-
-  template <typename T>
-  void field(T& value) noexcept {
-    intact_ = intact_ && rest_.size() >= sizeof value;
-    value = intact_ ? static_cast<T>(load_big<Unsigned<T>>(rest_.data())) : T{};
-    if (intact_) rest_ = rest_.subspan(sizeof value);
-  }
-  void field(BlockSet& set) noexcept {
-    std::uint64_t high = 0;
-    std::uint64_t low = 0;
-    field(high);
-    field(low);
-    set = BlockSet(high) << 64 | BlockSet(low);
-  }
-  void list(auto& items, auto describe) {
-    std::uint8_t count = 0;
-    field(count);
-    items.resize(count);
-    for (auto& item : items) describe(item);
-  }
-
-  [[nodiscard]] const PacketHeader& header() const noexcept { return header_; }
-  [[nodiscard]] bool intact() const noexcept { return intact_; }
-
- private:
-  PacketHeader header_;
-  Bytes rest_;
-  bool intact_ = false;
-};
-
-// Each layout stands once, for reading and for writing.
 
 void heartbeat_layout(auto& wire, auto& heartbeat) {
   wire.field(heartbeat.stream);
@@ -90,6 +19,7 @@ void heartbeat_layout(auto& wire, auto& heartbeat) {
     wire.field(verdict.receiver);
     wire.field(verdict.first_packet);
     wire.field(verdict.first_message);
+    wire.field(verdict.reason);
   });
 }
 
@@ -109,13 +39,13 @@ void report_layout(auto& wire, auto& report) {
     wire.field(need.parities);
     wire.field(need.missing);
   });
-  wire.list(report.text, [&](auto& character) { wire.field(character); });
+  wire.field(report.text);
 }
 
 }  // namespace
 
 void write(const Heartbeat& heartbeat, std::vector<std::byte>& packet) {
-  Writer writer(
+  FieldWriter writer(
       {PacketType::heartbeat, heartbeat.flags, 0, tag_of(heartbeat.stream), heartbeat.serial},
       packet);
   heartbeat_layout(writer, heartbeat);
@@ -123,13 +53,13 @@ void write(const Heartbeat& heartbeat, std::vector<std::byte>& packet) {
 }
 
 void write(const Report& report, std::vector<std::byte>& packet) {
-  Writer writer({PacketType::report, 0, 0, tag_of(report.stream), report.serial}, packet);
+  FieldWriter writer({PacketType::report, 0, 0, tag_of(report.stream), report.serial}, packet);
   report_layout(writer, report);
   writer.seal();
 }
 
 bool read(Bytes packet, Heartbeat& heartbeat) {
-  Reader reader(packet, PacketType::heartbeat);
+  FieldReader reader(packet, PacketType::heartbeat);
   heartbeat.flags = reader.header().flags;
   heartbeat.serial = reader.header().serial;
   heartbeat_layout(reader, heartbeat);
@@ -145,12 +75,21 @@ bool read(Bytes packet, Heartbeat& heartbeat) {
 }
 
 bool read(Bytes packet, Report& report) {
-  Reader reader(packet, PacketType::report);
+  FieldReader reader(packet, PacketType::report);
   report.serial = reader.header().serial;
   report_layout(reader, report);
   return reader.intact() && report.state >= Report::State::hello &&
          report.state <= Report::State::leaving && report.packet_size >= min_packet_size &&
          report.text.size() <= max_text_size;
+}
+
+std::optional<std::string> version_mismatch(Bytes packet, const Peer& source) {
+  const auto version = PacketHeader::version_of(packet);
+  if (!version || *version == wire_version || !is_sealed(packet)) return std::nullopt;
+  return fmt::format(
+      "{} speaks version {} of the stream protocol, and this verbcast speaks version {}; "
+      "upgrade all members of the group together",
+      source.to_string(), *version, wire_version);
 }
 
 }  // namespace verbcast::detail

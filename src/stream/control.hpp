@@ -19,13 +19,21 @@ inline constexpr Duration keepalive = std::chrono::milliseconds(100);
 
 /// What a sender tells one receiver.
 struct Verdict {
-  enum class Kind : std::uint8_t { welcome = 1, refused = 2, slow = 3, dismissed = 4 };
-  static constexpr std::size_t wire_size = 25;
+  enum class Kind : std::uint8_t {
+    welcome = 1,
+    refused = 2,
+    slow = 3,
+    dismissed = 4,  ///< The receiver no longer counts, for good.
+    lapsed = 5,     ///< The receiver no longer counts, but may say hello again.
+  };
 
   Kind kind = Kind::welcome;
   ReceiverId receiver{};
   Sequence first_packet = 0;  ///< These two are for a welcome.
   std::uint64_t first_message = 0;
+  std::string reason{};  ///< For a refusal or an eviction; up to max_text_size.
+
+  [[nodiscard]] std::size_t wire_size() const noexcept { return 26 + reason.size(); }
 
   friend bool operator==(const Verdict&, const Verdict&) = default;
 };
@@ -36,6 +44,7 @@ struct Heartbeat {
   static constexpr std::uint8_t finished = 2;    ///< `sent` and `messages` are final.
   static constexpr std::uint8_t closed = 4;      ///< The sender is gone.
   static constexpr std::uint8_t runs_ahead = 8;  ///< It may drop what a receiver still lacks.
+  static constexpr std::uint8_t fixed = 16;      ///< A team's stream, which nobody can join.
 
   StreamId stream{};
   std::uint32_t serial = 0;
@@ -89,5 +98,8 @@ void write(const Report& report, std::vector<std::byte>& packet);
 /// False unless the packet is intact. Bytes that a later version adds at the end are passed over.
 bool read(Bytes packet, Heartbeat& heartbeat);
 bool read(Bytes packet, Report& report);
+
+/// If `packet` is an intact control packet of another wire version: what to tell the user.
+std::optional<std::string> version_mismatch(Bytes packet, const Peer& source);
 
 }  // namespace verbcast::detail

@@ -11,12 +11,15 @@ using State = Report::State;
 // So that every keepalive is answered.
 constexpr Duration idle_report_period = keepalive / 2;
 constexpr Duration max_spacing = 20s;
+// The end of the deadline, which must pass while this process runs. It has two keepalives in it.
+constexpr Duration last_chance = 5 * keepalive / 2;
 
 }  // namespace
 
 void Follower::note(std::uint32_t serial, Time now) noexcept {
   serial_ = serial;
   last_heard_ = now;
+  last_chance_ends_ = never;
   ++heard_;
 }
 
@@ -61,7 +64,8 @@ void Follower::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time
     note_sent(heartbeat.sent, poll);
     ReceiveWindow& window = body_->window;
     // The verdict is sent once, and again only in answer to a report.
-    if (heartbeat.oldest > window.acknowledged() && (heartbeat.flags & Heartbeat::runs_ahead) == 0)
+    if (heartbeat.oldest > window.acknowledged() && state_ == State::following &&
+        (heartbeat.flags & Heartbeat::runs_ahead) == 0)
       lose_sender(Delivery::Kind::evicted, Status::closed);
     // Once a whole window behind, to chase the oldest packet would only fall behind again.
     if (heartbeat.oldest > window.acknowledged() && !last_word_) {
@@ -75,25 +79,50 @@ void Follower::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time
 }
 
 void Follower::on_verdict(const Verdict& verdict) {
-  if (verdict.kind == Verdict::Kind::welcome && state_ == State::hello) {
-    body_.emplace(verdict, stream_, context_);
-    state_ = State::following;
-    sent_ = ask_before_ = reported_consumed_ = verdict.first_packet;
-    notices_.push_back(
-        {.kind = Delivery::Kind::started, .stream = stream_, .number = verdict.first_message});
-  } else if (verdict.kind == Verdict::Kind::refused && state_ == State::hello) {
-    lose_sender(Delivery::Kind::refused, Status::no_resources);
-  } else if (verdict.kind == Verdict::Kind::dismissed) {
+  using Kind = Verdict::Kind;
+  if (verdict.kind == Kind::welcome && state_ == State::hello) {
+    on_welcome(verdict);
+  } else if (verdict.kind == Kind::refused && state_ == State::hello) {
+    senders_reason_ = verdict.reason;
+    lose_sender(started_ ? Delivery::Kind::evicted : Delivery::Kind::refused,
+                started_ ? Status::closed : Status::no_resources);
+  } else if (verdict.kind == Kind::dismissed) {
+    senders_reason_ = verdict.reason;
     lose_sender(Delivery::Kind::evicted, Status::closed);
-  } else if (verdict.kind == Verdict::Kind::slow && !over_ && !std::exchange(told_slow_, true)) {
+  } else if (verdict.kind == Kind::lapsed && state_ == State::following && !over_) {
+    state_ = State::hello;
+    urgent_ = true;
+  } else if (verdict.kind == Kind::slow && !over_ && !std::exchange(told_slow_, true)) {
     notices_.push_back({.kind = Delivery::Kind::slow, .stream = stream_});
   }
+}
+
+void Follower::on_welcome(const Verdict& welcome) {
+  state_ = State::following;
+  if (body_) {
+    // It has joined again. What it lacks from before the new start is a gap.
+    if (welcome.first_packet > body_->window.acknowledged()) ++overruns_;
+    body_->window.give_up(welcome.first_packet);
+    body_->assembler.mark(welcome.first_packet, welcome.first_message);
+    sent_ = std::max(sent_, welcome.first_packet);
+    return;
+  }
+  body_.emplace(welcome, stream_, context_);
+  started_ = true;
+  sent_ = ask_before_ = reported_consumed_ = welcome.first_packet;
+  notices_.push_back(
+      {.kind = Delivery::Kind::started, .stream = stream_, .number = welcome.first_message});
+}
+
+void Follower::on_other_version(std::string reason) {
+  senders_reason_ = std::move(reason);
+  lose_sender(Delivery::Kind::refused, Status::unsupported);
 }
 
 void Follower::lose_sender(Delivery::Kind kind, Status status) noexcept {
   sender_done_ = true;
   // A stream that never started needs no end.
-  if (state_ == State::hello && kind == Delivery::Kind::lost) over_ = true;
+  if (!started_ && kind == Delivery::Kind::lost) over_ = true;
   if (!over_ && !last_word_) last_word_ = {.kind = kind, .status = status, .stream = stream_};
 }
 
@@ -209,7 +238,23 @@ Time Follower::report_due() const noexcept {
 }
 
 Time Follower::deadline() const noexcept {
-  return sender_done_ ? never : std::min(report_due(), last_heard_ + context_.options.deadline);
+  return sender_done_ ? never : std::min(report_due(), silence_due());
+}
+
+Time Follower::silence_due() const noexcept {
+  return last_chance_ends_ != never ? last_chance_ends_
+                                    : last_heard_ + context_.options.deadline - last_chance;
+}
+
+// In two steps, so that a receiver which was stopped itself listens before it blames the sender.
+void Follower::check_silence(Time now) noexcept {
+  if (sender_done_ || now < silence_due()) return;
+  if (last_chance_ends_ == never) {
+    last_chance_ends_ = now + last_chance;
+    return;
+  }
+  lose_sender(Delivery::Kind::lost, Status::timed_out);
+  timed_out_ = true;
 }
 
 // Waking for each packet costs more than all the rest of the work, and slows the sender's host too.
@@ -223,10 +268,7 @@ Time Follower::restful_until() const noexcept {
 }
 
 bool Follower::poll(Report& report, Time now, bool at_once) {
-  if (!sender_done_ && now >= last_heard_ + context_.options.deadline) {
-    lose_sender(Delivery::Kind::lost, Status::timed_out);
-    timed_out_ = true;
-  }
+  check_silence(now);
   // A sender that only seemed dead would go on counting us.
   if (at_once ? sender_done_ && !timed_out_ : now < report_due()) return false;
   report.stream = stream_;
@@ -243,7 +285,7 @@ bool Follower::poll(Report& report, Time now, bool at_once) {
   report.packet_size = static_cast<std::uint16_t>(context_.packet_size);
   report.text = state_ == State::hello ? context_.options.name : reason_;
   report.needs.clear();
-  if (body_ && !over_) {
+  if (body_ && !over_ && state_ != State::hello) {
     report.acknowledged = body_->window.acknowledged();
     report.consumed = body_->window.consumed();
     const std::size_t room = std::min(context_.packet_size, max_control_size) - Report::fixed_size;

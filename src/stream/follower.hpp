@@ -31,6 +31,8 @@ class Follower {
 
   void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
   void on_verdict(const Verdict& verdict);
+  /// In place of all else: the sender has another wire version.
+  void on_other_version(std::string reason);
   /// `body` follows the header.
   void on_data(const PacketHeader& header, Bytes body, Time now);
   void on_parity(const PacketHeader& header, Bytes body, Time now);
@@ -52,6 +54,8 @@ class Follower {
   [[nodiscard]] StreamId stream() const noexcept { return stream_; }
   [[nodiscard]] const Peer& sender() const noexcept { return sender_; }
   [[nodiscard]] const IpAddress& reply_group() const noexcept { return reply_group_; }
+  /// Why this receiver was refused or evicted.
+  [[nodiscard]] const std::string& senders_reason() const noexcept { return senders_reason_; }
   /// Whether it has, or may yet need, a window.
   [[nodiscard]] bool is_active() const noexcept { return !over_ || body_.has_value(); }
   /// Whether the sender has yet to hear that we have confirmed or left.
@@ -60,7 +64,7 @@ class Follower {
   }
   /// The program knows nothing of such a stream, so it may as well be joined afresh.
   [[nodiscard]] bool timed_out_unwelcomed() const noexcept {
-    return timed_out_ && state_ == Report::State::hello;
+    return timed_out_ && state_ == Report::State::hello && !started_;
   }
   [[nodiscard]] Time last_heard() const noexcept { return last_heard_; }
 
@@ -74,6 +78,7 @@ class Follower {
     Assembler assembler;
   };
 
+  void on_welcome(const Verdict& welcome);
   void note(std::uint32_t serial, Time now) noexcept;
   void note_news(Time now) noexcept;
   void note_sent(Sequence end, bool pause) noexcept;
@@ -84,6 +89,9 @@ class Follower {
     return body_ && end_ && body_->assembler.cursor() >= *end_;
   }
   [[nodiscard]] Time report_due() const noexcept;
+  /// When the silence of the sender must next be looked at.
+  [[nodiscard]] Time silence_due() const noexcept;
+  void check_silence(Time now) noexcept;
 
   ReceiverContext& context_;
   StreamId stream_;
@@ -91,12 +99,14 @@ class Follower {
   Peer sender_;
   IpAddress reply_group_;
   Report::State state_ = Report::State::hello;
-  std::string reason_;
+  std::string reason_;  // For leaving.
+  std::string senders_reason_;
   std::optional<Body> body_;
 
   std::vector<Delivery> notices_;      // These go ahead of messages,
   std::optional<Delivery> last_word_;  // and this after all that can still be delivered.
   std::optional<Sequence> end_;
+  bool started_ = false;      // It has been welcomed, at least once.
   bool over_ = false;         // The program has been told the last of it, or has left.
   bool sender_done_ = false;  // The sender no longer listens to us.
   bool timed_out_ = false;
@@ -110,6 +120,7 @@ class Follower {
   std::uint8_t overruns_ = 0;
   Time first_heard_;
   Time last_heard_;
+  Time last_chance_ends_ = never;  // Set once the sender has been silent for most of the deadline.
   Time last_report_{};
   Time news_since_ = never;  // The first packet that is not reported.
   std::uint32_t reported_heard_ = 0;

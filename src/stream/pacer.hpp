@@ -60,6 +60,7 @@ class Pacer {
   }
 
   [[nodiscard]] Time now() const noexcept { return now_; }
+  [[nodiscard]] double rate() const noexcept { return rate_; }
   [[nodiscard]] double burst() const noexcept { return burst_; }
   [[nodiscard]] double send_rate() const noexcept { return send_rate_; }
 

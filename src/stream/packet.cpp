@@ -6,7 +6,6 @@ namespace verbcast::detail {
 namespace {
 
 constexpr std::uint8_t magic = 0xb7;
-constexpr std::uint8_t version = 1;
 constexpr std::uint16_t fragment_bit = 0x8000;
 constexpr std::size_t checksum_size = 4;
 static_assert(max_packet_size < fragment_bit);
@@ -37,7 +36,7 @@ std::uint32_t checksum(std::uint32_t seed, Bytes bytes) noexcept {
 
 void PacketHeader::write(std::byte* out) const noexcept {
   out[0] = std::byte{magic};
-  out[1] = static_cast<std::byte>(version << 4 | static_cast<std::uint8_t>(type));
+  out[1] = static_cast<std::byte>(wire_version << 4 | static_cast<std::uint8_t>(type));
   out[2] = std::byte{flags};
   out[3] = std::byte{row};
   store_big(out + 4, tag);
@@ -45,11 +44,13 @@ void PacketHeader::write(std::byte* out) const noexcept {
   store_big(out + 12, sequence);
 }
 
+std::optional<unsigned> PacketHeader::version_of(Bytes packet) noexcept {
+  if (packet.size() < size || packet[0] != std::byte{magic}) return std::nullopt;
+  return std::to_integer<unsigned>(packet[1] >> 4);
+}
+
 std::optional<PacketHeader> PacketHeader::read(Bytes packet) noexcept {
-  if (packet.size() < size || packet[0] != std::byte{magic} ||
-      (packet[1] >> 4) != std::byte{version}) {
-    return std::nullopt;
-  }
+  if (version_of(packet) != wire_version) return std::nullopt;
   return PacketHeader{static_cast<PacketType>(packet[1] & std::byte{0x0f}),
                       load<std::uint8_t>(&packet[2]),
                       load<std::uint8_t>(&packet[3]),

@@ -46,7 +46,16 @@ constexpr std::uint64_t widen(std::uint32_t low, std::uint64_t near) noexcept {
 
 std::uint32_t checksum(std::uint32_t seed, Bytes bytes) noexcept;
 
-enum class PacketType : std::uint8_t { data = 1, parity = 2, heartbeat = 3, report = 4 };
+/// Of streams and teams. All members of a group must have the same.
+inline constexpr unsigned wire_version = 2;
+
+enum class PacketType : std::uint8_t {
+  data = 1,
+  parity = 2,
+  heartbeat = 3,
+  report = 4,
+  notice = 5,  ///< Only in teams.
+};
 
 /// Begins every packet. Repair does not restore it, so nothing in it is needed to deliver a
 /// message.
@@ -64,7 +73,10 @@ struct PacketHeader {
   std::uint32_t sequence = 0;  ///< For parity, the first of its block.
 
   void write(std::byte* out) const noexcept;
+  /// Empty unless the packet has this wire version.
   static std::optional<PacketHeader> read(Bytes packet) noexcept;
+  /// Empty unless the packet looks like a stream's.
+  static std::optional<unsigned> version_of(Bytes packet) noexcept;
 };
 
 constexpr std::uint32_t tag_of(StreamId stream) noexcept {

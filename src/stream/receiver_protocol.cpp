@@ -16,10 +16,8 @@ Follower* ReceiverProtocol::find(StreamId stream) noexcept {
 void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
   StreamCounters& counters = context_.counters;
   const auto header = PacketHeader::read(packet);
-  if (!header || (header->type == PacketType::heartbeat && !read(packet, heartbeat_))) {
-    ++counters.dropped_malformed;
-    return;
-  }
+  if (!header || (header->type == PacketType::heartbeat && !read(packet, heartbeat_)))
+    return on_unreadable(packet, source, now);
   ++counters.packets;
   counters.packet_bytes += packet.size();
   if (header->type == PacketType::heartbeat) return on_heartbeat(source, now);
@@ -38,27 +36,41 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
   }
 }
 
+Follower* ReceiverProtocol::add(StreamId stream, Time now) {
+  constexpr std::size_t most_over = 64;
+  const auto active =
+      static_cast<std::size_t>(std::ranges::count_if(followers_, &Follower::is_active));
+  if (active >= context_.options.max_streams) return nullptr;
+  if (followers_.size() - active >= most_over) {
+    followers_.erase(std::ranges::min_element(followers_, {}, [](const Follower& each) {
+      return each.is_active() ? never : each.last_heard();
+    }));
+  }
+  return &followers_.emplace_front(context_, stream, std::uniform_real_distribution()(random_),
+                                   now);
+}
+
 void ReceiverProtocol::on_heartbeat(const Peer& source, Time now) {
-  constexpr std::size_t most_remembered = 64;
+  constexpr std::uint8_t not_joinable = Heartbeat::finished | Heartbeat::closed | Heartbeat::fixed;
   followers_.remove_if(std::mem_fn(&Follower::timed_out_unwelcomed));
   Follower* follower = find(heartbeat_.stream);
-  if (follower == nullptr) {
-    const auto active =
-        static_cast<std::size_t>(std::ranges::count_if(followers_, &Follower::is_active));
-    if (active >= context_.options.max_streams ||
-        (heartbeat_.flags & (Heartbeat::finished | Heartbeat::closed)) != 0) {
-      ++context_.counters.dropped_foreign;
-      return;
-    }
-    if (followers_.size() - active >= most_remembered) {
-      followers_.erase(std::ranges::min_element(followers_, {}, [](const Follower& each) {
-        return each.is_active() ? never : each.last_heard();
-      }));
-    }
-    follower = &followers_.emplace_front(context_, heartbeat_.stream,
-                                         std::uniform_real_distribution()(random_), now);
+  if (follower == nullptr && (heartbeat_.flags & not_joinable) == 0)
+    follower = add(heartbeat_.stream, now);
+  if (follower != nullptr) {
+    follower->on_heartbeat(heartbeat_, source, now);
+  } else {
+    ++context_.counters.dropped_foreign;
   }
-  follower->on_heartbeat(heartbeat_, source, now);
+}
+
+void ReceiverProtocol::on_unreadable(Bytes packet, const Peer& source, Time now) {
+  ++context_.counters.dropped_malformed;
+  auto mismatch = version_mismatch(packet, source);
+  if (!mismatch) return;
+  // The id of its stream cannot be read, so each such sender is told of once.
+  const StreamId stream{std::hash<std::string>()(*mismatch)};
+  if (find(stream) != nullptr) return;
+  if (Follower* const follower = add(stream, now)) follower->on_other_version(std::move(*mismatch));
 }
 
 std::span<const Delivery> ReceiverProtocol::take() {
@@ -75,6 +87,11 @@ std::span<const Delivery> ReceiverProtocol::take() {
     context_.counters.message_bytes += each.payload.size();
   }
   return batch_;
+}
+
+std::string ReceiverProtocol::reason(StreamId stream) {
+  const Follower* const follower = find(stream);
+  return follower != nullptr ? follower->senders_reason() : "";
 }
 
 void ReceiverProtocol::confirm(StreamId stream) noexcept {

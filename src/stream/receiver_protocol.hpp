@@ -24,6 +24,8 @@ class ReceiverProtocol {
   [[nodiscard]] bool has_work() const noexcept {
     return std::ranges::any_of(followers_, &Follower::has_work);
   }
+  /// As StreamReceiver::reason().
+  [[nodiscard]] std::string reason(StreamId stream);
   void confirm(StreamId stream) noexcept;
   void leave(StreamId stream, std::string_view reason);
 
@@ -42,7 +44,10 @@ class ReceiverProtocol {
 
  private:
   Follower* find(StreamId stream) noexcept;
+  /// Null if there is no room for another stream.
+  Follower* add(StreamId stream, Time now);
   void on_heartbeat(const Peer& source, Time now);
+  void on_unreadable(Bytes packet, const Peer& source, Time now);
   void report(Follower& follower, const SendReport& send, Time now, bool at_once);
 
   ReceiverContext context_;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "stream/control.hpp"
@@ -11,6 +12,9 @@ namespace verbcast::detail {
 
 /// A report names the last packet that its receiver heard. A repair sent after that one is still on
 /// its way, and counts towards the need; one sent before it was lost. So no timer has to guess.
+///
+/// Repairs go out in sweeps from the oldest packet to the newest, as a disk's elevator does. So a
+/// receiver that asks for the same old packets for ever cannot starve another's repairs.
 class RepairPlan {
  public:
   /// Of one block: either these packets, or so many parities from `first_row` on.
@@ -21,12 +25,13 @@ class RepairPlan {
     std::size_t first_row = 0;
   };
 
-  void request(Sequence block, BlockSet missing, std::size_t parities, Serial heard);
+  /// Returns whether a repair of the same loss has been sent before, in vain.
+  bool request(Sequence block, BlockSet missing, std::size_t parities, Serial heard);
   /// Parity needs its whole block, so a block that is partly released falls back on packets.
   void release(Sequence before);
 
   [[nodiscard]] std::size_t waiting() const noexcept { return waiting_; }
-  /// That of the oldest block, while anything is waiting.
+  /// Requires waiting() > 0.
   [[nodiscard]] Task next() const noexcept;
   void sent_packet(Sequence sequence, Serial serial);
   void sent_parity(Sequence block, Serial serial);
@@ -43,7 +48,10 @@ class RepairPlan {
     }
   };
 
+  [[nodiscard]] std::optional<Task> first_from(Sequence sequence) const noexcept;
+
   std::map<Sequence, Block> blocks_;
+  Sequence sweep_ = 0;  // How far the present sweep has come.
   std::size_t waiting_ = 0;
 };
 

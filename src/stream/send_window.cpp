@@ -1,14 +1,22 @@
 #include "stream/send_window.hpp"
 
+#include <bit>
 #include <utility>
 
 namespace verbcast::detail {
 namespace {
 
+constexpr std::size_t cache_line = 64;
+// So that the slots never take more memory than the ring does.
+constexpr std::size_t least_footprint = 2 * cache_line;
+
+constexpr std::size_t footprint(std::size_t packet_size) noexcept {
+  return std::max((packet_size + cache_line - 1) / cache_line * cache_line, least_footprint);
+}
+
 // The checksum reads at three places at once, which the processor's own prefetcher follows badly.
 void prefetch(Bytes bytes) noexcept {
-  constexpr std::size_t line = 64;
-  for (std::size_t at = 0; at < bytes.size(); at += line) __builtin_prefetch(&bytes[at], 0, 2);
+  for (std::size_t at = 0; at < bytes.size(); at += cache_line) __builtin_prefetch(&bytes[at], 0, 2);
 }
 
 }  // namespace
@@ -17,17 +25,53 @@ SendWindow::SendWindow(StreamId stream, std::size_t bytes, std::size_t packet_si
                        std::uint64_t first_message)
     : stream_(stream),
       packet_size_(packet_size),
-      slots_(slots_for(bytes, packet_size)),
-      buffers_(packet_size, slots_.size(), 0),
+      full_packets_(slots_for(bytes, packet_size)),
+      stride_(footprint(packet_size)),
+      capacity_(full_packets_ * stride_),
+      pages_(capacity_ + stride_),
+      slots_(std::bit_ceil(slots())),
+      block_positions_((capacity_ / least_footprint / block_size * 2) + 2),
       messages_(first_message),
       begun_at_oldest_(first_message),
-      released_(first_message) {
-  for (SlotPool::Slot i = 0; i < slots_.size(); ++i) slots_[i].buffer = buffers_[i].data();
-}
+      released_(first_message) {}
 
 std::size_t SendWindow::room() const noexcept {
-  const std::size_t in_use = sent_ - oldest_ + waiting();
-  return std::min(slots() - in_use, (slots() / 2) - waiting());
+  const std::size_t in_use = head_ - position(oldest_) + (packed_ > 0 ? stride_ : 0);
+  return std::min((capacity_ - in_use) / stride_, (slots() / 2) - waiting());
+}
+
+SendWindow::Slot& SendWindow::open_slot() {
+  if (built_ - oldest_ == slots_.size()) [[unlikely]] {
+    std::vector<Slot> more(2 * slots_.size());
+    for (Sequence each = oldest_; each < built_; ++each)
+      more[each & (more.size() - 1)] = std::move(slot(each));
+    slots_ = std::move(more);
+  }
+  Slot& next = slot(built_);
+  next.position = head_;
+  next.buffer = &pages_.bytes()[head_ % capacity_];
+  return next;
+}
+
+void SendWindow::close_slot() noexcept {
+  const Slot& closed = slot(built_++);
+  head_ += footprint(closed.size + closed.outside.size());
+  if (built_ % block_size == 0)
+    block_positions_[built_ / block_size % block_positions_.size()] = head_;
+}
+
+Sequence SendWindow::start_of_newer_half() const noexcept {
+  Sequence first = oldest_;
+  while (position(sent_) - position(first) > capacity_ / 2) ++first;
+  return first;
+}
+
+Sequence SendWindow::reach_from(Sequence block) const noexcept {
+  if (block > sent_) return block + slots();
+  if ((built_ - block) / block_size >= block_positions_.size()) return 0;
+  const std::uint64_t in_use =
+      position(sent_) - block_positions_[block / block_size % block_positions_.size()];
+  return sent_ + ((capacity_ - std::min(in_use, capacity_)) / stride_);
 }
 
 bool SendWindow::has_room_for(std::size_t size, bool in_place) const noexcept {
@@ -58,7 +102,7 @@ bool SendWindow::append(Bytes message, bool in_place) {
   return true;
 }
 
-void SendWindow::pack(Bytes message) noexcept {
+void SendWindow::pack(Bytes message) {
   // For less, the receivers' copy to join the halves would cost more than the room is worth.
   constexpr std::size_t least_half = 128;
   const std::size_t left = packing_capacity() - packed_;
@@ -77,9 +121,9 @@ void SendWindow::pack(Bytes message) noexcept {
   ++messages_;
 }
 
-void SendWindow::put(Bytes piece, std::uint16_t mark) noexcept {
+void SendWindow::put(Bytes piece, std::uint16_t mark) {
   if (packed_ == 0) {
-    packing_ = slot(built_).buffer + PacketHeader::size + Symbol::packed_head;
+    packing_ = open_slot().buffer + PacketHeader::size + Symbol::packed_head;
     first_packed_ = messages_;
   }
   store_big(packing_ + packed_, static_cast<std::uint16_t>(piece.size() | mark));
@@ -89,16 +133,18 @@ void SendWindow::put(Bytes piece, std::uint16_t mark) noexcept {
 
 void SendWindow::close_packet() noexcept {
   if (packed_ == 0) return;
-  Slot& closed = slot(built_++);
+  Slot& closed = slot(built_);
   const Symbol symbol{.message = static_cast<std::uint32_t>(first_packed_),
                       .body = {packing_, packed_}};
   symbol.write_head(closed.buffer + PacketHeader::size);
   closed.size = PacketHeader::size + Symbol::packed_head + std::exchange(packed_, 0);
   closed.outside = {};
   closed.begun = closed.ended = messages_;
+  close_slot();
 }
 
-void SendWindow::cut() noexcept {
+void SendWindow::cut() {
+  if (uncut_.rest.empty()) return;
   for (std::size_t free = room(); free > 0 && !uncut_.rest.empty(); --free) {
     const Symbol symbol{
         .message = static_cast<std::uint32_t>(messages_ - 1),
@@ -107,7 +153,7 @@ void SendWindow::cut() noexcept {
         .offset = static_cast<std::uint32_t>(uncut_.total - uncut_.rest.size()),
         .body = uncut_.rest.first(std::min(uncut_.rest.size(), fragment_capacity()))};
     uncut_.rest = uncut_.rest.subspan(symbol.body.size());
-    Slot& next = slot(built_++);
+    Slot& next = open_slot();
     symbol.write_head(next.buffer + PacketHeader::size);
     next.size = PacketHeader::size + Symbol::fragment_head;
     next.outside = uncut_.copy ? Bytes{} : symbol.body;
@@ -118,6 +164,7 @@ void SendWindow::cut() noexcept {
     next.begun = messages_;
     next.ended = uncut_.rest.empty() ? messages_ : messages_ - 1;
     if (uncut_.rest.empty()) next.owner = std::move(uncut_.owner);
+    close_slot();
   }
 }
 
@@ -126,7 +173,7 @@ void SendWindow::shrink_packets(std::size_t size) noexcept {
   packet_size_ = std::min(packet_size_, size);
 }
 
-void SendWindow::release(Sequence before) noexcept {
+void SendWindow::release(Sequence before) {
   for (; oldest_ < before; ++oldest_) {
     Slot& done = slot(oldest_);
     done.owner.reset();

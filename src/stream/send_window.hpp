@@ -11,6 +11,9 @@ namespace verbcast::detail {
 
 /// Packets from oldest() to sent() have been sent, and those from there to built() are waiting. At
 /// most half of the window waits, so the rest is always there for repair.
+///
+/// The window is a ring of bytes, in which a packet takes only the room that it needs. So a slow
+/// feed, which sends each small message in a packet of its own, lasts far longer than slots().
 class SendWindow {
  public:
   SendWindow(StreamId stream, std::size_t bytes, std::size_t packet_size,
@@ -23,12 +26,12 @@ class SendWindow {
   void close_packet() noexcept;
   /// For the packets that are built from now on.
   void shrink_packets(std::size_t size) noexcept;
-  void release(Sequence before) noexcept;
+  void release(Sequence before);
 
-  /// One that is built, after `header`. It is valid until the next release().
+  /// A packet that is built, after `header`. It is valid until the next append() or release().
   Message packet(Sequence sequence, const PacketHeader& header) noexcept;
   void mark_sent(std::size_t count) noexcept { sent_ += count; }
-  /// One that was sent.
+  /// Of a packet that was sent.
   [[nodiscard]] SymbolPieces symbol(Sequence sequence) const noexcept;
 
   [[nodiscard]] Sequence oldest() const noexcept { return oldest_; }
@@ -44,18 +47,25 @@ class SendWindow {
     return sent_ == oldest_ ? begun_at_oldest_ : slot(sent_ - 1).begun;
   }
   [[nodiscard]] std::uint64_t released() const noexcept { return released_; }
-  [[nodiscard]] std::size_t slots() const noexcept { return slots_.size(); }
+  /// How many full packets the window holds.
+  [[nodiscard]] std::size_t slots() const noexcept { return full_packets_; }
+  /// The oldest packet to keep, if what was sent may take no more than half of the window.
+  [[nodiscard]] Sequence start_of_newer_half() const noexcept;
+  /// How far packets may be sent before those from `block` on would overfill the window. The block
+  /// may have been released.
+  [[nodiscard]] Sequence reach_from(Sequence block) const noexcept;
   [[nodiscard]] std::size_t packet_size() const noexcept { return packet_size_; }
   [[nodiscard]] std::size_t fragment_capacity() const noexcept {
     return packet_size_ - PacketHeader::size - Symbol::fragment_head;
   }
-  [[nodiscard]] Bytes memory() const noexcept { return buffers_.memory(); }
+  [[nodiscard]] Bytes memory() const noexcept { return pages_.bytes(); }
 
  private:
   struct Slot {
     std::byte* buffer = nullptr;
-    std::size_t size = 0;  // In the buffer, from the packet header on.
-    Bytes outside{};       // A fragment that was not copied.
+    std::uint64_t position = 0;  // In the ring, not yet wrapped.
+    std::size_t size = 0;        // In the buffer, from the packet header on.
+    Bytes outside{};             // A fragment that was not copied.
     std::shared_ptr<std::byte[]> owner{};
     std::uint64_t begun = 0;  // Messages, up to and including this packet.
     std::uint64_t ended = 0;
@@ -68,11 +78,20 @@ class SendWindow {
     std::shared_ptr<std::byte[]> owner{};
   };
 
-  [[nodiscard]] Slot& slot(Sequence sequence) noexcept { return slots_[sequence % slots_.size()]; }
+  [[nodiscard]] Slot& slot(Sequence sequence) noexcept { return slots_[sequence & (slots_.size() - 1)]; }
   [[nodiscard]] const Slot& slot(Sequence sequence) const noexcept {
-    return slots_[sequence % slots_.size()];
+    return slots_[sequence & (slots_.size() - 1)];
   }
+  /// For a packet from oldest() to built().
+  [[nodiscard]] std::uint64_t position(Sequence sequence) const noexcept {
+    return sequence == built_ ? head_ : slot(sequence).position;
+  }
+  /// In full packets.
   [[nodiscard]] std::size_t room() const noexcept;
+  /// Gives packet `built_` a buffer with room for a full packet.
+  Slot& open_slot();
+  /// Keeps as much of that buffer as the packet takes.
+  void close_slot() noexcept;
   [[nodiscard]] std::size_t packing_capacity() const noexcept {
     return packet_size_ - PacketHeader::size - Symbol::packed_head;
   }
@@ -80,14 +99,19 @@ class SendWindow {
   [[nodiscard]] bool fits_a_copy(std::size_t size) const noexcept {
     return size <= slots() / 4 * fragment_capacity();
   }
-  void pack(Bytes message) noexcept;
-  void put(Bytes piece, std::uint16_t mark) noexcept;
-  void cut() noexcept;
+  void pack(Bytes message);
+  void put(Bytes piece, std::uint16_t mark);
+  void cut();
 
   StreamId stream_;
   std::size_t packet_size_;
-  std::vector<Slot> slots_;
-  SlotPool buffers_;
+  std::size_t full_packets_;
+  std::size_t stride_;       // The bytes that a full packet takes in the ring.
+  std::size_t capacity_;     // Of the ring.
+  Pages pages_;              // One stride longer than the ring, so that no packet has to wrap.
+  std::vector<Slot> slots_;  // By sequence. It doubles whenever small packets fill it.
+  std::vector<std::uint64_t> block_positions_;  // By block, as far back as the ring could reach.
+  std::uint64_t head_ = 0;                      // The position of packet `built_`.
 
   Sequence oldest_ = first_sequence;
   Sequence sent_ = oldest_;

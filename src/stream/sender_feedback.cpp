@@ -27,7 +27,6 @@ void SenderProtocol::fix_audience(std::span<const ReceiverId> receivers) {
                    .welcome = {Verdict::Kind::welcome, id, first_sequence, window_.messages()},
                    .path = Congestion(first_rate, window_.packet_size()),
                    .slots = window_.slots(),
-
                    .serial = first_serial - 1});
     events().pop();
   }
@@ -48,27 +47,24 @@ void SenderProtocol::finish() noexcept {
 }
 
 void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
-  if (!read(packet, report_)) {
-    ++counters_.dropped_malformed;
-    return;
-  }
+  if (!read(packet, report_)) return on_unreadable(packet, source, now);
   const Serial serial = widen(report_.serial, serial_);
-  if (report_.stream != heartbeat_.stream || serial >= serial_) {
+  Audience::Listener* const listener = audience_.find(report_.receiver);
+  if (report_.stream != heartbeat_.stream || serial >= serial_ ||
+      (fixed_ && (listener == nullptr || report_.state != Report::State::following))) {
     ++counters_.dropped_foreign;
     return;
   }
   ++counters_.reports;
-  Audience::Listener* const listener = audience_.find(report_.receiver);
-  if (listener != nullptr) listener->address = source;  // It may be new after an outage.
+  if (listener == nullptr) return on_stranger(source, serial, now);
+  listener->address = source;  // It may be new after an outage.
+  listener->reported = now;
+  // Packets and reports that have waited for a stopped process tell nothing of the path.
+  if (now - pacer_.now() > 2 * keepalive) awake_from_ = serial_;
+  if (std::exchange(listener->silent, false)) listener->awake_from = serial_;
   if (report_.state == Report::State::hello) {
-    if (listener == nullptr) {
-      on_hello(source, serial, now);
-    } else {
-      listener->reported = now;
-      audience_.tell(listener->welcome);
-    }
-  } else if (listener == nullptr) {
-    audience_.tell({Verdict::Kind::dismissed, report_.receiver});
+    measure(*listener, serial, now);
+    audience_.tell(listener->welcome);
   } else if (report_.state == Report::State::following) {
     on_progress(*listener, serial, now);
   } else if (report_.state == Report::State::confirmed && at_end()) {
@@ -78,10 +74,32 @@ void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
   }
 }
 
+void SenderProtocol::on_unreadable(Bytes packet, const Peer& source, Time now) {
+  ++counters_.dropped_malformed;
+  if (now - mismatch_told_ < 1s) return;
+  if (auto mismatch = version_mismatch(packet, source)) {
+    mismatch_told_ = now;
+    events().push(
+        {.kind = SenderEvent::Kind::left, .address = source, .reason = std::move(*mismatch)});
+  }
+}
+
+void SenderProtocol::on_stranger(const Peer& source, Serial serial, Time now) {
+  if (report_.state == Report::State::hello) return on_hello(source, serial, now);
+  const bool following = report_.state == Report::State::following;
+  if (!following) roll_call_.forget(report_.receiver);
+  const bool runs_ahead = options_.slow_receiver == SlowReceiver::run_ahead && !at_end();
+  audience_.turn_away(report_.receiver, following && (!started_ || runs_ahead));
+}
+
 void SenderProtocol::on_hello(const Peer& source, Serial serial, Time now) {
+  // A hello that gets no answer is repeated, and by then there may be a place.
+  if (roll_call_.is_pending()) return;
   if (audience_.size() >= options_.max_receivers || at_end()) {
-    audience_.tell({Verdict::Kind::refused, report_.receiver});
-    return;
+    return audience_.tell({.kind = Verdict::Kind::refused,
+                           .receiver = report_.receiver,
+                           .reason = at_end() ? "the stream has ended"
+                                              : "the sender has all the receivers that it takes"});
   }
   constexpr double first_packets_per_second = 4000;
   // It starts after all that is built, which may be in packets too large for it.
@@ -97,8 +115,26 @@ void SenderProtocol::on_hello(const Peer& source, Serial serial, Time now) {
       .serial = serial - 1,
       .heard = report_.heard - 1,
       .reported = now,
-      .progressed = now};
+      .progressed = now,
+      .took = now};
   measure(listener, serial, now);
+  if (started_) return admit(std::move(listener));
+  roll_call_.note_arrival(serial - std::min<Serial>(report_.heard - 1, serial));
+  constexpr int patience = 3;  // Enough for several polls, where some are lost.
+  roll_call_.hold(std::move(listener),
+                  now + (patience * answer_time(report_spacing(), audience_.summary().round_trip)));
+  call_roll(now);
+  if (roll_call_.is_pending()) unanswered_polls_ = 0;
+}
+
+void SenderProtocol::call_roll(Time now) {
+  if (auto listener = roll_call_.settle(audience_, options_.min_receivers, now)) {
+    listener->reported = listener->progressed = listener->took = now;
+    admit(std::move(*listener));
+  }
+}
+
+void SenderProtocol::admit(Audience::Listener listener) {
   audience_.tell(listener.welcome);
   audience_.add(std::move(listener));
   most_receivers_ = std::max(most_receivers_, audience_.size());
@@ -106,32 +142,18 @@ void SenderProtocol::on_hello(const Peer& source, Serial serial, Time now) {
 }
 
 void SenderProtocol::on_progress(Audience::Listener& listener, Serial serial, Time now) {
-  listener.reported = now;
   measure(listener, serial, now);
-  const Sequence acknowledged = std::min(report_.acknowledged, window_.sent());
-  const Sequence consumed = std::min(report_.consumed, acknowledged);
-  if (acknowledged > listener.acknowledged) {
-    listener.futile_spells = 0;
-  } else if (!report_.needs.empty()) {
-    note_futile(listener, now);
-  }
-  if (acknowledged > listener.acknowledged || consumed > listener.consumed) {
-    listener.acknowledged = std::max(listener.acknowledged, acknowledged);
-    listener.consumed = std::max(listener.consumed, consumed);
-    listener.progressed = now;
-    unanswered_polls_ = 0;
-  } else if (listener.stalled) {
-    audience_.tell({Verdict::Kind::slow, listener.id});
-  }
-  if (std::exchange(listener.overruns, report_.overruns) != report_.overruns)
-    audience_.note_overrun(listener, now);
+  const Sequence acknowledged = listener.acknowledged;
+  if (audience_.note_progress(listener, report_, window_.sent(), now)) unanswered_polls_ = 0;
   has_news_ = has_news_ || (listener.acknowledged < window_.oldest() && !report_.needs.empty());
-  for (const Need& need : report_.needs) plan_repair(need, serial);
+  if (plan_repairs(listener, serial) && listener.acknowledged == acknowledged)
+    note_futile(listener, now);
 }
 
 // A receiver that is merely stopped sends no report, and so it never counts as cut off.
 void SenderProtocol::note_futile(Audience::Listener& listener, Time now) noexcept {
   constexpr unsigned enough = 10;
+  listener.repaired_in_vain = true;
   if (now - listener.futile_since < std::max<Duration>(40ms, listener.path.round_trip())) return;
   listener.futile_since = now;
   cut_off_ = cut_off_ || ++listener.futile_spells >= enough;
@@ -139,30 +161,55 @@ void SenderProtocol::note_futile(Audience::Listener& listener, Time now) noexcep
 
 void SenderProtocol::measure(Audience::Listener& listener, Serial serial, Time now) {
   if (serial <= listener.serial) return;
-  const std::uint64_t packets = serial - std::exchange(listener.serial, serial);
+  const Serial previous = std::exchange(listener.serial, serial);
+  const std::uint64_t packets = serial - previous;
   const std::uint32_t heard = report_.heard - std::exchange(listener.heard, report_.heard);
+  if (previous + 1 < std::max(listener.awake_from, awake_from_) ||
+      serial_ - serial > sent_at_.size())
+    return;
   const auto packet_size = static_cast<double>(window_.packet_size());
-  if (serial_ - serial <= sent_at_.size()) {
-    const double share = audience_.share();
-    const Duration round_trip =
-        now - sent_at_[serial % sent_at_.size()] - std::chrono::microseconds(report_.held_us);
-    listener.path.update({std::max<Duration>(round_trip, 1us), packets,
-                          packets - std::min<std::uint64_t>(heard, packets)},
-                         {now, std::max(report_period, report_spacing()),
-                          pacer_.send_rate() / share, packet_size, pacer_.burst() / share, share});
-  }
+  const double share = audience_.share();
+  const Duration round_trip =
+      now - sent_at_[serial % sent_at_.size()] - std::chrono::microseconds(report_.held_us);
+  listener.path.update({std::max<Duration>(round_trip, 1us), packets,
+                        packets - std::min<std::uint64_t>(heard, packets)},
+                       {now, std::max(report_period, report_spacing()), pacer_.send_rate() / share,
+                        packet_size, pacer_.burst() / share, share});
 }
 
-void SenderProtocol::plan_repair(const Need& need, Serial serial) {
-  const Sequence block = block_start(widen(need.block, window_.sent()));
-  if (block + block_size <= window_.oldest() || block >= window_.sent()) return;
-  const std::size_t gone = window_.oldest() - std::min(block, window_.oldest());
-  const std::size_t unsent = block + block_size - std::min(block + block_size, window_.sent());
-  const BlockSet missing = need.missing & (~BlockSet{} << gone) & (~BlockSet{} >> unsent);
-  // Parity pays only if it can mend different losses at different receivers.
-  const bool by_parity = gone == 0 && unsent == 0 && audience_.size() > 1;
-  repairs_.request(block, missing,
-                   by_parity ? std::min<std::size_t>(need.parities, missing.count()) : 0, serial);
+// A receiver has no more repairs under way than may be in flight to it. So one that lacks a whole
+// window makes the others' repairs wait for a few round trips at most.
+bool SenderProtocol::plan_repairs(const Audience::Listener& listener, Serial serial) {
+  const double of_path = std::min(1.0, pacer_.rate() / listener.path.rate());
+  std::size_t budget =
+      Audience::least_flight + static_cast<std::size_t>(listener.path.flight_limit() * of_path);
+  // While no repair reaches it, more would only take the link from the others.
+  constexpr unsigned hopeless = 3;
+  if (listener.futile_spells >= hopeless) budget = 2;
+  std::optional<bool> first_in_vain;
+  for (const Need& need : report_.needs) {
+    const Sequence block = block_start(widen(need.block, window_.sent()));
+    if (block + block_size <= window_.oldest() || block >= window_.sent()) continue;
+    const std::size_t gone = window_.oldest() - std::min(block, window_.oldest());
+    const std::size_t unsent = block + block_size - std::min(block + block_size, window_.sent());
+    BlockSet missing = need.missing & (~BlockSet{} << gone) & (~BlockSet{} >> unsent);
+    const std::size_t count = missing.count();
+    if (count > budget && first_in_vain) break;
+    for (std::size_t i = block_size; missing.count() > budget;) missing.reset(--i);
+    // Parity pays only if it can mend different losses at different receivers.
+    const bool by_parity = gone == 0 && unsent == 0 && count <= budget && audience_.size() > 1;
+    const bool in_vain = repairs_.request(
+        block, missing, by_parity ? std::min<std::size_t>(need.parities, count) : 0, serial);
+    first_in_vain = first_in_vain.value_or(in_vain);
+    budget -= missing.count();
+  }
+  return first_in_vain.value_or(false);
+}
+
+bool SenderProtocol::all_taken() const noexcept {
+  return window_.all_sent() && std::ranges::all_of(audience_.listeners(), [this](const auto& each) {
+           return each.second.consumed >= window_.sent();
+         });
 }
 
 // Whole blocks, since parity needs them whole; but everything once nothing is missing anywhere.
@@ -173,7 +220,7 @@ void SenderProtocol::release() {
                         ? sent
                         : block_start(std::min(acknowledged, sent));
   if (options_.slow_receiver == SlowReceiver::run_ahead)
-    before = std::max(before, sent - (window_.slots() / 2));
+    before = std::max(before, window_.start_of_newer_half());
   window_.release(before);
   repairs_.release(window_.oldest());
 }

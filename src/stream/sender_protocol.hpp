@@ -9,6 +9,7 @@
 #include "stream/pacer.hpp"
 #include "stream/parity.hpp"
 #include "stream/repair_plan.hpp"
+#include "stream/roll_call.hpp"
 #include "stream/send_window.hpp"
 
 namespace verbcast::detail {
@@ -40,7 +41,8 @@ class SenderProtocol {
                  std::uint64_t first_message = 0);
 
   /// Before anything is sent: makes these the receivers, for good. Each already follows the stream
-  /// with a window like ours. They are never given up, and an idle stream is silent.
+  /// with a window like ours. They are never given up, nobody else is heard, and an idle stream is
+  /// silent.
   void fix_audience(std::span<const ReceiverId> receivers);
   /// Whether one of them answers, but gets no repair.
   [[nodiscard]] bool is_cut_off() const noexcept { return cut_off_; }
@@ -53,16 +55,14 @@ class SenderProtocol {
     return started_ && window_.has_room_for(size, in_place);
   }
   void finish() noexcept;
-  void evict(ReceiverId receiver) {
-    audience_.remove(receiver, SenderEvent::Kind::evicted, "the sender evicted it");
-  }
+  void evict(ReceiverId receiver) { audience_.evict(receiver, "the sender evicted it"); }
   void set_reply_group(const IpAddress& group) noexcept { heartbeat_.reply_group = group; }
 
   void handle(Bytes packet, const Peer& source, Time now);
   /// Sends what is due. Without `push`, a packet that has room for more messages stays.
   void transmit(PacketSink& sink, Time now, bool push = true);
-  /// Sends a heartbeat now, which tells the receivers where this sender is.
-  void introduce(PacketSink& sink, Time now) { send_heartbeat(sink, Heartbeat::poll, now); }
+  /// Sends a heartbeat now, which tells the receivers where this sender is and asks for reports.
+  void poll(PacketSink& sink, Time now) { send_heartbeat(sink, Heartbeat::poll, now); }
   /// Tells whoever is left that the sender is gone.
   void close(PacketSink& sink, Time now);
   /// When transmit() next has work. It does not count what the sink has refused.
@@ -72,6 +72,8 @@ class SenderProtocol {
   [[nodiscard]] std::size_t backlog() noexcept;
   [[nodiscard]] const SendWindow& window() const noexcept { return window_; }
   [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
+  /// Whether the program of every receiver has taken all that was sent.
+  [[nodiscard]] bool all_taken() const noexcept;
   [[nodiscard]] bool finished() const noexcept { return finished_; }
   BoundedQueue<SenderEvent>& events() noexcept { return audience_.events(); }
   [[nodiscard]] std::vector<ReceiverStatus> receivers() const {
@@ -84,14 +86,22 @@ class SenderProtocol {
   static constexpr std::size_t max_parity_batch = 16;
 
   void on_hello(const Peer& source, Serial serial, Time now);
+  void admit(Audience::Listener listener);
+  void call_roll(Time now);
+  void on_stranger(const Peer& source, Serial serial, Time now);
+  void on_unreadable(Bytes packet, const Peer& source, Time now);
   void on_progress(Audience::Listener& listener, Serial serial, Time now);
   void measure(Audience::Listener& listener, Serial serial, Time now);
   void note_futile(Audience::Listener& listener, Time now) noexcept;
-  void plan_repair(const Need& need, Serial serial);
+  /// Returns whether the first need has been repaired before, in vain.
+  bool plan_repairs(const Audience::Listener& listener, Serial serial);
   void release();
 
+  void review(Time now);
   std::size_t emit(PacketSink& sink, Time now);
   bool send_batch(PacketSink& sink, bool push, Time now);
+  /// Returns whether there was anything that could go.
+  bool send_new_data(PacketSink& sink, std::size_t allowance, bool push, Time now);
   void send_data(PacketSink& sink, std::size_t count, Time now);
   void send_packets_again(PacketSink& sink, const RepairPlan::Task& task, std::size_t allowance,
                           Time now);
@@ -113,6 +123,7 @@ class SenderProtocol {
   SenderOptions options_;
   SendWindow window_;
   Audience audience_;
+  RollCall roll_call_;
   RepairPlan repairs_;
   ParityCoder coder_;
   Pacer pacer_;
@@ -125,12 +136,15 @@ class SenderProtocol {
   bool finishing_ = false;
   bool finished_ = false;
   bool refused_ = false;  // By the sink, in the last transmit().
+  bool repaired_last_ = false;
 
   Serial serial_ = first_serial;  // The next.
+  Serial awake_from_ = 0;         // The first after this process was last stopped.
   std::vector<Time> sent_at_;     // A ring, by serial.
   Time last_packet_{};
   Time last_heartbeat_{};
   Time next_review_{};
+  Time mismatch_told_{};
   unsigned unanswered_polls_ = 0;
   bool has_news_ = false;  // For a receiver that asked for what is gone.
 

@@ -17,16 +17,9 @@ constexpr double top_rate = 1e12;
 void SenderProtocol::transmit(PacketSink& sink, Time now, bool push) {
   refused_ = false;
   const double cap = options_.max_rate == 0 ? top_rate : static_cast<double>(options_.max_rate) / 8;
-  if (now >= next_review_) {
-    audience_.review(window_.sent(), at_end(), now);
-    next_review_ = now + std::min<Duration>(keepalive, options_.deadline / 4);
-  }
+  review(now);
   pacer_.advance(now, std::min(cap, audience_.summary().rate), window_.packet_size());
   if (window_.waiting() + repairs_.waiting() > 1) pacer_.limit_queue(sink.queued());
-  // After silence, there has been nothing to keep alive.
-  if (fixed_ && audience_.summary().acknowledged >= window_.sent() && window_.waiting() > 0 &&
-      sendable() > 0)
-    last_heartbeat_ = std::max(last_heartbeat_, now - report_period);
   // A welcome goes ahead of the data that it is for.
   if (audience_.has_verdicts() && now >= heartbeat_due()) send_heartbeat(sink, 0, now);
 
@@ -43,20 +36,43 @@ void SenderProtocol::transmit(PacketSink& sink, Time now, bool push) {
   keep_in_touch(sink, now);
 }
 
-// Repairs first. Returns whether there was anything that could go.
+void SenderProtocol::review(Time now) {
+  if (fixed_ && audience_.summary().acknowledged >= window_.sent()) {
+    // The stream is idle, and so there has been nothing to keep alive or to answer.
+    if (window_.waiting() == 0 || backlog() == 0) return;
+    last_heartbeat_ = std::max(last_heartbeat_, now - report_period);
+    audience_.excuse(Duration::max(), now);
+  } else if (const Duration away = now - pacer_.now(); away > 2 * keepalive) {
+    // This process was stopped, or kept from its core.
+    audience_.excuse(away - keepalive, now);
+  }
+  audience_.note_silence(report_spacing(), now);
+  call_roll(now);
+  if (now < next_review_) return;
+  audience_.review(window_.sent(), at_end(), now);
+  next_review_ = now + std::min<Duration>(keepalive, options_.deadline / 4);
+}
+
+// Repairs and new data take turns, so that a receiver which needs much repair does not starve the
+// others. Returns whether there was anything that could go.
 bool SenderProtocol::send_batch(PacketSink& sink, bool push, Time now) {
   const std::size_t allowance =
       std::min({pacer_.allowance(window_.packet_size()), flight_room(), max_batch});
   if (allowance == 0) return false;
-  if (repairs_.waiting() > 0) {
-    const RepairPlan::Task task = repairs_.next();
-    if (task.parities > 0) {
-      send_parities(sink, task, allowance, now);
-    } else {
-      send_packets_again(sink, task, allowance, now);
-    }
-    return true;
+  const bool data_first = std::exchange(repaired_last_, false) || repairs_.waiting() == 0;
+  if (data_first && send_new_data(sink, allowance, push, now)) return true;
+  if (repairs_.waiting() == 0) return false;
+  const RepairPlan::Task task = repairs_.next();
+  if (task.parities > 0) {
+    send_parities(sink, task, allowance, now);
+  } else {
+    send_packets_again(sink, task, allowance, now);
   }
+  repaired_last_ = true;
+  return true;
+}
+
+bool SenderProtocol::send_new_data(PacketSink& sink, std::size_t allowance, bool push, Time now) {
   // A packet that could not go yet anyway stays open for more messages.
   const std::size_t possible = std::min(sendable(), allowance);
   if (push && possible == window_.waiting()) window_.close_packet();
@@ -75,12 +91,15 @@ void SenderProtocol::keep_in_touch(PacketSink& sink, Time now) {
   const bool crawling =
       window_.sent() < heartbeat_.sent + block_size && now - last_heartbeat_ >= keepalive;
   const bool poll =
-      awaits_reports() || (crawling && audience_.summary().acknowledged < window_.sent());
+      awaits_reports() || roll_call_.is_pending() ||
+      (crawling && audience_.summary().acknowledged < window_.sent());
   ++unanswered_polls_;
   send_heartbeat(sink, poll ? Heartbeat::poll : 0, now);
-  if (!fixed_ || !poll) return;
+  if (!fixed_) return;
   for (const auto& [id, listener] : audience_.listeners()) {
-    if (now - listener.reported > keepalive / 2 && unanswered_polls_ > 1) sink.nudge(id, control_);
+    const bool missed_polls =
+        poll && unanswered_polls_ > 1 && now - listener.reported > keepalive / 2;
+    if (listener.silent || missed_polls) sink.nudge(id, control_);
   }
 }
 
@@ -92,10 +111,15 @@ void SenderProtocol::close(PacketSink& sink, Time now) {
 std::size_t SenderProtocol::sendable() noexcept {
   // What overtook the first welcomes would have to be sent again.
   if (window_.sent() == first_sequence && audience_.has_verdicts()) return 0;
-  const Sequence end = window_.sent() + window_.waiting();
-  const Sequence limit = options_.slow_receiver == SlowReceiver::run_ahead
-                             ? end
-                             : std::min(end, audience_.summary().room_until);
+  Sequence limit = window_.sent() + window_.waiting();
+  if (options_.slow_receiver != SlowReceiver::run_ahead) {
+    const Audience::Summary& worst = audience_.summary();
+    limit = std::min(limit, worst.room_until);
+    if (limit > worst.stuck_room_until) {
+      limit = std::min(
+          limit, std::max(worst.stuck_room_until, window_.reach_from(block_start(worst.stuck_at))));
+    }
+  }
   return limit - std::min(limit, window_.sent());
 }
 
@@ -140,7 +164,10 @@ Time SenderProtocol::deadline() noexcept {
   // The sink should wake us sooner, but a fixed audience has no other timer to fall back on.
   if (refused_) return std::min(next_review_, pacer_.now() + keepalive);
   const std::size_t packets = backlog();
+  // What is held back may go once a receiver counts as silent.
+  const bool held_back = packets == 0 && window_.waiting() + repairs_.waiting() > 0;
   return std::min({next_review_, heartbeat_due(),
+                   held_back ? audience_.next_silence(report_spacing()) : never,
                    packets > 0 ? pacer_.ready_for(packets * window_.packet_size()) : never});
 }
 
@@ -219,17 +246,17 @@ void SenderProtocol::send_heartbeat(PacketSink& sink, std::uint8_t flags, Time n
   heartbeat_.serial = static_cast<std::uint32_t>(serial_);
   heartbeat_.flags = at_end() ? flags | Heartbeat::finished : flags;
   if (options_.slow_receiver == SlowReceiver::run_ahead) heartbeat_.flags |= Heartbeat::runs_ahead;
+  if (fixed_) heartbeat_.flags |= Heartbeat::fixed;
   heartbeat_.oldest = window_.oldest();
   heartbeat_.sent = window_.sent();
   heartbeat_.messages = window_.messages_begun();
   heartbeat_.spacing_us = static_cast<std::uint32_t>(
       std::chrono::ceil<std::chrono::microseconds>(report_spacing()).count());
-  const std::size_t room =
-      (std::min(window_.packet_size(), max_control_size) - Heartbeat::fixed_size) /
-      Verdict::wire_size;
+  std::size_t room = std::min(window_.packet_size(), max_control_size) - Heartbeat::fixed_size;
   heartbeat_.verdicts.clear();
   for (const auto& [receiver, verdict] : audience_.verdicts()) {
-    if (heartbeat_.verdicts.size() == room) break;
+    if (verdict.wire_size() > room) break;
+    room -= verdict.wire_size();
     heartbeat_.verdicts.push_back(verdict);
   }
   write(heartbeat_, control_);

@@ -188,6 +188,12 @@ std::span<const Delivery> StreamReceiver::receive(std::chrono::nanoseconds timeo
   return driver_->receive(timeout);
 }
 
+std::string StreamReceiver::reason(StreamId stream) const {
+  std::string reason;
+  driver_->with_protocol([&](ReceiverProtocol& protocol) { reason = protocol.reason(stream); });
+  return reason;
+}
+
 void StreamReceiver::confirm(StreamId stream) {
   driver_->with_protocol([&](ReceiverProtocol& protocol) { protocol.confirm(stream); });
 }

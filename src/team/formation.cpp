@@ -12,15 +12,15 @@ using namespace std::chrono_literals;
 struct Word {
   static constexpr std::size_t wire_size = 320;
   static constexpr std::size_t text_at = 24;
-  static constexpr std::byte version{1};
 
   Status status = Status::ok;  ///< queue_full: not yet.
   TeamTerms terms{};
   std::string text{};  ///< The group, or what is wrong.
   bool time_is_up = false;
+  unsigned version = wire_version;  ///< Every version has this, the status and the text.
 
   void write(std::span<std::byte, wire_size> out) const noexcept {
-    out[0] = version;
+    out[0] = std::byte{wire_version};
     out[1] = static_cast<std::byte>(status);
     store_big(&out[2], static_cast<std::uint16_t>(std::min(text.size(), wire_size - text_at)));
     store_big(&out[4], static_cast<std::uint16_t>(terms.packet_size));
@@ -31,7 +31,7 @@ struct Word {
   }
 
   static Word read(Bytes in) {
-    if (in[0] < version)
+    if (in[0] == std::byte{0})
       return {Status::invalid_argument, {}, "the exchange did not bring its word"};
     const std::size_t size =
         std::min<std::size_t>(load_big<std::uint16_t>(&in[2]), wire_size - text_at);
@@ -39,7 +39,8 @@ struct Word {
             {load_big<std::uint64_t>(&in[8]), load_big<std::uint16_t>(&in[4]),
              load_big<std::uint64_t>(&in[16])},
             std::string(as_text(in.subspan(text_at, size))),
-            in[6] != std::byte{0}};
+            in[6] != std::byte{0},
+            std::to_integer<unsigned>(in[0])};
   }
 };
 
@@ -66,6 +67,16 @@ std::vector<Word> all_do(Seat seat, const Exchange& exchange, Step step) {
     throw make_error(said.status, "rank {}: {}", rank, said.text);
   }
   return words;
+}
+
+void require_one_version(const std::vector<Word>& words) {
+  const auto other =
+      std::ranges::find_if(words, [](const Word& word) { return word.version != wire_version; });
+  if (other == words.end()) return;
+  throw make_error(Status::unsupported,
+                   "it speaks version {} of the team protocol, and rank {} version {}; upgrade "
+                   "verbcast at all ranks together",
+                   wire_version, other - words.begin(), other->version);
 }
 
 // In short spells with an exchange after each, so that a rank which is done goes on answering.
@@ -100,7 +111,7 @@ std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
     driver = std::make_unique<TeamDriver>(seat, group, options.endpoint);
     driver->wait_joined(options.timeout);
   };
-  const Word offer =
+  const std::vector<Word> offers =
       all_do(seat, exchange, [&]() -> Word {
         if (seat.rank != 0) return {};
         require_within<std::size_t>("window", options.window, 1, std::size_t{1} << 30);
@@ -109,9 +120,11 @@ std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
         return {.terms = {.identity = random_value<std::uint64_t>(),
                           .window = std::min(options.window, all_windows / seat.size)},
                 .text = driver->membership().group().to_string()};
-      }).front();
+      });
+  const Word& offer = offers.front();
 
   const auto sizes = all_do(seat, exchange, [&]() -> Word {
+    require_one_version(offers);
     if (!driver) join(Group::parse(offer.text));
     return {.terms = {.packet_size = driver->packet_size()}};
   });

@@ -39,9 +39,12 @@ void TeamDriver::handle(const Datagram& datagram) {
 }
 
 void TeamDriver::transmit() {
-  if (!protocol_) return;
-  protocol_->transmit(now());
-  if (const auto& error = protocol_->error()) fail(*error);
+  if (protocol_) protocol_->transmit(now());
+}
+
+void TeamDriver::check(const Turn& turn) const {
+  turn.check();
+  if (const auto& error = protocol_->error()) throw Error(*error);
 }
 
 bool TeamDriver::unicast(const Peer& peer, std::span<const Message> packets) {
@@ -50,7 +53,7 @@ bool TeamDriver::unicast(const Peer& peer, std::span<const Message> packets) {
 
 Ticket TeamDriver::start(Collective collective) {
   const Turn turn(*this);
-  turn.check();
+  check(turn);
   const Ticket ticket = protocol_->start(std::move(collective));
   // Reading the network can wait for wait(). The others cannot wait for what we send.
   attend();
@@ -64,11 +67,12 @@ bool TeamDriver::wait_until(Duration timeout, Done done) {
   Turn turn(*this);
   if (!turn.locked()) turn.check();
   // What is complete already is not held up, unless the network has gone unread for long.
-  const bool complete =
-      (done() && read_clock() - last_pump() < report_period) || turn.wait(timeout, done) || done();
+  if (!done() || read_clock() - last_pump() >= report_period)
+    turn.wait(timeout, [&] { return done() || protocol_->error(); });
   seen_ = protocol_->completed();
-  if (!complete) turn.check();
-  return complete;
+  if (done()) return true;
+  check(turn);
+  return false;
 }
 
 std::string TeamDriver::prove(Duration timeout) {
@@ -87,8 +91,26 @@ bool TeamDriver::wait(Ticket ticket, Duration timeout) {
   });
 }
 
+// A rank acknowledges what it has not asked for yet, and only finds it wrong once it starts that
+// collective. So the others get a while to start. No longer, since one may be waiting for this
+// rank by other means; and whichever starts later fails by itself.
 bool TeamDriver::flush(Duration timeout) {
-  return wait_until(timeout, [this] { return protocol_->flushed(); });
+  constexpr Duration while_to_start = std::chrono::milliseconds(500);
+  constexpr Duration poll_period = std::chrono::milliseconds(5);
+  const Time deadline = deadline_after(timeout);
+  if (!wait_until(timeout, [this] { return protocol_->flushed(); })) return false;
+  const Time end = std::min(deadline, deadline_after(while_to_start));
+  const auto agreed = [this] {
+    return !protocol_->error() && (seen_ == agreed_ || protocol_->sender().all_taken());
+  };
+  for (Duration spell{}; !wait_until(std::min(spell, end - Clock::now()), agreed);
+       spell = poll_period) {
+    const Turn turn(*this);
+    if (read_clock() >= end) break;
+    protocol_->poll(now());
+  }
+  if (end < deadline) agreed_ = seen_;
+  return true;
 }
 
 }  // namespace verbcast::detail

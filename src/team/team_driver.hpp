@@ -40,7 +40,9 @@ class TeamDriver final : public Driver, private TeamSink {
   void on_joined() override {}
   void on_rejoined() override;
   [[nodiscard]] std::vector<JsonObject> report() override;
-  void on_failed(const Error& /*error*/) override { failed_ = true; }
+  void on_failed(const Error& error) override {
+    if (protocol_) protocol_->abort(error);
+  }
   // Unicast may still serve.
   void on_group_lost(const Error& /*error*/) override {}
   void handle(const Datagram& datagram) override;
@@ -49,12 +51,15 @@ class TeamDriver final : public Driver, private TeamSink {
   [[nodiscard]] Time restful_until() override {
     return protocol_ ? protocol_->restful_until() : Time{};
   }
-  [[nodiscard]] bool has_work() override { return failed_ || protocol_->completed() > seen_; }
+  [[nodiscard]] bool has_work() override { return protocol_->error() || protocol_->completed() > seen_; }
 
   std::size_t send(std::span<const Message> packets) override { return group_.send(packets); }
   std::size_t queued() override { return group_.queued(); }
   bool unicast(const Peer& peer, std::span<const Message> packets) override;
 
+  /// Throws the error of the driver or of the team. A team that has failed is still pumped, since
+  /// the other ranks must be told.
+  void check(const Turn& turn) const;
   template <typename Done>
   bool wait_until(Duration timeout, Done done);
 
@@ -62,7 +67,7 @@ class TeamDriver final : public Driver, private TeamSink {
   std::unique_ptr<TeamProtocol> protocol_;
   GroupSink group_{open_endpoint(), member()};  // It goes before the window that it has registered.
   std::uint64_t seen_ = 1;  // The program knows that the tickets below this are complete.
-  bool failed_ = false;
+  std::uint64_t agreed_ = 1;  // flush() has waited for the others to start those below this.
 };
 
 }  // namespace verbcast::detail

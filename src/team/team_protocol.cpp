@@ -10,7 +10,7 @@ namespace {
 // A rank may compute, or stand in a debugger, for as long as it likes.
 constexpr std::chrono::years endless{100};
 constexpr std::size_t most_packets_per_chunk = 128;
-constexpr std::size_t deliveries_per_batch = 8;
+constexpr const char* same_root = "all ranks must start the same collectives with the same roots";
 
 }  // namespace
 
@@ -31,10 +31,9 @@ TeamProtocol::TeamProtocol(Seat seat, const TeamTerms& terms, TeamSink& sink)
     receivers.push_back(ReceiverId{rank});
     const double spread =
         static_cast<double>((seat.rank + rank) % seat.size) / static_cast<double>(seat.size);
-    Other& added = others_.emplace_back(context_, StreamId{identity_ + rank}, spread);
-    added.follower.on_verdict({Verdict::Kind::welcome, context_.id, first_sequence, 0});
-    added.batch.reserve(deliveries_per_batch);
+    others_.emplace_back(rank, context_, StreamId{identity_ + rank}, spread);
   }
+  unread_.reserve(others_.size());
   sender_.fix_audience(receivers);
   // With a packet of the full size, since a switch may drop those alone.
   proof_.resize(2 * sender_.window().fragment_capacity());
@@ -64,68 +63,153 @@ Ticket TeamProtocol::start(Collective collective) {
 void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
   StreamCounters& counters = context_.counters;
   const auto header = PacketHeader::read(packet);
+  const PacketType type = header.value_or(PacketHeader{}).type;
   if (!header || packet.size() > context_.packet_size ||
-      (header->type == PacketType::heartbeat && !read(packet, heartbeat_))) {
+      (type == PacketType::heartbeat && !read(packet, heartbeat_)) ||
+      (type == PacketType::notice && !read(packet, notice_))) {
     ++counters.dropped_malformed;
     return;
   }
   const std::uint32_t rank = header->tag - tag_of(StreamId{identity_});
-  if (header->type == PacketType::report && rank == seat_.rank) {
-    if (by_unicast() && read(packet, report_) && report_.stream == StreamId{identity_ + rank}) {
-      const auto from = static_cast<std::size_t>(report_.receiver);
-      if (from < seat_.size && from != seat_.rank) other(from).address = source;
-    }
-    return sender_.handle(packet, source, now);
-  }
-  if (header->type == PacketType::report || rank == seat_.rank || rank >= seat_.size ||
-      (header->type == PacketType::heartbeat && heartbeat_.stream != StreamId{identity_ + rank})) {
+  if (type == PacketType::report && rank == seat_.rank) return on_report(packet, source, now);
+  RemoteRank* const from = find(rank);
+  if (type == PacketType::report || from == nullptr ||
+      (type == PacketType::heartbeat && heartbeat_.stream != from->follower.stream()) ||
+      (type == PacketType::notice && notice_.stream != from->follower.stream())) {
     ++counters.dropped_foreign;
     return;
   }
   ++counters.packets;
   counters.packet_bytes += packet.size();
-  Other& from = other(rank);
-  if (!from.address || header->type == PacketType::heartbeat) from.address = source;
-  if (header->type == PacketType::data) {
-    from.follower.on_data(*header, packet.subspan(PacketHeader::size), now);
-  } else if (header->type == PacketType::parity) {
-    from.follower.on_parity(*header, packet.subspan(PacketHeader::size), now);
-  } else if (header->type == PacketType::heartbeat) {
-    from.follower.on_heartbeat(heartbeat_, source, now);
-    if ((heartbeat_.flags & Heartbeat::closed) != 0) sender_.evict(ReceiverId{rank});
+  if (!from->address || type == PacketType::heartbeat) from->address = source;
+  if (type == PacketType::data) {
+    from->follower.on_data(*header, packet.subspan(PacketHeader::size), now);
+  } else if (type == PacketType::parity) {
+    from->follower.on_parity(*header, packet.subspan(PacketHeader::size), now);
+  } else if (type == PacketType::notice) {
+    on_notice(*from);
+  } else if (type == PacketType::heartbeat) {
+    from->follower.on_heartbeat(heartbeat_, source, now);
+    if ((heartbeat_.flags & Heartbeat::closed) != 0) {
+      from->given_up = true;
+      sender_.evict(ReceiverId{rank});
+    }
   }
-  watch(from);
+  if (!std::exchange(from->unread, true)) unread_.push_back(from);
+  watch(*from);
+}
+
+void TeamProtocol::on_report(Bytes packet, const Peer& source, Time now) {
+  if (by_unicast() && read(packet, report_) && report_.stream == StreamId{identity_ + seat_.rank}) {
+    if (RemoteRank* const from = find(static_cast<std::uint64_t>(report_.receiver)))
+      from->address = source;
+  }
+  sender_.handle(packet, source, now);
+}
+
+void TeamProtocol::on_notice(RemoteRank& from) {
+  from.note(notice_);
+  // A root that is merely late has nothing to say.
+  const bool asked = (notice_.flags & Notice::question) != 0 && notice_.addressee == seat_.rank;
+  if ((notice_.flags & Notice::failed) != 0 && !error_) {
+    told_error_ = notice_.reason;
+    fail({(notice_.flags & Notice::disagreed) != 0 ? Status::invalid_argument : Status::closed,
+          notice_.reason});
+  }
+  if (asked && (error_ || prefaced() >= notice_.collectives)) send_notice(&from);
+}
+
+void TeamProtocol::fail(const Error& cause) {
+  error_ = cause;
+  if (told_error_.empty()) {
+    told_error_ = fmt::format("rank {} has failed: {}", seat_.rank, cause.what())
+                      .substr(0, Notice::max_reason_size);
+  }
+  questions_due_ = never;
+  send_notice(nullptr);
+}
+
+void TeamProtocol::abort(const Error& cause) {
+  if (!error_) fail(cause);
+  // Nobody will be there to repeat it.
+  for (int copy = 0; copy < 3; ++copy) {
+    for (const RemoteRank& each : others_) send_notice(&each);
+  }
+}
+
+// They back off, since a root may compute for hours, and a failed team's rank may be dead.
+void TeamProtocol::send_questions(Time now) {
+  const bool awaits_root = is_busy() && queue_.front().kind == Preface::Kind::broadcast &&
+                           !queue_.front().awaited.empty() && !queue_.front().awaited.front().begun;
+  const bool must_tell = error_ && !std::ranges::all_of(others_, &RemoteRank::given_up);
+  if (!awaits_root && !must_tell) {
+    questions_due_ = never;
+  } else if (questions_due_ == never) {
+    question_gap_ = must_tell ? keepalive / 10 : keepalive;
+    questions_due_ = now + question_gap_;
+  } else if (now >= questions_due_) {
+    if (awaits_root) send_notice(find(queue_.front().awaited.front().rank), Notice::question);
+    for (const RemoteRank& each : others_) {
+      if (must_tell && !each.given_up) send_notice(&each, Notice::question);
+    }
+    question_gap_ = std::min<Duration>(2 * question_gap_, std::chrono::seconds(1));
+    questions_due_ = now + question_gap_;
+  }
+}
+
+void TeamProtocol::send_notice(const RemoteRank* to, std::uint8_t flags) {
+  if (error_) flags |= Notice::failed;
+  if (error_ && error_->status() == Status::invalid_argument) flags |= Notice::disagreed;
+  write(Notice{StreamId{identity_ + seat_.rank}, flags,
+               static_cast<std::uint32_t>(to != nullptr ? to->rank : seat_.rank), prefaced(),
+               sender_.window().messages(), told_error_},
+        packet_);
+  send_control(to);
+}
+
+void TeamProtocol::send_control(const RemoteRank* to) {
+  const Message message{.payload = packet_};
+  if (to == nullptr || !to->address || !sink_.unicast(*to->address, {&message, 1}))
+    sink_.send({&message, 1});
 }
 
 void TeamProtocol::introduce(Time now) {
   both_ways_ = true;
-  sender_.introduce(*this, now);
+  sender_.poll(*this, now);
   both_ways_ = false;
 }
 
 void TeamProtocol::close(Time now) {
+  if (error_) send_notice(nullptr);
   both_ways_ = true;
   sender_.close(*this, now);
 }
 
 void TeamProtocol::transmit(Time now) {
-  do {
-    if (is_busy()) feed(queue_.front());
-    sender_.transmit(*this, now);
-  } while (is_busy() && complete_first() && is_busy());
-  while (!sender_.events().empty()) sender_.events().pop();
-  send_reports(now);
+  if (!error_) {
+    do {
+      if (is_busy()) feed(queue_.front());
+      sender_.transmit(*this, now);
+    } while (is_busy() && complete_first() && is_busy());
+    while (!sender_.events().empty()) sender_.events().pop();
+  }
+  if (queue_.empty()) reject_strays();
+  // What a failed rank does not acknowledge keeps a flush waiting until the notice has come.
+  if (!error_) send_reports(now);
+  send_questions(now);
 }
 
 bool TeamProtocol::complete_first() {
   Collective& first = queue_.front();
   std::erase_if(first.awaited, [&](Collective::Part& part) { return fill(part, first.kind); });
-  if (first.owes_preface || !first.unsent.empty() || !first.awaited.empty()) return false;
+  reject_strays();
+  if (error_ || first.owes_preface || !first.unsent.empty() || !first.awaited.empty()) return false;
   // To stay while our data can flow spares it the wait for the service thread.
   if (sender_.window().waiting() > 0 && sender_.backlog() > 0) return false;
   if (std::exchange(degrading_, false) && !degraded_at_) degraded_at_ = Ticket{completed_};
   ++completed_;
   queue_.pop_front();
+  questions_due_ = never;
   sender_.set_share(1);
   return true;
 }
@@ -161,32 +245,32 @@ void TeamProtocol::feed(Collective& collective) {
 }
 
 bool TeamProtocol::fill(Collective::Part& part, Preface::Kind kind) {
-  Other& from = other(part.rank);
+  RemoteRank& from = others_[index_of(part.rank)];
   while (!error_ && (!part.begun || !part.rest.empty())) {
-    if (from.batch.empty() && from.follower.has_work()) from.follower.take(from.batch);
-    if (from.batch.empty()) return false;
-    accept(part, kind, from.batch[from.read++]);
-    if (from.read < from.batch.size()) continue;
-    from.batch.clear();
-    from.read = 0;
-    from.follower.let_go();
+    const Delivery* const delivery = from.peek();
+    if (delivery == nullptr) {
+      if (part.begun || !from.sent_nothing_for(completed_)) return false;
+      fail(make_error(Status::invalid_argument,
+                      "rank {} sent nothing for {} {}, where rank {} awaits {} bytes; {}", part.rank,
+                      to_string(kind), completed_, seat_.rank, part.rest.size(), same_root));
+      break;
+    }
+    accept(part, kind, *delivery);
+    from.pop();
+    from.within_part = !part.rest.empty();
     watch(from);
   }
   return !error_;
 }
 
 void TeamProtocol::accept(Collective::Part& part, Preface::Kind kind, const Delivery& delivery) {
-  if (delivery.kind == Delivery::Kind::started) return;
-  if (delivery.kind == Delivery::Kind::lost) {
-    error_ = make_error(Status::closed, "rank {} has left the team", part.rank);
-    return;
-  }
+  if (delivery.kind == Delivery::Kind::lost)
+    return fail(make_error(Status::closed, "rank {} has left the team", part.rank));
   const Bytes message = delivery.payload;
   if (delivery.kind != Delivery::Kind::message ||
       (part.begun ? message.size() > part.rest.size() : message.size() < Preface::wire_size)) {
-    error_ =
-        make_error(Status::system, "what comes from rank {} breaks the team's protocol", part.rank);
-    return;
+    return fail(
+        make_error(Status::system, "what comes from rank {} breaks the team's protocol", part.rank));
   }
   ++context_.counters.messages;
   context_.counters.message_bytes += message.size();
@@ -201,10 +285,29 @@ void TeamProtocol::accept(Collective::Part& part, Preface::Kind kind, const Deli
   if (preface.kind == kind && preface.size == part.rest.size() &&
       preface.number == static_cast<std::uint32_t>(completed_))
     return;
-  error_ = make_error(Status::invalid_argument,
-                      "rank {} sent {} bytes for {} {}, where rank {} awaits {} bytes for {} {}",
-                      part.rank, preface.size, to_string(preface.kind), preface.number, seat_.rank,
-                      part.rest.size(), to_string(kind), completed_);
+  fail(make_error(Status::invalid_argument,
+                  "rank {} sent {} bytes for {} {}, where rank {} awaits {} bytes for {} {}",
+                  part.rank, preface.size, to_string(preface.kind), preface.number, seat_.rank,
+                  part.rest.size(), to_string(kind), completed_));
+}
+
+// The first in the queue has taken all that it awaits and can, so what is left is not for it.
+void TeamProtocol::reject_strays() {
+  const std::uint64_t settled = completed_ + (queue_.empty() ? 0 : 1);
+  std::erase_if(unread_, [&](RemoteRank* from) {
+    if (error_ || from->within_part) return false;
+    const Delivery* const next = from->peek();
+    from->unread = next != nullptr;
+    if (next == nullptr || next->payload.size() < Preface::wire_size) return !from->unread;
+    const Preface preface = Preface::read(next->payload);
+    if (widen(preface.number, completed_) < settled) {
+      fail(make_error(Status::invalid_argument,
+                      "rank {} sent {} bytes for {} {}, where rank {} awaits nothing from it; {}",
+                      from->rank, preface.size, to_string(preface.kind), preface.number, seat_.rank,
+                      same_root));
+    }
+    return false;
+  });
 }
 
 void TeamProtocol::send_reports(Time now) {
@@ -213,14 +316,13 @@ void TeamProtocol::send_reports(Time now) {
   constexpr Duration pause_per_rank = std::chrono::microseconds(8);
   next_look_ = now + (static_cast<Duration::rep>(seat_.size) * pause_per_rank);
   reports_due_ = never;
-  for (Other& each : others_) {
+  for (RemoteRank& each : others_) {
     const bool due = each.address && each.follower.poll(report_, now);
     watch(each);
     if (!due) continue;
     write(report_, packet_);
     ++context_.counters.reports;
-    const Message report{.payload = packet_};
-    if (!sink_.unicast(*each.address, {&report, 1})) sink_.send({&report, 1});
+    send_control(&each);
   }
 }
 
@@ -229,7 +331,7 @@ std::size_t TeamProtocol::send(std::span<const Message> packets) {
   // In turn, so that a full queue does not always cost the same ranks.
   bool reached_all = true;
   for (std::size_t i = 0; i < others_.size(); ++i) {
-    const Other& to = others_[(first_served_ + i) % others_.size()];
+    const RemoteRank& to = others_[(first_served_ + i) % others_.size()];
     reached_all = to.address && sink_.unicast(*to.address, packets) && reached_all;
   }
   ++first_served_;
@@ -239,22 +341,23 @@ std::size_t TeamProtocol::send(std::span<const Message> packets) {
 
 // Not during the proof, which is of multicast.
 void TeamProtocol::nudge(ReceiverId receiver, Bytes packet) {
-  const Other& to = other(static_cast<std::size_t>(receiver));
+  const RemoteRank* const to = find(static_cast<std::uint64_t>(receiver));
   const Message poll{.payload = packet};
   if (by_unicast()) {
     sink_.send({&poll, 1});  // It may have moved, and multicast be back.
-  } else if (to.address && started() > 1) {
-    sink_.unicast(*to.address, {&poll, 1});
+  } else if (to != nullptr && to->address && started() > 1) {
+    sink_.unicast(*to->address, {&poll, 1});
   }
 }
 
 Time TeamProtocol::deadline() noexcept {
+  if (error_) return questions_due_;
   if (is_busy() && can_feed(queue_.front()) && sender_.backlog() == 0) return {};
-  return std::min(sender_.deadline(), reports_due_);
+  return std::min({sender_.deadline(), reports_due_, questions_due_});
 }
 
 Time TeamProtocol::restful_until() const noexcept {
-  if (queue_.empty() || queue_.front().awaited.empty()) return {};
+  if (!is_busy() || queue_.front().awaited.empty()) return {};
   // The collective needs them all, so the one that takes longest decides.
   Time latest{};
   for (const Collective::Part& part : queue_.front().awaited) {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "stream/follower.hpp"
 #include "stream/sender_protocol.hpp"
 #include "team/collective.hpp"
+#include "team/remote_rank.hpp"
 
 namespace verbcast::detail {
 
@@ -41,6 +41,10 @@ class TeamProtocol final : private PacketSink {
   void transmit(Time now);
   /// Tells the others where this rank is, after an outage.
   void introduce(Time now);
+  /// Asks the others how much of this rank's stream they have taken.
+  void poll(Time now) { sender_.poll(*this, now); }
+  /// Fails the team at every rank, for a cause outside the protocol. transmit() may not follow.
+  void abort(const Error& cause);
   /// Tells the others that this rank is gone.
   void close(Time now);
   [[nodiscard]] Time deadline() noexcept;
@@ -50,7 +54,9 @@ class TeamProtocol final : private PacketSink {
   /// Every ticket below this is complete.
   [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
   [[nodiscard]] std::uint64_t started() const noexcept { return completed_ + queue_.size(); }
-  [[nodiscard]] bool flushed() const noexcept { return queue_.empty() && sender_.flushed(); }
+  [[nodiscard]] bool flushed() const noexcept {
+    return !error_ && queue_.empty() && sender_.flushed();
+  }
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
   [[nodiscard]] std::optional<Ticket> degraded_at() const noexcept { return degraded_at_; }
   [[nodiscard]] TeamCounters counters() const noexcept {
@@ -59,19 +65,12 @@ class TeamProtocol final : private PacketSink {
   [[nodiscard]] const SenderProtocol& sender() const noexcept { return sender_; }
 
  private:
-  struct Other {
-    Other(ReceiverContext& context, StreamId stream, double spread)
-        : follower(context, stream, spread, {}) {}
-
-    Follower follower;
-    std::optional<Peer> address{};
-    std::vector<Delivery> batch{};
-    std::size_t read = 0;
-  };
-
   std::size_t send(std::span<const Message> packets) override;
   std::size_t queued() override { return sink_.queued(); }
   void nudge(ReceiverId receiver, Bytes packet) override;
+
+  void on_report(Bytes packet, const Peer& source, Time now);
+  void on_notice(RemoteRank& from);
 
   void feed(Collective& collective);
   /// Takes what has come for the first in the queue, and returns whether that completed it.
@@ -79,8 +78,16 @@ class TeamProtocol final : private PacketSink {
   /// Returns whether the part is complete.
   bool fill(Collective::Part& part, Preface::Kind kind);
   void accept(Collective::Part& part, Preface::Kind kind, const Delivery& delivery);
+  /// Fails if a rank has sent something for a collective in which nothing is awaited from it.
+  void reject_strays();
+  /// The same at every rank: the others are told until each has answered.
+  void fail(const Error& cause);
+  void send_questions(Time now);
+  /// To one rank, or with null to all by multicast.
+  void send_notice(const RemoteRank* to, std::uint8_t flags = 0);
+  void send_control(const RemoteRank* to);
   /// After anything that may have made its report due.
-  void watch(const Other& from) noexcept {
+  void watch(const RemoteRank& from) noexcept {
     reports_due_ = std::min(reports_due_, std::max(from.follower.deadline(), next_look_));
   }
   void send_reports(Time now);
@@ -88,7 +95,13 @@ class TeamProtocol final : private PacketSink {
   [[nodiscard]] bool can_feed(const Collective& collective) const noexcept;
   [[nodiscard]] bool by_unicast() const noexcept { return sender_.is_cut_off() && started() > 1; }
   [[nodiscard]] bool is_busy() const noexcept { return !queue_.empty() && !error_; }
-  [[nodiscard]] Other& other(std::size_t rank) noexcept { return others_[index_of(rank)]; }
+  [[nodiscard]] std::uint64_t prefaced() const noexcept {
+    return completed_ + (!queue_.empty() && !queue_.front().owes_preface ? 1 : 0);
+  }
+  /// Null unless that is another rank of the team. Every number from the wire goes through here.
+  [[nodiscard]] RemoteRank* find(std::uint64_t rank) noexcept {
+    return rank < seat_.size && rank != seat_.rank ? &others_[index_of(rank)] : nullptr;
+  }
   [[nodiscard]] std::size_t index_of(std::size_t rank) const noexcept {
     return rank - (rank > seat_.rank ? 1 : 0);
   }
@@ -98,7 +111,8 @@ class TeamProtocol final : private PacketSink {
   TeamSink& sink_;
   SenderProtocol sender_;
   ReceiverContext context_;
-  std::deque<Other> others_;
+  std::deque<RemoteRank> others_;
+  std::vector<RemoteRank*> unread_;
 
   std::vector<std::byte> proof_;  // What it sends for that, and where all the others' goes.
   std::deque<Collective> queue_;
@@ -107,12 +121,18 @@ class TeamProtocol final : private PacketSink {
   bool degrading_ = false;  // A preface of the first in the queue says so.
   std::optional<Ticket> degraded_at_;
   std::optional<Error> error_;
+  std::string told_error_;  // The error as other ranks are told it.
+
+  // Questions go to a root that is long in coming, or after a failure to whoever may not know.
+  Time questions_due_ = never;
+  Duration question_gap_{};
 
   Time reports_due_ = never;
   Time next_look_{};
   std::size_t first_served_ = 0;
   Heartbeat heartbeat_;
   Report report_;
+  Notice notice_;
   std::vector<std::byte> packet_;
 };
 

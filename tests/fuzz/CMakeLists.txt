@@ -33,16 +33,22 @@ set(sources
   stream/receive_window.cpp
   stream/receiver_protocol.cpp
   stream/repair_plan.cpp
+  stream/roll_call.cpp
   stream/send_window.cpp
   stream/sender_feedback.cpp
   stream/sender_transmit.cpp
   team/collective.cpp
+  team/notice.cpp
+  team/remote_rank.cpp
   team/team_protocol.cpp
 )
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${sources} stream_rig.cpp)
 target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzzed PUBLIC fmt::fmt PkgConfig::isal)
+# For tools/fuzz_coverage.sh.
+target_compile_options(fuzzed PUBLIC -fprofile-instr-generate -fcoverage-mapping)
+target_link_options(fuzzed PUBLIC -fprofile-instr-generate)
 target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
 
 foreach(parser claims frame ping sa stream_receiver stream_sender team)

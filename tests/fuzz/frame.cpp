@@ -27,7 +27,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
               reread.addressing().source == view.addressing().source,
           "what was read can be written");
 
-  Icrc icrc({}, size);
+  const IpAddress host = view.has_immediate() ? IpAddress::from_ipv4(0x0a000001) : IpAddress{};
+  Icrc icrc({.source = host, .destination = host}, size);
   std::ignore = icrc.verify(bytes);
   icrc.seal(again, 0);
   require(icrc.verify(again), "a sealed frame is accepted");

@@ -35,7 +35,8 @@ fuzz::Packet reply_to(const sa::Mad& request, fuzz::Input& input) {
   auto packet = std::bit_cast<umad_sa_packet>(request);
   umad_hdr& header = packet.mad_hdr;
   header.method = header.method == UMAD_METHOD_SET ? 0x81 : header.method | 0x80;
-  header.status = htons(input.PickValueInArray<std::uint16_t>({0, 0, 0, 0x100, 0x200, 0x300}));
+  header.status = htons(
+      input.PickValueInArray<std::uint16_t>({0, 0, 0, 0, 0x1, 0x100, 0x200, 0x300, 0x700}));
   if (packet.data[0] == 0) store_big(packet.data, 0xff12a01bU);
   const auto reply = std::bit_cast<sa::Mad>(packet);
   return {reply.begin(), reply.end()};
@@ -52,6 +53,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   sa::Protocol protocol({}, exchange, ledger, std::chrono::seconds(5), 1);
   const auto listing = sa::start_listing(exchange, 1);
   std::array<sa::Join, 3> joins;
+  bool replies_are_lost = false;
 
   for (int step = 0; step < 100 && input.remaining_bytes() > 0; ++step) {
     if (const auto choice = input.ConsumeIntegralInRange<std::size_t>(0, 9);
@@ -69,12 +71,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
           }};
       join.plan({});
       protocol.join(join);
-    } else if (choice == 9) {
-      now += std::chrono::seconds(1);
+    } else if (choice == 7) {
+      replies_are_lost = !replies_are_lost;
+    } else if (choice >= 8) {
+      now = std::max(now, std::min({exchange.deadline(), protocol.deadline(),
+                                    now + std::chrono::seconds(5)}));
     }
     exchange.expire(now);
     protocol.poll(now);
     for (const sa::Mad& request : exchange.transmit(now)) {
+      if (replies_are_lost) continue;
       const fuzz::Packet reply = reply_to(request, input);
       exchange.handle(input.ConsumeIntegralInRange(0, 3) == 0 ? fuzz::altered(reply, input)
                                                               : reply);

@@ -51,9 +51,10 @@ void StreamNetwork::Sender::handle(Bytes packet, const Peer& source) {
 Time StreamNetwork::Sender::step() {
   const auto append = [this] {
     const std::size_t before = appended;
-    while (appended < sizes.size() &&
-           protocol.append(payload_of(first_message + appended, sizes[appended]), in_place))
-      ++appended;
+    while (appended < sizes.size() && network.now >= next_message &&
+           protocol.append(payload_of(first_message + appended, sizes[appended]), in_place)) {
+      next_message = (appended++ == 0 ? network.now : next_message) + pace;
+    }
     if (appended == sizes.size() && std::exchange(finishes, false)) protocol.finish();
     return appended > before;
   };
@@ -62,7 +63,7 @@ Time StreamNetwork::Sender::step() {
     protocol.transmit(*this, network.now);
   } while (append());
   while (auto event = protocol.events().pop()) events.push_back(*event);
-  return protocol.deadline();
+  return std::min(protocol.deadline(), next_message > network.now ? next_message : detail::never);
 }
 
 StreamNetwork::Receiver::Receiver(StreamNetwork& on, const Path& link,
@@ -91,6 +92,9 @@ void StreamNetwork::Receiver::check(const Delivery& delivery) {
       payload_of(delivery.number, sender.sizes.at(delivery.number - sender.first_message));
   if (as_text(delivery.payload) != as_text(expected))
     throw std::logic_error("a message was damaged");
+  const Time last = std::exchange(account.last_message, network.now);
+  if (account.delivered > 0)
+    account.longest_silence = std::max(account.longest_silence, network.now - last);
   ++account.next;
   ++account.delivered;
 }
@@ -107,6 +111,20 @@ Time StreamNetwork::Receiver::step() {
     }
   }
   return protocol.deadline();
+}
+
+bool got_all(StreamNetwork::Receiver& receiver, const StreamNetwork::Sender& sender) {
+  const StreamNetwork::Account& account = receiver.accounts[sender.id];
+  return account.delivered == sender.sizes.size() && account.missed == 0 &&
+         account.ended_with(Delivery::Kind::ended);
+}
+
+std::vector<std::size_t> mixed_sizes(std::uint64_t seed, std::size_t count) {
+  std::mt19937_64 random(seed);
+  constexpr std::array<std::size_t, 8> limits{1, 100, 100, 100, 1500, 3000, 40'000, 200'000};
+  std::vector<std::size_t> sizes(count);
+  for (std::size_t& size : sizes) size = random() % limits[random() % limits.size()];
+  return sizes;
 }
 
 }  // namespace verbcast::test

@@ -27,6 +27,8 @@ class StreamNetwork : public VirtualNetwork {
     std::uint64_t first_message;
     std::vector<std::size_t> sizes;  ///< Of the messages to send. Tests may add to it.
     std::size_t appended = 0;
+    Duration pace{};  ///< The time between messages, for a feed.
+    Time next_message{};
     bool finishes = true;
     bool in_place = false;
     std::vector<SenderEvent> events;
@@ -40,6 +42,8 @@ class StreamNetwork : public VirtualNetwork {
     std::uint64_t delivered = 0;
     std::uint64_t missed = 0;
     std::vector<Delivery> notices;  ///< All but the messages.
+    Time last_message{};
+    Duration longest_silence{};  ///< Between two messages.
 
     [[nodiscard]] bool ended_with(Delivery::Kind kind) const {
       return !notices.empty() && notices.back().kind == kind;
@@ -56,7 +60,7 @@ class StreamNetwork : public VirtualNetwork {
 
     StreamNetwork& network;
     detail::ReceiverProtocol protocol;
-    std::size_t packet_size;
+    std::size_t packet_size;  ///< Its link drops larger packets.
     bool reading = true;
     std::map<StreamId, Account> accounts;
   };
@@ -76,5 +80,9 @@ class StreamNetwork : public VirtualNetwork {
   std::deque<Receiver> receivers;
   std::vector<Time> reports_arrived;
 };
+
+bool got_all(StreamNetwork::Receiver& receiver, const StreamNetwork::Sender& sender);
+/// From empty to 200,000 bytes, and most of them small.
+std::vector<std::size_t> mixed_sizes(std::uint64_t seed, std::size_t count);
 
 }  // namespace verbcast::test

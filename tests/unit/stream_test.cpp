@@ -15,20 +15,6 @@ using Sizes = std::vector<std::size_t>;
 
 constexpr std::size_t small_window = 1;  // It is rounded up to 256 packets.
 
-bool got_all(StreamNetwork::Receiver& receiver, const StreamNetwork::Sender& sender) {
-  const StreamNetwork::Account& account = receiver.accounts[sender.id];
-  return account.delivered == sender.sizes.size() && account.missed == 0 &&
-         account.ended_with(Kind::ended);
-}
-
-Sizes mixed_sizes(std::uint64_t seed, std::size_t count) {
-  std::mt19937_64 random(seed);
-  constexpr std::array<std::size_t, 8> limits{1, 100, 100, 100, 1500, 3000, 40'000, 200'000};
-  Sizes sizes(count);
-  for (std::size_t& size : sizes) size = random() % limits[random() % limits.size()];
-  return sizes;
-}
-
 RC_GTEST_PROP(Stream, DeliversEverythingOnceAndInOrderOnAnyNetwork,
               (std::uint64_t seed, bool in_place, bool small)) {
   StreamNetwork network(seed);
@@ -284,21 +270,26 @@ TEST(Stream, LimitsOnReceiversAndOnStreamsHold) {
   EXPECT_FALSE(first.accounts.contains(other.id));
 }
 
+// A crowd's reports come at a fixed rate, so it is their number in a second that must not grow.
 TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
-  for (const std::size_t count : {10U, 1000U}) {
+  const auto busiest_second = [](std::size_t count) {
     StreamNetwork network;
     for (std::size_t i = 0; i < count; ++i)
       network.add_receiver({.loss = 0.02}, {.window = small_window}, 256);
-    auto& sender = network.add_sender({}, Sizes(10, 8000));
-    ASSERT_TRUE(network.run_to_end(sender));
+    auto& sender = network.add_sender({}, Sizes(600, 100));
+    sender.pace = 2ms;
+    EXPECT_TRUE(network.run_to_end(sender));
     EXPECT_EQ(sender.count(Event::confirmed), count);
     EXPECT_TRUE(
         std::ranges::all_of(network.receivers, [&](auto& each) { return got_all(each, sender); }));
-    // No quarter of a second has more than twice the budget, joining and confirming included.
     const auto& times = network.reports_arrived;
-    for (std::size_t i = 2000; i < times.size(); ++i)
-      ASSERT_GT(times[i] - times[i - 2000], 250ms) << i;
-  }
+    std::ptrdiff_t most = 0;
+    for (auto first = times.begin(); first != times.end(); ++first)
+      most = std::max(most, std::lower_bound(first, times.end(), *first + 1s) - first);
+    return static_cast<double>(most);
+  };
+  // Joining and confirming are included.
+  EXPECT_LT(busiest_second(1000), 1.25 * busiest_second(10));
 }
 
 }  // namespace

@@ -3,115 +3,12 @@
 
 #include <rapidcheck/gtest.h>
 
-#include <deque>
-
-#include "team/team_protocol.hpp"
-#include "unit/virtual_network.hpp"
+#include "unit/team_network.hpp"
 
 namespace verbcast::test {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::Collective;
-
-class TeamNetwork : public VirtualNetwork {
- public:
-  struct Rank final : Station, detail::TeamSink {
-    Rank(TeamNetwork& on, detail::Seat where, const Path& link, const detail::TeamTerms& terms)
-        : Station(link), network(on), seat(where), protocol(seat, terms, *this) {}
-
-    void handle(Bytes packet, const Peer& source) override {
-      protocol.handle(packet, source, network.now);
-    }
-    Time step() override {
-      protocol.transmit(network.now);
-      return protocol.deadline();
-    }
-    std::size_t send(std::span<const Message> packets) override {
-      for (const Message& message : packets) {
-        const Packet packet = packet_of(message);
-        for (Rank& to : network.ranks) {
-          if (&to != this && to.hears_multicast && packet->size() <= to.largest_packet)
-            network.send(to, packet, Qpn(seat.rank));
-        }
-      }
-      return packets.size();
-    }
-    bool unicast(const Peer& peer, std::span<const Message> packets) override {
-      for (const Message& message : packets) {
-        network.send(network.ranks[static_cast<std::size_t>(peer.qpn)], packet_of(message),
-                     Qpn(seat.rank));
-      }
-      return true;
-    }
-
-    /// A buffer that must come to hold `expected`.
-    std::span<std::byte> expect(Bytes expected, bool filled) {
-      auto& [actual, wanted] = results.emplace_back(std::string(expected.size(), '\0'), expected);
-      if (filled) actual = as_text(wanted);
-      return std::as_writable_bytes(std::span(actual));
-    }
-    void broadcast(std::size_t root, std::size_t size) {
-      protocol.start(Collective::broadcast(
-          seat, expect(payload_of(protocol.started(), size), root == seat.rank), root));
-    }
-    void allgather(const std::vector<std::size_t>& sizes) {
-      const Bytes all = payload_of(protocol.started(), std::reduce(sizes.begin(), sizes.end()));
-      const std::size_t offset = std::reduce(sizes.data(), sizes.data() + seat.rank);
-      protocol.start(Collective::allgather(seat, all.subspan(offset, sizes[seat.rank]),
-                                           expect(all, false), sizes));
-    }
-    void barrier() { protocol.start(Collective::barrier(seat)); }
-    [[nodiscard]] bool is_right() const {
-      return !protocol.error() && std::ranges::all_of(results, [](const auto& each) {
-        return each.first == as_text(each.second);
-      });
-    }
-
-    TeamNetwork& network;
-    detail::Seat seat;
-    detail::TeamProtocol protocol;
-    std::deque<std::pair<std::string, Bytes>> results;
-    bool hears_multicast = true;
-    std::size_t largest_packet = SIZE_MAX;
-  };
-
-  explicit TeamNetwork(const std::vector<Path>& paths, std::size_t window = 4 << 20,
-                       std::uint64_t seed = 1, std::size_t packet_size = 1448)
-      : VirtualNetwork(seed) {
-    // The ranks' tags pass 2^32.
-    const detail::TeamTerms terms{random() | 0xfffffffe, packet_size, window};
-    for (const Path& path : paths)
-      add(ranks.emplace_back(*this, detail::Seat{ranks.size(), paths.size()}, path, terms));
-  }
-
-  bool settle(Duration limit = 5min) {
-    auto next = ranks.begin();
-    return run_until(
-        [&] {
-          while (next != ranks.end() && next->protocol.flushed()) ++next;
-          return next == ranks.end();
-        },
-        limit);
-  }
-  bool settles_right() { return settle() && std::ranges::all_of(ranks, &Rank::is_right); }
-
-  /// How long it takes until the last rank has completed what `start` starts at each.
-  Duration time_of(const std::function<void(Rank&)>& start) {
-    EXPECT_TRUE(settle());
-    const Time before = now;
-    std::ranges::for_each(ranks, start);
-    EXPECT_TRUE(run_until([&] {
-      return std::ranges::all_of(ranks, [](const Rank& each) {
-        return each.protocol.completed() == each.protocol.started();
-      });
-    }));
-    return now - before;
-  }
-
-  std::deque<Rank> ranks;
-};
-
 using Rank = TeamNetwork::Rank;
 using Paths = std::vector<Path>;
 
@@ -135,7 +32,7 @@ RC_GTEST_PROP(Team, GetsAnyMixOfCollectivesRightOnAnyNetwork, (std::uint64_t see
     }
     if (random() % 16 == 0) network.ranks[root].hears_multicast = false;
   }
-  RC_ASSERT(network.settles_right());
+  if (const auto settled = network.settles_right(); !settled) RC_FAIL(settled.message());
   for (const Rank& rank : network.ranks)
     RC_ASSERT(rank.protocol.degraded_at() == network.ranks[0].protocol.degraded_at());
 }
@@ -212,19 +109,6 @@ TEST(Team, GoesOnByUnicastWhenMulticastStopsAndAllAgreeOnWhen) {
   for (const Rank& rank : network.ranks) EXPECT_EQ(rank.protocol.degraded_at(), Ticket{3});
 }
 
-TEST(Team, ARankThatIsStoppedForAWhileDoesNotCountAsCutOff) {
-  TeamNetwork network(Paths(3));
-  ASSERT_TRUE(network.settle());
-  network.ranks[2].running = false;
-  for (Rank& rank : network.ranks) rank.broadcast(0, 500'000);
-  network.run(1min);
-  network.ranks[2].running = true;
-  ASSERT_TRUE(network.settle());
-  for (Rank& rank : network.ranks) rank.barrier();
-  ASSERT_TRUE(network.settles_right());
-  EXPECT_FALSE(network.ranks[0].protocol.degraded_at());
-}
-
 TEST(Team, IsNotProvenWhileOneRankHearsNoMulticast) {
   TeamNetwork network(Paths(3));
   network.ranks[1].hears_multicast = false;
@@ -259,23 +143,6 @@ TEST(Team, ARankThatLeavesIsNotWaitedForEvenWithoutMulticast) {
   network.ranks[1].protocol.close(network.now);
   network.ranks[1].running = false;
   EXPECT_TRUE(network.settle(1s));
-}
-
-TEST(Team, FailsInWordsWhenRanksDisagreeOrOneHasLeft) {
-  TeamNetwork network(Paths(3));
-  ASSERT_TRUE(network.settle());
-  network.ranks[0].broadcast(0, 5000);
-  network.ranks[1].broadcast(0, 10);
-  network.ranks[2].broadcast(0, 5000);
-  network.ranks[2].broadcast(0, 1);
-  network.run(1s);
-  EXPECT_STREQ(
-      network.ranks[1].protocol.error().value().what(),
-      "rank 0 sent 5000 bytes for broadcast 1, where rank 1 awaits 10 bytes for broadcast 1");
-  network.ranks[0].protocol.close(network.now);
-  network.run(1s);
-  EXPECT_EQ(network.ranks[2].protocol.completed(), 2U);
-  EXPECT_STREQ(network.ranks[2].protocol.error().value().what(), "rank 0 has left the team");
 }
 
 }  // namespace

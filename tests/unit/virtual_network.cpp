@@ -73,6 +73,20 @@ void VirtualNetwork::set_timer(Station& station, Time deadline) {
   agenda_.push({deadline, order_++, &station, nullptr, {}});
 }
 
+void VirtualNetwork::stop(Station& station) {
+  station.running = false;
+  if (!station.unread) station.unread.emplace();
+}
+
+void VirtualNetwork::resume(Station& station) {
+  station.running = true;
+  if (!station.unread) return;
+  Time when = now;
+  for (const auto& [packet, source] : *station.unread)
+    agenda_.push({when += 20us, order_++, &station, packet, source});
+  station.unread.reset();
+}
+
 bool VirtualNetwork::run_until(const std::function<bool()>& done, Duration limit) {
   const Time end = now + limit;
   for (Station* const station : stations_) set_timer(*station, now);
@@ -85,6 +99,9 @@ bool VirtualNetwork::run_until(const std::function<bool()>& done, Duration limit
     agenda_.pop();
     now = entry.when;
     Station& station = *entry.to;
+    constexpr std::size_t socket_packets = 200;
+    if (entry.packet && station.unread && station.unread->size() < socket_packets)
+      station.unread->emplace_back(entry.packet, entry.source);
     if (!station.running) continue;
     if (entry.packet) station.handle(*entry.packet, {.qpn = entry.source});
     set_timer(station,

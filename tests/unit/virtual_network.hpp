@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <queue>
 #include <random>
 
@@ -36,6 +37,8 @@ Bytes payload_of(std::uint64_t number, std::size_t size);
 
 class VirtualNetwork {
  public:
+  using Packet = std::shared_ptr<const std::vector<std::byte>>;
+
   struct Station {
     explicit Station(const Path& link = {}) : path(link) {}
     Station(const Station&) = delete;
@@ -47,13 +50,14 @@ class VirtualNetwork {
     virtual Time step() = 0;
 
     Path path;
-    bool running = true;
+    bool running = true;  ///< While it is not, what comes is lost, unless it is stopped.
+    /// While it is stopped: what its socket holds.
+    std::optional<std::vector<std::pair<Packet, Qpn>>> unread;
     Duration batching{};  ///< How long it reads packets before it acts on them.
     Time link_free{};
     bool last_lost = false;
     Time timer{};
   };
-  using Packet = std::shared_ptr<const std::vector<std::byte>>;
 
   explicit VirtualNetwork(std::uint64_t seed = 1) : random_(seed) {}
 
@@ -62,6 +66,10 @@ class VirtualNetwork {
   void run(Duration duration) {
     run_until([] { return false; }, duration);
   }
+
+  /// As SIGSTOP and SIGCONT: a socket's worth of packets waits, and is read late.
+  static void stop(Station& station);
+  void resume(Station& station);
 
   Time now = Time{} + std::chrono::hours(1);
 
