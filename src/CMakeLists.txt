@@ -9,6 +9,7 @@ pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm libibumad)
 # Tests link these objects to reach what the shared library hides.
 add_library(verbcast_objects OBJECT
   base/address.cpp
+  base/environment.cpp
   base/errors.cpp
   base/fork.cpp
   base/group.cpp
@@ -130,5 +131,12 @@ target_include_directories(verbcast_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_objects
   PUBLIC fmt::fmt PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS})
+
+# For the command and the MPI shims, which otherwise see only the public API.
+add_library(verbcast_environment STATIC base/environment.cpp base/text.cpp)
+set_target_properties(verbcast_environment PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(verbcast_environment
+  PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(verbcast_environment PRIVATE fmt::fmt)
 
 include(Libraries.cmake)

@@ -9,17 +9,20 @@ add_executable(verbcast_cli
   datagrams.cpp
   destination.cpp
   escape.cpp
+  file_access.cpp
   get.cpp
   interfaces.cpp
   line_reader.cpp
   main.cpp
   mpi.cpp
+  output_name.cpp
   ping.cpp
   preload.cpp
   put.cpp
   rdma.cpp
   sa.cpp
   session.cpp
+  source.cpp
   stat/format.cpp
   stat/prometheus.cpp
   stat/stat.cpp
@@ -28,7 +31,8 @@ add_executable(verbcast_cli
   transfer.cpp
 )
 target_link_libraries(verbcast_cli
-  PRIVATE verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json elf xxhash)
+  PRIVATE verbcast_environment verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
+          elf xxhash)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)

@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
 
+#include "base/environment.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 
@@ -31,6 +32,9 @@ std::vector<std::string> shielded_in_reverse(std::span<char*> words) {
       only_operands = true;
     } else if (only_operands || word.empty() || word.find_first_of("[+%{") == 0) {
       result.push_back(shield + word);
+    } else if (const std::size_t sign = word.find("=-");
+               word.starts_with("--") && sign == word.find('=') && sign != std::string::npos) {
+      result.push_back(word.substr(0, sign + 1) + shield + word.substr(sign + 1));
     } else {
       result.push_back(word);
     }
@@ -58,17 +62,24 @@ T parse_integer(const std::string& option, const std::string& text, T low, T hig
                           text.substr(0, 40)));
 }
 
-std::chrono::nanoseconds parse_seconds(const std::string& option, const std::string& text) {
-  constexpr double longest = 1e9;
+struct Range {
+  double shortest = 0;
+  double longest = 1e9;
+};
+
+std::chrono::nanoseconds parse_seconds(const std::string& option, const std::string& text,
+                                       Range range) {
   const char* const end = text.data() + text.size();
   double seconds = 0;
   const auto parsed = std::from_chars(text.data(), end, seconds);
-  if (parsed.ec == std::errc{} && parsed.ptr == end && seconds >= 0 && seconds <= longest) {
+  if (parsed.ec == std::errc{} && parsed.ptr == end && seconds >= range.shortest &&
+      seconds <= range.longest) {
     return std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double>(seconds));
   }
   throw Error(Status::invalid_argument,
-              fmt::format("{} takes seconds from 0 to {}, such as 5 or 0.25, not '{}'", option,
-                          longest, text.substr(0, 40)));
+              fmt::format("{} takes seconds, at least {} and at most {}, such as 5 or {}, not '{}'",
+                          option, range.shortest, range.longest, std::max(range.shortest, 0.25),
+                          text.substr(0, 40)));
 }
 
 std::uint64_t parse_rate(const std::string& text) {
@@ -155,13 +166,7 @@ class Command {
         "DEVICE:PORT[:PKEY] or an IPoIB interface [$VERBCAST_INTERFACE, or the first active port]");
     return seconds<std::chrono::milliseconds>(
         "--sa-timeout", "Give up on a request that has no answer for so long [7.5]",
-        arguments_.sa.timeout);
-  }
-
-  /// The option that was declared last may come from the environment.
-  Command& or_variable(const std::string& name) {
-    app_.get_options().back()->envname(name);
-    return *this;
+        arguments_.sa.timeout, {0.015, 600});
   }
 
   Command& messages() {
@@ -204,12 +209,12 @@ class Command {
   }
 
   Command& interval(const std::string& help) {
-    return text("--interval", "SECONDS", help,
-                [&to = arguments_.interval](const std::string& value) {
-                  to = parse_seconds("--interval", value);
-                  if (to < std::chrono::milliseconds(1))
-                    throw Error(Status::invalid_argument, "--interval must be at least 0.001");
-                });
+    return seconds("--interval", help, arguments_.interval, {0.001});
+  }
+
+  Command& deadline(const std::string& help) {
+    return seconds<std::chrono::milliseconds>("--deadline", help, arguments_.deadline,
+                                              {0.3, 86'400});
   }
 
   Command& immediate() {
@@ -242,17 +247,28 @@ class Command {
   }
 
   template <typename Duration = std::chrono::nanoseconds>
-  Command& seconds(const std::string& name, const std::string& help, auto& target) {
+  Command& seconds(const std::string& name, const std::string& help, auto& target,
+                   Range range = {}) {
     return text(name, "SECONDS", help, [=, &target](const std::string& value) {
-      target = std::chrono::ceil<Duration>(parse_seconds(name, value));
+      target = std::chrono::ceil<Duration>(parse_seconds(name, value, range));
     });
   }
 
   Command& text(const std::string& name, const std::string& type, const std::string& help,
                 const std::function<void(const std::string&)>& store) {
-    app_.add_option_function<std::string>(name, store, help)
+    // CLI11 would take whatever follows for the value, so that a forgotten one goes unnoticed.
+    const auto checked = [&app = app_, name, store](const std::string& value) {
+      if (value.starts_with('-') &&
+          app.get_option_no_throw(value.substr(0, value.find('='))) != nullptr) {
+        throw Error(
+            Status::invalid_argument,
+            fmt::format("{0} needs a value, and {1} is an option; to mean it, write {0}={1}",
+                        name.substr(name.find(',') + 1), value.substr(0, 40)));
+      }
+      store(bare(value));
+    };
+    app_.add_option_function<std::string>(name, checked, help)
         ->type_name(type)
-        ->transform(bare)
         ->multi_option_policy(name.starts_with('-') ? CLI::MultiOptionPolicy::TakeLast
                                                     : CLI::MultiOptionPolicy::Throw);
     return *this;
@@ -266,7 +282,7 @@ class Command {
          [&to](const std::string& value) { to.range = verbcast::Prefix::parse(value); });
     seconds<std::chrono::milliseconds>("--claim-time",
                                        "How long 'any' waits for an address to be defended [0.036]",
-                                       to.claim_time);
+                                       to.claim_time, {0.001, 60});
     text("--qkey", "N", "The endpoint's Q_Key [that of the first group]",
          [&to](const std::string& value) {
            to.qkey = verbcast::QKey{parse_integer<std::uint32_t>("--qkey", value, 0, 0xffffffff)};
@@ -288,8 +304,8 @@ void declare_sa(CLI::App& app, Arguments& to) {
   CLI::App& sa = *app.add_subcommand("sa", "Ask the InfiniBand subnet administrator");
   Command(sa, "list", "List the groups in this port's partitions", run_sa_list, to)
       .administrator()
-      .integer<std::uint64_t>("--sm-key", "OpenSM's sa_key, to list the members too", to.sm_key)
-      .or_variable("VERBCAST_SM_KEY");
+      .integer<std::uint64_t>(
+          "--sm-key", "OpenSM's sa_key, to list the members too [$VERBCAST_SM_KEY]", to.sm_key);
   verbcast::SaJoinOptions& join = to.sa_join;
   Command(sa, "join", "Hold memberships until --timeout or a signal", run_sa_join, to)
       .group_operands(true)
@@ -303,8 +319,9 @@ void declare_sa(CLI::App& app, Arguments& to) {
       .integer<std::uint32_t>("--flow-label", "20 bits", join.flow_label, 0, 0xfffff)
       .integer<std::uint8_t>("--hop-limit", "0 to 255", join.hop_limit)
       .integer<std::uint8_t>("--scope", "Of the MGID [2, the subnet]", join.scope, 1, 15)
-      .seconds<std::chrono::milliseconds>(
-          "--check-interval", "How often to check the memberships [5]", to.sa.check_interval);
+      .seconds<std::chrono::milliseconds>("--check-interval",
+                                          "How often to check the memberships [5]",
+                                          to.sa.check_interval, {0.001, 86'400});
   Command(sa, "prune", "Leave what killed processes had joined on this port", run_sa_prune, to)
       .administrator();
 }
@@ -335,16 +352,13 @@ void declare(CLI::App& app, Arguments& to) {
       .required()
       .text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
             [&to](const std::string& value) { to.max_rate = parse_rate(value); })
-      .seconds<std::chrono::milliseconds>(
-          "--deadline", "Go on without a receiver that is silent or stuck for so long [10]",
-          to.deadline);
+      .deadline("Go on without a receiver that is silent or stuck for so long [10]");
   Command(app, "get", "Receive a file from put", run_get, to)
       .groups(false)
       .word("-o,--output", "FILE", "Where to write it; - is standard output", to.file)
       .required()
       .word("--name", "NAME", "What the sender calls this receiver [the host's name]", to.name)
-      .seconds<std::chrono::milliseconds>(
-          "--deadline", "Give up on a sender that is silent for so long [10]", to.deadline);
+      .deadline("Give up on a sender that is silent for so long [10]");
 
   Command(app, "mpi", "Run an MPI program with multicast collectives, under mpirun", run_mpi, to)
       .interface_help("A name or an IP address [$VERBCAST_INTERFACE, or one that all nodes share]")
@@ -404,6 +418,11 @@ std::variant<Arguments, Exit> parse_arguments(int argc, char** argv) {
       unexpected += " " + bare(word).substr(0, 40);
     say((unexpected.empty() ? error.what() : "not expected here:" + unexpected) + "; see --help");
     return Exit::usage;
+  }
+  constexpr const char* key_variable = "VERBCAST_SM_KEY";
+  if (const std::string key(verbcast::detail::environment::text(key_variable));
+      arguments.command == run_sa_list && !arguments.sm_key && !key.empty()) {
+    arguments.sm_key = parse_integer<std::uint64_t>(key_variable, key, 0, UINT64_MAX);
   }
   if (arguments.command != nullptr) return arguments;
   std::cerr << app.help();

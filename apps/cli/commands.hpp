@@ -37,7 +37,7 @@ struct Arguments {
 
   verbcast::SaOptions sa;
   verbcast::SaJoinOptions sa_join;
-  std::uint64_t sm_key = 0;
+  std::optional<std::uint64_t> sm_key;
 
   std::chrono::nanoseconds interval = std::chrono::seconds(1);
   bool watch = false;

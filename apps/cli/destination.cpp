@@ -7,19 +7,23 @@
 
 #include <csignal>
 #include <random>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include "console.hpp"
+#include "file_access.hpp"
+#include "output_name.hpp"
 #include "stop.hpp"
 
 namespace cli {
 namespace {
 
-mode_t mode_of_new_files() noexcept {
-  const mode_t mask = umask(0);
-  umask(mask);
-  return 0666 & ~mask;
+constexpr const char* in_use = "the device is mounted, or in use in another way";
+
+bool is_same_file(int fd, const struct stat& file) noexcept {
+  struct stat status{};
+  return fstat(fd, &status) == 0 && status.st_dev == file.st_dev && status.st_ino == file.st_ino;
 }
 
 }  // namespace
@@ -29,54 +33,90 @@ Destination::Destination(const std::string& path)
   // These must come back as errors, so that the sender hears of them.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  const OutputName output = resolve_output(path);
+  if (output.descriptor) {
+    open_descriptor(*output.descriptor, output.path);
+    return;
+  }
   struct stat status{};
-  const bool standard = is_standard_output(path);
-  const bool exists = !standard && stat(path.c_str(), &status) == 0;
-  if (standard || (exists && !S_ISREG(status.st_mode))) {
-    fd_ = standard ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (!exists && errno != ENOENT) fail(errno);
+  on_disk_ = !exists || S_ISREG(status.st_mode) || S_ISBLK(status.st_mode);
+  if (exists && !S_ISREG(status.st_mode)) {
+    // Exclusive, so that nobody mounts a device while it is being written either.
+    fd_ = open(path.c_str(), O_WRONLY | O_CLOEXEC | (on_disk_ ? O_EXCL : 0));
+    if (fd_ < 0 && errno == EBUSY && on_disk_) refuse(in_use);
     if (fd_ < 0) fail(errno);
     return;
   }
-  if (!exists && errno != ENOENT) fail(errno);
-  target_ = exists ? std::filesystem::canonical(path) : std::filesystem::path(".") / path;
+  target_ = output.path;
   if (!target_.has_filename()) fail(ENOENT);
-  open_temporary();
-  // Only root may give a file away, and anyone else's copy is rightly their own.
-  if (exists) std::ignore = fchown(fd_, status.st_uid, status.st_gid);
-  fchmod(fd_, exists ? status.st_mode & 0777 : mode_of_new_files());
+  if (const char* const reason = why_irreplaceable(target_)) refuse(reason);
+  open_temporary(0600);  // Only to fail now, if the folder takes no file.
 }
 
-Destination::~Destination() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-  close(fd_);
-}
-
-bool Destination::is_standard_output(const std::string& path) noexcept {
-  return path == "-" || path == "/dev/stdout" || path == "/dev/fd/1" || path == "/proc/self/fd/1";
+// The descriptor itself, which has the offset and the O_APPEND that its owner chose. Opening its
+// name would give neither, so that is only for one that another process did not hand down.
+void Destination::open_descriptor(int number, const std::filesystem::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && !is_same_file(number, status)) {
+    fd_ = open(path.c_str(), O_WRONLY | O_CLOEXEC | (S_ISREG(status.st_mode) ? O_APPEND : 0));
+  } else if (fcntl(number, F_GETFD) != 0 || (fcntl(number, F_GETFL) & O_ACCMODE) == O_RDONLY) {
+    fail(EBADF);  // With FD_CLOEXEC it is one of our own, which has taken a free number.
+  } else {
+    fd_ = fcntl(number, F_DUPFD_CLOEXEC, 0);
+  }
+  if (fd_ < 0 || fstat(fd_, &status) < 0) fail(errno);
+  standard_output_ = is_same_file(STDOUT_FILENO, status);
+  on_disk_ = S_ISREG(status.st_mode) || S_ISBLK(status.st_mode);
+  if (S_ISBLK(status.st_mode) && device_is_in_use(fd_)) refuse(in_use);
 }
 
 // A file without a name leaves nothing behind, however we end. Not every file system has them, and
 // it takes /proc to name one.
-void Destination::open_temporary() {
-  fd_ = open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-  if (fd_ >= 0 && access(path_of_descriptor().c_str(), F_OK) == 0) return;
-  if (fd_ >= 0) close(fd_);
+void Destination::open_temporary(mode_t mode) {
+  discard();
+  fd_ = open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+  if (fd_ >= 0 && access(path_of_descriptor(fd_).c_str(), F_OK) == 0) return;
+  discard();
   temporary_ = temporary_name();
-  fd_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+  fd_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   if (fd_ < 0) fail(errno);
 }
 
-std::string Destination::path_of_descriptor() const { return fmt::format("/proc/self/fd/{}", fd_); }
+void Destination::discard() noexcept {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+  temporary_.clear();
+  if (fd_ >= 0) close(std::exchange(fd_, -1));
+}
 
 std::string Destination::temporary_name() const {
   std::random_device random;
   return target_.parent_path() / fmt::format(".verbcast-{:08x}{:08x}", random(), random());
 }
 
-void Destination::expect(std::uint64_t size) {
+void Destination::begin(const transfer::Header& header) {
+  // The kernel applies the umask or the folder's default ACL, as for any new file. A file that
+  // replaces another stays private until commit().
+  if (!target_.empty() && access(target_.c_str(), F_OK) < 0) open_temporary(header.mode);
+  if (on_disk_ && header.size) require_room(*header.size);
+}
+
+void Destination::require_room(std::uint64_t size) const {
+  struct stat status{};
+  if (fstat(fd_, &status) < 0) fail(errno);
+  if (S_ISBLK(status.st_mode)) {
+    if (const std::uint64_t room = room_on_device(fd_); size > room)
+      refuse(fmt::format("the device has room for {} bytes, and the file has {}", room, size));
+    return;
+  }
   struct statvfs disk{};
-  if (target_.empty() || fstatvfs(fd_, &disk) < 0 || disk.f_blocks == 0) return;
-  if (size / disk.f_frsize > disk.f_bfree) fail(ENOSPC);
+  if (fstatvfs(fd_, &disk) < 0 || disk.f_blocks == 0) return;
+  const bool appends = (fcntl(fd_, F_GETFL) & O_APPEND) != 0;
+  const auto overwritten = static_cast<std::uint64_t>(
+      appends ? 0 : std::max<off_t>(status.st_size - lseek(fd_, 0, SEEK_CUR), 0));
+  // Not f_bfree, which counts the reserve that keeps a full system working.
+  if (size > overwritten + (std::uint64_t{disk.f_bavail} * disk.f_frsize)) fail(ENOSPC);
 }
 
 void Destination::write(verbcast::Bytes bytes) {
@@ -86,29 +126,47 @@ void Destination::write(verbcast::Bytes bytes) {
   // So that the disk works during the transfer, and commit() has little left to wait for.
   constexpr std::uint64_t worth_flushing = std::uint64_t{4} << 20;
   written_ += bytes.size();
-  if (target_.empty() || written_ - flushed_ < worth_flushing) return;
+  if (!on_disk_ || written_ - flushed_ < worth_flushing) return;
   sync_file_range(fd_, static_cast<off_t>(flushed_), 0, SYNC_FILE_RANGE_WRITE);
   flushed_ = written_;
 }
 
 void Destination::commit() {
+  struct stat old{};
+  if (!target_.empty() && stat(target_.c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
+    for (const std::string& lost : inherit_access(fd_, target_, old))
+      say(fmt::format("{} cannot keep its {}", name_, lost));
+  }
+  if (on_disk_ && fsync(fd_) < 0 && errno != EINVAL) fail(errno);
   if (target_.empty()) return;
-  if (fsync(fd_) < 0) fail(errno);
   if (temporary_.empty()) {
     std::string name = temporary_name();
-    if (linkat(AT_FDCWD, path_of_descriptor().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) <
-        0)
+    if (linkat(AT_FDCWD, path_of_descriptor(fd_).c_str(), AT_FDCWD, name.c_str(),
+               AT_SYMLINK_FOLLOW) < 0)
       fail(errno);
     temporary_ = std::move(name);
   }
   if (rename(temporary_.c_str(), target_.c_str()) < 0) fail(errno);
   temporary_.clear();
+  sync_folder();
+}
+
+// A folder that may be written but not read cannot be opened, but its file system can be synced.
+void Destination::sync_folder() const {
+  const int folder = open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int error = (folder >= 0 ? fsync(folder) : syncfs(fd_)) < 0 ? errno : 0;
+  if (folder >= 0) close(folder);
+  if (error != 0 && error != EINVAL) fail(error);
 }
 
 void Destination::fail(int error) const {
   if (stop::requested() && (error == EINTR || error == ETIMEDOUT))
     throw CutShort("nothing reads " + name_);
-  throw std::system_error(error, std::generic_category(), "cannot write " + name_);
+  refuse(std::generic_category().message(error));
+}
+
+void Destination::refuse(const std::string& reason) const {
+  throw transfer::FileError(fmt::format("cannot write {}: {}", name_, reason), reason);
 }
 
 }  // namespace cli

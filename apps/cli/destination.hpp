@@ -7,35 +7,44 @@
 
 #include <verbcast/datagram.hpp>
 
+#include "transfer.hpp"
+
 namespace cli {
 
-/// A file is written to a temporary one beside it, and only commit() touches the real one. Standard
-/// output, a device or a named pipe is written directly. Every failure throws, and a stop while
-/// nothing reads throws CutShort.
+/// A file is written to a temporary one beside it, and only commit() touches the real one. An open
+/// descriptor, a device or a named pipe is written directly. Every failure throws FileError, as
+/// early as it can be foreseen, and a stop while nothing reads throws CutShort.
 class Destination {
  public:
   explicit Destination(const std::string& path);
   Destination(const Destination&) = delete;
   Destination& operator=(const Destination&) = delete;
-  ~Destination();
+  ~Destination() { discard(); }
 
-  static bool is_standard_output(const std::string& path) noexcept;
+  [[nodiscard]] bool is_standard_output() const noexcept { return standard_output_; }
 
-  /// Fails now if the disk has no room for `size` bytes.
-  void expect(std::uint64_t size);
+  /// Before the first write. Fails if there is no room for the file.
+  void begin(const transfer::Header& header);
   void write(verbcast::Bytes bytes);
+  /// Returns once all is on the disk, under its name.
   void commit();
 
  private:
-  void open_temporary();
-  [[nodiscard]] std::string path_of_descriptor() const;
+  void open_descriptor(int number, const std::filesystem::path& path);
+  void open_temporary(mode_t mode);
+  void discard() noexcept;
+  void require_room(std::uint64_t size) const;
+  void sync_folder() const;
   [[nodiscard]] std::string temporary_name() const;
   [[noreturn]] void fail(int error) const;
+  [[noreturn]] void refuse(const std::string& reason) const;
 
   std::string name_;
   std::filesystem::path target_;  // Empty if it is written directly.
   std::string temporary_;         // Empty while the file has no name.
   int fd_ = -1;
+  bool standard_output_ = false;
+  bool on_disk_ = false;  // A regular file or a block device.
   std::uint64_t written_ = 0;
   std::uint64_t flushed_ = 0;
 };

@@ -19,9 +19,8 @@ class Get {
  public:
   explicit Get(const Arguments& arguments)
       : arguments_(arguments),
-        output_(Destination::is_standard_output(arguments.file) ? Output::Stream::error
-                                                                : Output::Stream::output),
         destination_(arguments.file),
+        output_(destination_.is_standard_output() ? Output::Stream::error : Output::Stream::output),
         receiver_(open_receiver(arguments.groups.front())) {}
 
   Exit run() {
@@ -38,8 +37,8 @@ class Get {
     } catch (const CutShort&) {
       say_goodbye(why_stopped());
       throw;
-    } catch (const std::system_error& error) {
-      say_goodbye(error.code().message());  // Our paths are none of the sender's business.
+    } catch (const transfer::FileError& error) {
+      say_goodbye(error.for_peer);
       throw;
     } catch (const std::exception& error) {
       say_goodbye(error.what());
@@ -47,7 +46,7 @@ class Get {
     }
     if (!done_) {
       say_goodbye(why_stopped());
-      return transfer_cut_short(stream_ ? "during the transfer" : "before any sender came");
+      return transfer_cut_short(when());
     }
     report();
     receiver_.flush(2s);
@@ -70,6 +69,20 @@ class Get {
     return stop::by_timeout() ? "its timeout came" : "it was interrupted";
   }
 
+  [[nodiscard]] const char* when() const {
+    if (part_ != Part::header) return "during the transfer";
+    if (stream_) return "while the sender waited for its other receivers";
+    if (sender_went_) return "while waiting for another sender";
+    return receiver_.counters().reports > 0
+               ? "while a sender was heard but did not answer; does unicast reach it?"
+               : "before any sender came";
+  }
+
+  [[noreturn]] void fail(const char* what, const Delivery& delivery) const {
+    const std::string reason = receiver_.reason(delivery.stream);
+    throw std::runtime_error(reason.empty() ? what : fmt::format("{}: {}", what, reason));
+  }
+
   void tell(std::string_view status) const {
     if (!arguments_.json) say(status);
   }
@@ -81,18 +94,21 @@ class Get {
       case Kind::started:
         stream_ = delivery.stream;
         if (delivery.number == 0) return tell("found a sender");
-        [[fallthrough]];
+        fail(too_late, delivery);
       case Kind::refused:
-        throw std::runtime_error(
-            "the transfer on this group began without this receiver, or has all its receivers");
+        fail(delivery.status == verbcast::Status::unsupported ? "cannot take the transfer"
+                                                              : too_late,
+             delivery);
       case Kind::message: return take_message(delivery.payload);
       case Kind::ended: return finish(delivery.stream);
-      case Kind::gap: throw std::runtime_error(not_a_file);
-      case Kind::evicted: throw std::runtime_error("the sender went on without this receiver");
+      case Kind::gap:
+        throw std::runtime_error(delivery.status == verbcast::Status::ok ? too_late : not_a_file);
+      case Kind::evicted: fail("the sender went on without this receiver", delivery);
       case Kind::lost:
         // A sender that went before it began leaves nothing to fail, and another may yet come.
         if (part_ == Part::header) {
           stream_.reset();
+          sender_went_ = true;
           start_over_ = delivery.status == verbcast::Status::timed_out;
           return tell("the sender went before the start; waiting for another");
         }
@@ -105,9 +121,9 @@ class Get {
 
   void take_message(verbcast::Bytes message) {
     if (part_ == Part::header) {
-      const auto header = transfer::read_header(message);
+      const auto header = transfer::Header::read(message);
       if (!header) throw std::runtime_error(not_a_file);
-      destination_.expect(header->size.value_or(0));
+      destination_.begin(*header);
       meter_.emplace(header->size, !arguments_.json);
       part_ = Part::body;
     } else if (part_ == Part::body) {
@@ -117,6 +133,8 @@ class Get {
       if (message.empty()) part_ = Part::trailer;
     } else if (part_ == Part::trailer && verbcast::as_text(message) == digest_.trailer()) {
       part_ = Part::end;
+    } else if (const auto reason = transfer::read_failure(message)) {
+      throw std::runtime_error("the sender gave the transfer up: " + *reason);
     } else {
       throw std::runtime_error("what arrived does not have the sender's hash");
     }
@@ -144,18 +162,20 @@ class Get {
     output_.flush();
   }
 
+  static constexpr const char* too_late = "the transfer on this group began without this receiver";
   static constexpr const char* not_a_file =
       "the stream on this group is not a whole file from 'verbcast put'";
 
   const Arguments& arguments_;
-  Output output_;
   Destination destination_;
+  Output output_;
   verbcast::StreamReceiver receiver_;
   std::optional<verbcast::StreamId> stream_;
   OutageWatch outages_;
   Part part_ = Part::header;
   transfer::Digest digest_;
   std::optional<transfer::Meter> meter_;
+  bool sender_went_ = false;
   bool start_over_ = false;
   bool done_ = false;
 };

@@ -1,15 +1,13 @@
 // The command put.
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
-
+#include <csignal>
+#include <deque>
 #include <map>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "session.hpp"
+#include "source.hpp"
 #include "stop.hpp"
 #include "transfer.hpp"
 
@@ -17,45 +15,6 @@ namespace cli {
 namespace {
 
 using verbcast::SenderEvent;
-
-class Source {
- public:
-  // Non-blocking, so that a named pipe with no writer yet does not hold us in open().
-  explicit Source(const std::string& path)
-      : name_(path == "-" ? "the input" : "'" + path + "'"),
-        fd_(path == "-" ? STDIN_FILENO : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    struct stat status{};
-    if (fd_ < 0 || fstat(fd_, &status) < 0) fail(errno);
-    if (S_ISDIR(status.st_mode)) fail(EISDIR);
-    // The files of /proc and /sys are on no disk, and their sizes are made up.
-    if (struct statvfs disk{};
-        S_ISREG(status.st_mode) && fstatvfs(fd_, &disk) == 0 && disk.f_blocks > 0) {
-      size_ =
-          static_cast<std::uint64_t>(std::max<off_t>(status.st_size - lseek(fd_, 0, SEEK_CUR), 0));
-    }
-  }
-
-  [[nodiscard]] int fd() const noexcept { return fd_; }
-  [[nodiscard]] std::optional<std::uint64_t> size() const noexcept { return size_; }
-
-  /// Once fd() is readable. An empty chunk is the end.
-  std::optional<std::string_view> read() {
-    const ssize_t got = ::read(fd_, buffer_.data(), buffer_.size());
-    if (got >= 0) return std::string_view(buffer_).substr(0, static_cast<std::size_t>(got));
-    if (errno != EINTR && errno != EAGAIN) fail(errno);
-    return std::nullopt;
-  }
-
- private:
-  [[noreturn]] void fail(int error) const {
-    throw std::system_error(error, std::generic_category(), "cannot read " + name_);
-  }
-
-  std::string name_;
-  int fd_;
-  std::optional<std::uint64_t> size_;
-  std::string buffer_ = std::string(transfer::chunk_size, '\0');
-};
 
 class Put {
  public:
@@ -75,14 +34,12 @@ class Put {
       say(fmt::format("waiting for {} receiver{}", arguments_.receivers,
                       arguments_.receivers == 1 ? "" : "s"));
     while (!started_ && !stop::requested()) sleep();
-    if (!started_) {
-      return transfer_cut_short(
-          fmt::format("with {} of {} receivers", present_.size(), arguments_.receivers));
+    if (!started_) return give_up_waiting();
+    transfer::Meter& meter = meter_.emplace(source_.header().size, !arguments_.json);
+    if (send(source_.header().write())) {
+      const std::string trailer = send_file(meter);
+      if (send("") && send(trailer)) sender_.finish();
     }
-    transfer::Meter& meter = meter_.emplace(source_.size(), !arguments_.json);
-    if (send(transfer::header(source_.size())) && send_file(meter) && send("") &&
-        send(digest_.trailer()))
-      sender_.finish();
     while (!finished_ && !is_over()) sleep();
     return summarise(meter);
   }
@@ -109,23 +66,27 @@ class Put {
     return false;
   }
 
-  bool send_file(transfer::Meter& meter) {
+  /// Returns the trailer. Receivers are told of a failure in that, after the data before it.
+  std::string send_file(transfer::Meter& meter) try {
+    std::uint64_t messages = 1;
     while (!is_over()) {
-      meter.show(digest_.size());
+      meter.show(arrived_);
       const auto chunk = sleep(source_.fd()) ? source_.read() : std::nullopt;
       if (!chunk) continue;
-      if (chunk->empty() && digest_.size() != source_.size().value_or(digest_.size())) {
-        throw std::runtime_error("the file changed its size while it was being sent");
-      }
-      if (chunk->empty()) return true;
-      if (send(*chunk)) digest_.add(verbcast::as_bytes(*chunk));
+      if (chunk->empty()) break;
+      if (send(*chunk)) under_way_.push_back({++messages, source_.digest().size()});
     }
-    return false;
+    return source_.digest().trailer();
+  } catch (const transfer::FileError& error) {
+    meter.clear();
+    say(error.what());
+    return transfer::failure_trailer(error.for_peer);
   }
 
   void take_events() {
     using Kind = SenderEvent::Kind;
     outages_.look(sender_, arguments_, output_);
+    const std::uint64_t released = under_way_.empty() ? 0 : sender_.released();
     while (const auto event = sender_.next_event()) {
       if (event->kind == Kind::failed) throw std::runtime_error(event->reason);
       finished_ = finished_ || event->kind == Kind::finished;
@@ -133,11 +94,17 @@ class Put {
         // One that takes the place of another has missed the start, and will say so itself.
         if (!started_) present_[event->receiver] = *event;
         started_ = started_ || present_.size() == arguments_.receivers;
+      } else if (event->kind == Kind::left && event->receiver == verbcast::ReceiverId{}) {
+        say(event->reason);  // It has another wire version.
       } else if (event->kind == Kind::confirmed || event->kind == Kind::left ||
                  event->kind == Kind::evicted) {
         if (present_.erase(event->receiver) > 0) take_parting(*event);
       }
     }
+    // With no receiver left, messages are released without having arrived anywhere.
+    for (; !under_way_.empty() && under_way_.front().messages <= released && !present_.empty();
+         under_way_.pop_front())
+      arrived_ = under_way_.front().bytes;
   }
 
   void take_parting(const SenderEvent& event) {
@@ -166,34 +133,54 @@ class Put {
                     confirmed ? "has the file" : "failed: " + reason));
   }
 
+  Exit give_up_waiting() {
+    for (const auto& [id, receiver] : present_)
+      report(receiver, false, "it came, but the transfer did not start");
+    if (arguments_.json) print_result(0);
+    return transfer_cut_short(
+        fmt::format("with {} of {} receivers", present_.size(), arguments_.receivers));
+  }
+
+  void print_result(double seconds) {
+    const verbcast::StreamCounters counters = sender_.counters();
+    output_.json({{"event", "result"},
+                  {"bytes", arrived_},
+                  {"seconds", seconds},
+                  {"receivers", arguments_.receivers},
+                  {"confirmed", confirmed_},
+                  {"sent_bytes", counters.packet_bytes},
+                  {"repairs", counters.retransmissions + counters.parities}});
+    output_.flush();
+  }
+
   Exit summarise(transfer::Meter& meter) {
     for (const auto& [id, receiver] : present_)
       report(receiver, false, "the transfer was cut short");
     meter.clear();
-    const verbcast::StreamCounters counters = sender_.counters();
+    if (confirmed_ > 0) arrived_ = source_.digest().size();
     if (arguments_.json) {
-      output_.json({{"event", "result"},
-                    {"bytes", digest_.size()},
-                    {"seconds", meter.seconds()},
-                    {"receivers", arguments_.receivers},
-                    {"confirmed", confirmed_},
-                    {"sent_bytes", counters.packet_bytes},
-                    {"repairs", counters.retransmissions + counters.parities}});
-      output_.flush();
+      print_result(meter.seconds());
     } else {
-      say(fmt::format("{} of {} receivers have {}", confirmed_, arguments_.receivers,
-                      meter.summary(digest_.size())));
+      say(fmt::format("{} of {} receivers have {}{}", confirmed_, arguments_.receivers,
+                      confirmed_ > 0 ? "" : "the file, after ", meter.summary(arrived_)));
     }
     if (confirmed_ == arguments_.receivers) return Exit::done;
     return stop::by_timeout() ? Exit::timed_out : Exit::failed;
   }
+
+  /// So many messages of the stream hold so many bytes of the file.
+  struct Mark {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+  };
 
   const Arguments& arguments_;
   Output output_;
   Source source_;
   verbcast::StreamSender sender_;
   OutageWatch outages_;
-  transfer::Digest digest_;
+  std::deque<Mark> under_way_;
+  std::uint64_t arrived_ = 0;  // At every receiver; the window holds far more than that.
   std::optional<transfer::Meter> meter_;
   std::map<verbcast::ReceiverId, SenderEvent> present_;
   std::size_t confirmed_ = 0;
@@ -203,6 +190,9 @@ class Put {
 
 }  // namespace
 
-Exit run_put(const Arguments& arguments) { return Put(arguments).run(); }
+Exit run_put(const Arguments& arguments) {
+  std::signal(SIGPIPE, SIG_IGN);  // The receivers must be told, also once ssh has dropped.
+  return Put(arguments).run();
+}
 
 }  // namespace cli

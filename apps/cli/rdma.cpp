@@ -1,6 +1,7 @@
 // The command rdma.
 #include <cstdlib>
 
+#include "base/environment.hpp"
 #include "commands.hpp"
 #include "preload.hpp"
 
@@ -14,7 +15,7 @@ Exit run_rdma(const Arguments& arguments) {
 
   // The program would only report that it found no device. And the library cannot look up the name
   // of an RDMA port, since it hides the real ones.
-  if (const char* const name = getenv("VERBCAST_INTERFACE"); name != nullptr && *name != '\0') {
+  if (const auto name = verbcast::detail::environment::text("VERBCAST_INTERFACE"); !name.empty()) {
     const verbcast::Interface chosen = verbcast::find_interface(name);
     if (chosen.addresses.empty()) throw std::runtime_error(chosen.name + " has no IP address");
     if (chosen.rdma)

@@ -66,7 +66,7 @@ void print_group(const verbcast::GroupTable::Entry& group, const Arguments& argu
     return;
   }
   Json object = record_as_json(group.record);
-  if (arguments.sm_key != 0) object["members"] = Json::array();
+  if (arguments.sm_key.value_or(0) != 0) object["members"] = Json::array();
   for (const auto& [port, states] : group.members)
     object["members"].push_back({{"port", port.to_string()}, {"states", state_names(states)}});
   output.json(object);
@@ -95,7 +95,8 @@ void report_sa_joined(const verbcast::RdmaPort& port, const SaMembership& member
 
 Exit run_sa_list(const Arguments& arguments) {
   verbcast::SaClient client = open_client(arguments);
-  const auto table = until_stopped([&] { return client.list(sa_slice, arguments.sm_key); });
+  const auto table =
+      until_stopped([&] { return client.list(sa_slice, arguments.sm_key.value_or(0)); });
   if (!table) return transfer_cut_short("before the subnet administrator answered");
   Output output;
   for (const auto& group : table->groups) print_group(group, arguments, output);

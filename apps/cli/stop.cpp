@@ -38,6 +38,9 @@ void watch(std::optional<std::chrono::nanoseconds> timeout) {
   action.sa_handler = on_signal;
   sigfillset(&action.sa_mask);
   for (const int number : {SIGINT, SIGTERM, SIGALRM}) sigaction(number, &action, nullptr);
+  // Under nohup it stays ignored.
+  if (struct sigaction old{}; sigaction(SIGHUP, nullptr, &old) == 0 && old.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
   if (!timeout) return;
   const auto micros = std::max<long>(timeout->count() / 1000, 1);  // Zero would disarm it.
   const itimerval timer{{}, {micros / 1'000'000, micros % 1'000'000}};

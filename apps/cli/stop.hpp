@@ -1,4 +1,5 @@
-// Why a command should end early: SIGINT, SIGTERM or --timeout. Each interrupts a blocked write.
+// Why a command should end early: SIGINT, SIGTERM, SIGHUP or --timeout. Each interrupts a blocked
+// write.
 #pragma once
 
 #include <chrono>

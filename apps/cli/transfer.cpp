@@ -13,12 +13,21 @@
 namespace cli::transfer {
 namespace {
 
-constexpr std::string_view magic = "verbcast file 1\n";
+constexpr std::string_view magic = "verbcast file 2\n";
 constexpr std::uint64_t unknown_size = UINT64_MAX;
+// The first byte of a trailer.
+constexpr char whole = 0;
+constexpr char failed = 1;
 
 std::string big_endian(std::uint64_t value) {
   value = htobe64(value);
   return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::uint64_t from_big_endian(verbcast::Bytes bytes) noexcept {
+  std::uint64_t value = 0;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return be64toh(value);
 }
 
 std::string in_units(std::uint64_t bytes) {
@@ -34,16 +43,27 @@ std::string in_units(std::uint64_t bytes) {
 
 }  // namespace
 
-std::string header(std::optional<std::uint64_t> size) {
-  return std::string(magic) + big_endian(size.value_or(unknown_size));
+std::string Header::write() const {
+  return std::string(magic) + big_endian(size.value_or(unknown_size)) + big_endian(mode);
 }
 
-std::optional<Header> read_header(verbcast::Bytes message) {
-  std::uint64_t size = 0;
-  if (message.size() < magic.size() + sizeof size || !verbcast::as_text(message).starts_with(magic))
+std::optional<Header> Header::read(verbcast::Bytes message) {
+  constexpr std::size_t field = sizeof(std::uint64_t);
+  if (message.size() < magic.size() + (2 * field) || !verbcast::as_text(message).starts_with(magic))
     return std::nullopt;
-  std::memcpy(&size, &message[magic.size()], sizeof size);
-  return size == unknown_size ? Header{} : Header{be64toh(size)};
+  const std::uint64_t size = from_big_endian(message.subspan(magic.size()));
+  return Header{
+      size == unknown_size ? std::nullopt : std::optional(size),
+      static_cast<unsigned>(from_big_endian(message.subspan(magic.size() + field)) & 0777)};
+}
+
+std::string failure_trailer(std::string_view reason) { return failed + std::string(reason); }
+
+std::optional<std::string> read_failure(verbcast::Bytes trailer) {
+  constexpr std::size_t longest = 200;
+  const std::string_view text = verbcast::as_text(trailer);
+  if (!text.starts_with(failed)) return std::nullopt;
+  return std::string(text.substr(1, longest));
 }
 
 Digest::Digest() : state_(XXH3_createState(), XXH3_freeState) {
@@ -58,7 +78,7 @@ void Digest::add(verbcast::Bytes bytes) noexcept {
 
 std::string Digest::trailer() const {
   const XXH128_hash_t hash = XXH3_128bits_digest(state_.get());
-  return big_endian(size_) + big_endian(hash.high64) + big_endian(hash.low64);
+  return whole + big_endian(size_) + big_endian(hash.high64) + big_endian(hash.low64);
 }
 
 Meter::Meter(std::optional<std::uint64_t> total, bool wanted)

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include <verbcast/datagram.hpp>
@@ -17,13 +18,28 @@ namespace cli::transfer {
 /// The most bytes of the file in one message.
 inline constexpr std::size_t chunk_size = std::size_t{256} * 1024;
 
-/// The first message. The size is unknown for a pipe.
-std::string header(std::optional<std::uint64_t> size);
-struct Header {
-  std::optional<std::uint64_t> size;
+/// The file cannot be read or written.
+struct FileError : std::runtime_error {
+  FileError(const std::string& message, std::string told)
+      : runtime_error(message), for_peer(std::move(told)) {}
+
+  std::string for_peer;  ///< Without our paths, which are none of the other end's business.
 };
-/// Empty if the stream is not a file.
-std::optional<Header> read_header(verbcast::Bytes message);
+
+/// The first message.
+struct Header {
+  std::optional<std::uint64_t> size;  ///< Unknown for a pipe.
+  unsigned mode = 0666;               ///< Permission bits only.
+
+  [[nodiscard]] std::string write() const;
+  /// Empty if the stream is not a file.
+  static std::optional<Header> read(verbcast::Bytes message);
+};
+
+/// The last message, in place of Digest::trailer(), if the sender could not send the file whole.
+std::string failure_trailer(std::string_view reason);
+/// Empty unless `trailer` is one of those.
+std::optional<std::string> read_failure(verbcast::Bytes trailer);
 
 /// Sums the file, which ends with an empty message and then trailer().
 class Digest {

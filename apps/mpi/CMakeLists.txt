@@ -20,7 +20,8 @@ function(verbcast_add_mpi name package)
     tally.cpp
   )
   target_compile_definitions(${target} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-  target_link_libraries(${target} PRIVATE verbcast::verbcast fmt::fmt PkgConfig::${name})
+  target_link_libraries(${target}
+    PRIVATE verbcast_environment verbcast::verbcast fmt::fmt PkgConfig::${name})
   target_link_options(${target} PRIVATE LINKER:--as-needed
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN)

@@ -4,55 +4,50 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+#include <climits>
 #include <cstdio>
-#include <cstdlib>
+#include <functional>
 
 #include <fmt/core.h>
 
+#include <verbcast/error.hpp>
+
+#include "base/environment.hpp"
+#include "base/text.hpp"
 #include "host.hpp"
 
 namespace pmpi {
 namespace {
 
-std::string variable(const char* name) {
-  const char* const value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
+namespace environment = verbcast::detail::environment;
 
-std::string in_lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
+/// False, and says so, if `read` meets a value that is not understood.
+bool understood(const char* consequence, const std::function<void()>& read) try {
+  read();
+  return true;
+} catch (const verbcast::Error& error) {
+  if (rank_in(MPI_COMM_WORLD) == 0) say(fmt::format("{}: {}", consequence, error.what()));
+  return false;
 }
 
 Settings read_settings() {
   Settings result;
-  const auto refuse = [&result](const char* name, const char* allowed) {
+  const auto read_number = [](const char* name, int& target) {
+    if (const auto value = environment::number(name, 0, INT_MAX)) target = static_cast<int>(*value);
+  };
+  if (!understood("using the host MPI", [&] {
+        const std::string mode = environment::word("VERBCAST_MPI", {"auto", "always", "never"});
+        if (mode == "always") result.mode = Mode::always;
+        if (mode == "never") result.mode = Mode::never;
+        read_number("VERBCAST_MPI_GROUPS", result.max_groups);
+        read_number("VERBCAST_MPI_TIMEOUT_MS", result.timeout_ms);
+      })) {
     result.mode = Mode::never;
-    if (rank_in(MPI_COMM_WORLD) != 0) return;
-    say(fmt::format("using the host MPI: {} takes {}, not '{}'", name, allowed,
-                    variable(name).substr(0, 40)));
-  };
-
-  const std::string mode = in_lower_case(variable("VERBCAST_MPI"));
-  if (mode == "always" || mode == "never") {
-    result.mode = mode == "always" ? Mode::always : Mode::never;
-  } else if (!mode.empty() && mode != "auto") {
-    refuse("VERBCAST_MPI", "auto, always or never");
   }
-  const auto read_number = [&](const char* name, int& target) {
-    const std::string text = variable(name);
-    const char* const end = text.data() + text.size();
-    const auto parsed = std::from_chars(text.data(), end, target);
-    if (!text.empty() && (parsed.ec != std::errc{} || parsed.ptr != end || target < 0))
-      refuse(name, "a whole number");
-  };
-  read_number("VERBCAST_MPI_GROUPS", result.max_groups);
-  read_number("VERBCAST_MPI_TIMEOUT_MS", result.timeout_ms);
-  const std::string report = variable("VERBCAST_MPI_REPORT");
-  result.report = !report.empty() && report != "0";
-  result.interface = variable("VERBCAST_INTERFACE");
-  if (result.interface == "auto") result.interface.clear();
+  understood("making no report",
+             [&] { result.report = environment::is_on("VERBCAST_MPI_REPORT"); });
+  result.interface = environment::text("VERBCAST_INTERFACE");
+  if (verbcast::detail::lower_case(result.interface) == "auto") result.interface.clear();
   return result;
 }
 

@@ -57,9 +57,9 @@ struct Interface {
 /// rdma-core installed, no RDMA port is found. Asks only the local kernel. Throws Error.
 VERBCAST_API std::vector<Interface> list_interfaces();
 
-/// Finds an interface by its name; by one of its IP addresses, which then comes first in
-/// `addresses`; by DEVICE:PORT[:PKEY]; as "local", the loopback interface with the shm fabric; or
-/// as "auto", the best that is up, RDMA first. Throws Error (no_such_interface), which lists the
+/// Finds an interface by its name or an altname; by one of its IP addresses, which then comes first
+/// in `addresses`; by DEVICE:PORT[:PKEY]; as "local", the loopback interface with the shm fabric;
+/// or as "auto", the best that is up, RDMA first. Throws Error (no_such_interface), which lists the
 /// usable ones.
 VERBCAST_API Interface find_interface(std::string_view name);
 

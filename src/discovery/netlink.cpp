@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
@@ -48,7 +49,7 @@ class Attributes {
   }
 
  private:
-  std::array<std::span<const std::uint8_t>, 16> table_{};
+  std::array<std::span<const std::uint8_t>, IFLA_PROP_LIST + 1> table_{};
 };
 
 int visit_message(const nlmsghdr* message, void* visitor) {
@@ -83,6 +84,18 @@ bool dump(std::uint16_t type, std::size_t header_size, Visitor visit) {
   return state == MNL_CB_STOP;
 }
 
+std::vector<std::string> altnames_in(std::span<const std::uint8_t> properties) {
+  std::vector<std::string> names;
+  const auto store = [](const nlattr* property, void* all) {
+    if (mnl_attr_get_type(property) == IFLA_ALT_IFNAME)
+      static_cast<std::vector<std::string>*>(all)->emplace_back(mnl_attr_get_str(property));
+    return MNL_CB_OK;
+  };
+  if (!properties.empty())
+    mnl_attr_parse_payload(properties.data(), properties.size(), store, &names);
+  return names;
+}
+
 Netdev parse_link(const nlmsghdr& message) {
   const auto link = load<ifinfomsg>(mnl_nlmsg_get_payload(&message));
   const Attributes attributes(message, sizeof link);
@@ -98,6 +111,7 @@ Netdev parse_link(const nlmsghdr& message) {
       .ipoib = link.ifi_type == ARPHRD_INFINIBAND,
       .hardware_address = attributes.bytes(IFLA_ADDRESS),
       .broadcast_address = attributes.bytes(IFLA_BROADCAST),
+      .altnames = altnames_in(attributes[IFLA_PROP_LIST]),
   };
 }
 
@@ -172,6 +186,16 @@ std::vector<Netdev> read_netdevs() {
     }
   }
   throw Error(Status::system, "cannot list the interfaces: they keep changing; try again");
+}
+
+bool has_unresolved_neighbour(unsigned interface) {
+  bool found = false;
+  dump(RTM_GETNEIGH, sizeof(ndmsg), [&](const nlmsghdr& message) {
+    const auto neighbour = load<ndmsg>(mnl_nlmsg_get_payload(&message));
+    found = found || (std::cmp_equal(neighbour.ndm_ifindex, interface) &&
+                      neighbour.ndm_state == NUD_INCOMPLETE);
+  });
+  return found;
 }
 
 NetdevMonitor::NetdevMonitor()

@@ -1,6 +1,7 @@
 // The kernel's network interfaces and their addresses.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -23,9 +24,16 @@ struct Netdev {
   std::vector<std::uint8_t> hardware_address{};
   std::vector<std::uint8_t> broadcast_address{};
   std::vector<Alias> aliases{};
+  std::vector<std::string> altnames{};
+
+  [[nodiscard]] bool has_name(std::string_view name) const noexcept {
+    return interface.name == name || std::ranges::find(altnames, name) != altnames.end();
+  }
 };
 
 std::vector<Netdev> read_netdevs();
+/// Whether packets wait on that interface for a host to answer ARP or neighbour discovery.
+bool has_unresolved_neighbour(unsigned interface);
 
 struct NetdevChange {
   enum class Kind : std::uint8_t { link, deleted, address_added, address_deleted };

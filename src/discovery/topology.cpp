@@ -97,7 +97,7 @@ std::vector<Interface> Topology::interfaces() const {
 
 std::optional<Interface> Topology::by_name(std::string_view name) const {
   for (const Netdev& netdev : netdevs_) {
-    if (netdev.interface.name == name) return describe(netdev);
+    if (netdev.has_name(name)) return describe(netdev);
     for (const Netdev::Alias& alias : netdev.aliases) {
       if (alias.label == name) return describe(netdev, alias.address);
     }
@@ -114,7 +114,7 @@ std::optional<Interface> Topology::by_address(std::string_view text) const {
 
   std::vector<Interface> owners;
   for (const Netdev& netdev : netdevs_) {
-    if ((zone.empty() || zone == netdev.interface.name) &&
+    if ((zone.empty() || netdev.has_name(zone)) &&
         std::ranges::count(netdev.interface.addresses, *address, &Prefix::address) > 0) {
       owners.push_back(describe(netdev, address));
     }

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/environment.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
 
@@ -48,10 +49,8 @@ Prefix range_for(const EndpointOptions& options, const FabricConfig& config) {
 
 Settings settle(const EndpointOptions& options) {
   EndpointOptions named = options;
-  if (named.interface.empty()) {
-    const char* const variable = secure_getenv("VERBCAST_INTERFACE");
-    named.interface = variable != nullptr && !trimmed(variable).empty() ? variable : "local";
-  }
+  if (named.interface.empty()) named.interface = environment::text("VERBCAST_INTERFACE");
+  if (named.interface.empty()) named.interface = "local";
   Settings settings = settle(named, read_topology(named.interface));
   FabricConfig& config = settings.fabric;
   config.watched = config.kind != FabricKind::shm && config.interface.index != 0;

@@ -13,6 +13,7 @@
 #include <xxhash.h>
 
 #include "base/bytes.hpp"
+#include "base/environment.hpp"
 #include "base/fd.hpp"
 
 namespace verbcast::detail::sa {
@@ -172,9 +173,8 @@ class FileLedger final : public Ledger {
 }  // namespace
 
 std::unique_ptr<Ledger> open_ledger(const Gid& port) {
-  const char* const given = secure_getenv("VERBCAST_RUNTIME_DIR");
-  return std::make_unique<FileLedger>(given != nullptr && *given != '\0' ? given : "/run/verbcast",
-                                      port);
+  const std::string given(environment::text("VERBCAST_RUNTIME_DIR"));
+  return std::make_unique<FileLedger>(given.empty() ? "/run/verbcast" : given, port);
 }
 
 }  // namespace verbcast::detail::sa

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/bytes.hpp"
+#include "base/environment.hpp"
 #include "base/fd.hpp"
 #include "base/mgid.hpp"
 #include "base/text.hpp"
@@ -71,8 +72,7 @@ Error no_administrator(std::string_view name) {
 }  // namespace
 
 RdmaPort find_port(std::string_view name) {
-  const char* const variable = secure_getenv("VERBCAST_INTERFACE");
-  name = trimmed(name.empty() && variable != nullptr ? variable : name);
+  name = name.empty() ? environment::text("VERBCAST_INTERFACE") : trimmed(name);
   const Umad& umad = load_umad();
   if (name.empty() || lower_case(name) == "auto") {
     if (const auto status = read_status(umad, nullptr, 0)) return status->port;

@@ -95,8 +95,9 @@ bool Audience::note_progress(Listener& listener, const Report& report, Sequence 
 
 Time Audience::next_silence(Duration spacing) noexcept {
   const Summary& worst = summary();
-  return worst.earliest_report == never ? never
-                                        : worst.earliest_report + answer_time(spacing, worst.round_trip);
+  return worst.earliest_report == never
+             ? never
+             : worst.earliest_report + answer_time(spacing, worst.round_trip);
 }
 
 void Audience::note_silence(Duration spacing, Time now) noexcept {
@@ -172,12 +173,13 @@ Audience::Summary Audience::summarise() const noexcept {
       worst.stuck_room_until = std::min(worst.stuck_room_until, listener.allowed);
     }
     if (listener.silent && any_answers) continue;
-    worst.flight_until =
-        std::min(worst.flight_until, listener.serial + least_flight +
-                                         static_cast<Serial>(listener.path.flight_limit() * share_));
+    worst.flight_until = std::min(worst.flight_until,
+                                  listener.serial + least_flight +
+                                      static_cast<Serial>(listener.path.flight_limit() * share_));
     worst.rate = std::min(worst.rate, listener.path.rate() * share_);
     worst.round_trip = std::max(worst.round_trip, listener.path.round_trip());
-    if (!listener.silent) worst.earliest_report = std::min(worst.earliest_report, listener.reported);
+    if (!listener.silent)
+      worst.earliest_report = std::min(worst.earliest_report, listener.reported);
   }
   return worst;
 }

@@ -41,14 +41,14 @@ class Audience {
     std::uint8_t overruns = 0;
     Serial serial = 0;        ///< The latest that the receiver has named,
     std::uint32_t heard = 0;  ///< and how many packets it had heard by then.
-    Serial awake_from = 0;  ///< The first packet after its last silence.
+    Serial awake_from = 0;    ///< The first packet after its last silence.
     Time reported{};
-    Time progressed{};      ///< When it last got or took something, or had nothing to be blamed for.
-    Time took{};            ///< When its program last took something, or had nothing to take.
+    Time progressed{};  ///< When it last got or took something, or had nothing to be blamed for.
+    Time took{};        ///< When its program last took something, or had nothing to take.
     Time overrun_told{};
-    bool silent = false;    ///< It has not answered lately.
-    bool stuck = false;     ///< It answers, but its program has taken nothing lately.
-    bool stalled = false;   ///< It has passed the deadline, and is still waited for.
+    bool silent = false;            ///< It has not answered lately.
+    bool stuck = false;             ///< It answers, but its program has taken nothing lately.
+    bool stalled = false;           ///< It has passed the deadline, and is still waited for.
     bool repaired_in_vain = false;  ///< Since it last got anything.
     unsigned futile_spells = 0;     ///< In a row, in which no repair reached it.
     Time futile_since{};

@@ -16,7 +16,8 @@ constexpr std::size_t footprint(std::size_t packet_size) noexcept {
 
 // The checksum reads at three places at once, which the processor's own prefetcher follows badly.
 void prefetch(Bytes bytes) noexcept {
-  for (std::size_t at = 0; at < bytes.size(); at += cache_line) __builtin_prefetch(&bytes[at], 0, 2);
+  for (std::size_t at = 0; at < bytes.size(); at += cache_line)
+    __builtin_prefetch(&bytes[at], 0, 2);
 }
 
 }  // namespace

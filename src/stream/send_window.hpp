@@ -78,7 +78,9 @@ class SendWindow {
     std::shared_ptr<std::byte[]> owner{};
   };
 
-  [[nodiscard]] Slot& slot(Sequence sequence) noexcept { return slots_[sequence & (slots_.size() - 1)]; }
+  [[nodiscard]] Slot& slot(Sequence sequence) noexcept {
+    return slots_[sequence & (slots_.size() - 1)];
+  }
   [[nodiscard]] const Slot& slot(Sequence sequence) const noexcept {
     return slots_[sequence & (slots_.size() - 1)];
   }

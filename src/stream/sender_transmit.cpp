@@ -90,9 +90,8 @@ void SenderProtocol::keep_in_touch(PacketSink& sink, Time now) {
   // Where blocks take long to fill, a loss should not wait for the end of its own.
   const bool crawling =
       window_.sent() < heartbeat_.sent + block_size && now - last_heartbeat_ >= keepalive;
-  const bool poll =
-      awaits_reports() || roll_call_.is_pending() ||
-      (crawling && audience_.summary().acknowledged < window_.sent());
+  const bool poll = awaits_reports() || roll_call_.is_pending() ||
+                    (crawling && audience_.summary().acknowledged < window_.sent());
   ++unanswered_polls_;
   send_heartbeat(sink, poll ? Heartbeat::poll : 0, now);
   if (!fixed_) return;

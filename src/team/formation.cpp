@@ -111,16 +111,15 @@ std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
     driver = std::make_unique<TeamDriver>(seat, group, options.endpoint);
     driver->wait_joined(options.timeout);
   };
-  const std::vector<Word> offers =
-      all_do(seat, exchange, [&]() -> Word {
-        if (seat.rank != 0) return {};
-        require_within<std::size_t>("window", options.window, 1, std::size_t{1} << 30);
-        join(options.group);
-        constexpr std::size_t all_windows = std::size_t{256} << 20;
-        return {.terms = {.identity = random_value<std::uint64_t>(),
-                          .window = std::min(options.window, all_windows / seat.size)},
-                .text = driver->membership().group().to_string()};
-      });
+  const std::vector<Word> offers = all_do(seat, exchange, [&]() -> Word {
+    if (seat.rank != 0) return {};
+    require_within<std::size_t>("window", options.window, 1, std::size_t{1} << 30);
+    join(options.group);
+    constexpr std::size_t all_windows = std::size_t{256} << 20;
+    return {.terms = {.identity = random_value<std::uint64_t>(),
+                      .window = std::min(options.window, all_windows / seat.size)},
+            .text = driver->membership().group().to_string()};
+  });
   const Word& offer = offers.front();
 
   const auto sizes = all_do(seat, exchange, [&]() -> Word {

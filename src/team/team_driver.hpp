@@ -51,7 +51,9 @@ class TeamDriver final : public Driver, private TeamSink {
   [[nodiscard]] Time restful_until() override {
     return protocol_ ? protocol_->restful_until() : Time{};
   }
-  [[nodiscard]] bool has_work() override { return protocol_->error() || protocol_->completed() > seen_; }
+  [[nodiscard]] bool has_work() override {
+    return protocol_->error() || protocol_->completed() > seen_;
+  }
 
   std::size_t send(std::span<const Message> packets) override { return group_.send(packets); }
   std::size_t queued() override { return group_.queued(); }
@@ -66,7 +68,7 @@ class TeamDriver final : public Driver, private TeamSink {
   Seat seat_;
   std::unique_ptr<TeamProtocol> protocol_;
   GroupSink group_{open_endpoint(), member()};  // It goes before the window that it has registered.
-  std::uint64_t seen_ = 1;  // The program knows that the tickets below this are complete.
+  std::uint64_t seen_ = 1;    // The program knows that the tickets below this are complete.
   std::uint64_t agreed_ = 1;  // flush() has waited for the others to start those below this.
 };
 

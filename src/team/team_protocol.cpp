@@ -251,8 +251,9 @@ bool TeamProtocol::fill(Collective::Part& part, Preface::Kind kind) {
     if (delivery == nullptr) {
       if (part.begun || !from.sent_nothing_for(completed_)) return false;
       fail(make_error(Status::invalid_argument,
-                      "rank {} sent nothing for {} {}, where rank {} awaits {} bytes; {}", part.rank,
-                      to_string(kind), completed_, seat_.rank, part.rest.size(), same_root));
+                      "rank {} sent nothing for {} {}, where rank {} awaits {} bytes; {}",
+                      part.rank, to_string(kind), completed_, seat_.rank, part.rest.size(),
+                      same_root));
       break;
     }
     accept(part, kind, *delivery);
@@ -269,8 +270,8 @@ void TeamProtocol::accept(Collective::Part& part, Preface::Kind kind, const Deli
   const Bytes message = delivery.payload;
   if (delivery.kind != Delivery::Kind::message ||
       (part.begun ? message.size() > part.rest.size() : message.size() < Preface::wire_size)) {
-    return fail(
-        make_error(Status::system, "what comes from rank {} breaks the team's protocol", part.rank));
+    return fail(make_error(Status::system, "what comes from rank {} breaks the team's protocol",
+                           part.rank));
   }
   ++context_.counters.messages;
   context_.counters.message_bytes += message.size();

@@ -120,7 +120,11 @@ TEST_F(CStream, ALeavingReceiverIsNamedWithItsReason) {
 TEST_F(CStream, AnEvictedReceiverIsTold) {
   open_both("239.77.62.2");
   ok(verbcast_sender_evict(sender, await(VERBCAST_SENDER_JOINED).receiver));
-  EXPECT_EQ(receive(VERBCAST_DELIVERY_EVICTED).status, VERBCAST_E_CLOSED);
+  const verbcast_delivery evicted = receive(VERBCAST_DELIVERY_EVICTED);
+  EXPECT_EQ(evicted.status, VERBCAST_E_CLOSED);
+  const char* reason = nullptr;
+  ok(verbcast_receiver_reason(receiver, evicted.stream, &reason));
+  EXPECT_STREQ(reason, "the sender evicted it");
 }
 
 TEST_F(CStream, AWaitThatCanNeverEndIsNotCalledATimeout) {

@@ -81,9 +81,57 @@ TEST_F(Stream, TheProgramCanEvictAndASenderRefusesReceiversBeyondItsLimit) {
   Reader first = open_reader();
   StreamSender sender = open_sender();
   await(sender, Told::joined);
-  EXPECT_EQ(open_reader().to_end(sender.id()).notices, Texts{"refused 0"});
+  Reader second = open_reader();
+  EXPECT_EQ(second.to_end(sender.id()).notices, Texts{"refused 0"});
+  EXPECT_THAT(second.receiver.reason(sender.id()), testing::HasSubstr("all the receivers"));
   sender.evict(first.receiver.id());
   EXPECT_EQ(first.to_end(sender.id()).notices, (Texts{"started 0", "evicted 0"}));
+  EXPECT_EQ(first.receiver.reason(sender.id()), "the sender evicted it");
+}
+
+// Each message takes a packet, and there are more of those than the window holds full ones.
+TEST_F(Stream, AFeedGoesOnWhileADeadReceiverIsStillWaitedFor) {
+  sending.min_receivers = 2;
+  sending.deadline = 24h;
+  Child dead([&](const Ready& ready) {
+    const Reader reader = open_reader();
+    ready();
+    pause();
+  });
+  ASSERT_TRUE(dead.await_ready());
+  Reader reader = open_reader();
+  StreamSender sender = open_sender();
+  send(sender, "first");
+  dead.kill();
+  for (std::size_t count = 1; count < 3 * least_window / 2; ++count) {
+    reader.to_message(sender.id(), count);
+    send(sender, "next");
+    sender.push();
+  }
+  EXPECT_EQ(sender.receivers().size(), 2U);
+}
+
+TEST_F(Stream, AReceiverThatSleptThroughBothDeadlinesOfARunAheadGoesOnAfterAGap) {
+  sending.slow_receiver = SlowReceiver::run_ahead;
+  sending.deadline = receiving.deadline = patience / 10;
+  receiving.endpoint.progress = Progress::manual;
+  Reader sleeper = open_reader();
+  StreamSender sender = open_sender();
+  sleeper.until(sender.id(), [](const Transcript& got) { return !got.notices.empty(); });
+  await(sender, Told::evicted);
+  const Texts missed = packetfuls(sender, least_window + 1);
+  for (const std::string& each : missed) send(sender, each);
+  ASSERT_TRUE(sender.flush(patience));
+  ASSERT_TRUE(eventually([&] {
+    sleeper.take();
+    return !sender.receivers().empty();
+  }));
+  send(sender, "fresh");
+  sender.finish();
+  const Transcript& got = sleeper.to_end(sender.id());
+  EXPECT_EQ(got.notices.back(), "ended " + std::to_string(missed.size() + 1));
+  EXPECT_THAT(got.notices, testing::Contains(testing::StartsWith("gap")));
+  EXPECT_EQ(got.messages.back(), "fresh");
 }
 
 TEST_F(Stream, SeveralShareAGroupAndARestartedSenderIsANewOne) {

@@ -124,6 +124,43 @@ TEST(Team, ARankThatLeavesFailsOnlyWhatNeedsIt) {
               fails_with(Status::closed, "rank 1 has left"));
 }
 
+TEST(Team, FailsAtEveryRankWhenOneHasAWrongSizeAndLivesOn) {
+  std::vector<Team> teams = form(3);
+  std::array<std::string, 3> data{"right", "too long", "?????"};
+  teams[2].broadcast(writable(data[2]), 0);
+  const Ticket barrier = teams[2].barrier();
+  teams[1].broadcast(writable(data[1]), 0);
+  teams[0].broadcast(writable(data[0]), 0);
+  const auto names_rank_1 = fails_with(Status::invalid_argument, "rank 1 has failed", "awaits 8");
+  EXPECT_THAT([&] { teams[2].wait(barrier, patience); }, names_rank_1);
+  EXPECT_THAT([&] { teams[0].wait(teams[0].barrier(), patience); }, names_rank_1);
+  EXPECT_THAT([&] { teams[1].barrier(); }, fails_with(Status::invalid_argument, "awaits 8"));
+}
+
+TEST(Team, FailsInFlushWhenTwoRanksNameEachOtherOrThemselvesAsRoot) {
+  for (const bool themselves : {false, true}) {
+    std::vector<Team> teams = form(2);
+    std::array<std::string, 2> data{"zero", "one!"};
+    const auto start = [&](std::size_t rank) {
+      teams[rank].broadcast(writable(data[rank]), themselves ? rank : 1 - rank);
+    };
+    start(0);
+    start(1);
+    for (Team& team : teams)
+      EXPECT_THAT([&] { team.flush(patience); },
+                  fails_with(Status::invalid_argument, "same roots"));
+  }
+}
+
+TEST(Team, NamesARankThatHasAnotherWireVersion) {
+  const auto with_an_old_rank = [](Bytes mine, std::span<std::byte> all) {
+    std::ranges::copy(mine, all.begin());
+    all[mine.size()] = std::byte{1};
+  };
+  EXPECT_THAT([&] { Team(0, 2, with_an_old_rank, {.timeout = patience}); },
+              fails_with(Status::unsupported, "rank 1 version 1", "upgrade"));
+}
+
 TEST(Team, IsClosedInAForkedChildAndUnharmedInItsParent) {
   std::vector<Team> teams = form(2);
   EXPECT_TRUE(Child([&](const auto&) {

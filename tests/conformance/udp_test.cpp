@@ -78,6 +78,29 @@ TEST(Udp, ABusyGroupDoesNotStarveOneOnAnotherSocket) {
   EXPECT_LT(rounds, 40);  // Two turns of 16 reads, since epoll may name the busy one first.
 }
 
+TEST(Udp, RepliesToHostsThatAreUnpluggedCostNeitherMulticastNorOtherReplies) {
+  Child child([](const auto&) {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    ASSERT_EQ(std::system("ip link add v0 type veth peer name v1 && ip link set v1 up && ip link "
+                          "set v0 up && ip link set lo up && ip address add 10.1.0.1/24 dev v0"),
+              0);
+    Endpoint endpoint = open({.interface = "v0"});
+    Membership member = joined(endpoint, "239.77.50.9");
+    const std::string text = pattern(100);
+    for (std::uint32_t round = 0; round < 2000; ++round) {
+      const Peer unplugged{IpAddress::from_ipv4(0x0a010010 + (round % 3)).gid, Qpn{17}};
+      ASSERT_TRUE(endpoint.reply(unplugged, as_bytes(text))) << round;
+      ASSERT_TRUE(member.send(as_bytes(text))) << round;
+      ASSERT_TRUE(endpoint.reply(member.source(), as_bytes(text))) << round;
+      for (int copies = 0; copies < 2;) {
+        copies += static_cast<int>(endpoint.receive(
+            [&](const Datagram& each) { EXPECT_EQ(each.source, member.source()); }, patience));
+      }
+    }
+  });
+  EXPECT_TRUE(child.succeeded());
+}
+
 TEST(Udp, AThreadInAnotherNetworkNamespaceJoinsThere) {
   const Endpoint starts_the_service_thread_here = open();
   std::thread([] {

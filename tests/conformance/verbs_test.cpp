@@ -136,13 +136,14 @@ TEST(Verbs, AReplyToAUdpEndpointIsUnsupported) {
   EXPECT_EQ(endpoint.reply(udp, as_bytes("x")).status, Status::unsupported);
 }
 
-TEST(Verbs, RepliesToAHostThatIsNotThereWaitWithoutBlockingAndAreCounted) {
+TEST(Verbs, RepliesToAHostThatIsNotThereHoldNobodyUpAndAreCounted) {
   Endpoint endpoint = open({.send_depth = 4});
   const Peer absent{IpAddress::parse("10.77.0.250").value().gid, Qpn{17}};
-  const SendResult result = endpoint.reply(absent, std::vector<Message>(5));
-  EXPECT_EQ(std::pair(result.sent, result.status), std::pair(4UL, Status::queue_full));
-  EXPECT_EQ(next_event(endpoint).kind, EventKind::writable);
-  EXPECT_EQ(endpoint.counters().dropped_unsent, 4U);
+  EXPECT_EQ(endpoint.reply(absent, std::vector<Message>(9)).sent, 9U);
+  EXPECT_TRUE(endpoint.wait_writable({}));
+  EXPECT_EQ(endpoint.counters().dropped_unsent, 5U);
+  ASSERT_TRUE(endpoint.flush(patience));
+  EXPECT_EQ(endpoint.counters().dropped_unsent, 9U);
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ fuzz::Packet reply_to(const sa::Mad& request, fuzz::Input& input) {
   auto packet = std::bit_cast<umad_sa_packet>(request);
   umad_hdr& header = packet.mad_hdr;
   header.method = header.method == UMAD_METHOD_SET ? 0x81 : header.method | 0x80;
-  header.status = htons(
-      input.PickValueInArray<std::uint16_t>({0, 0, 0, 0, 0x1, 0x100, 0x200, 0x300, 0x700}));
+  header.status =
+      htons(input.PickValueInArray<std::uint16_t>({0, 0, 0, 0, 0x1, 0x100, 0x200, 0x300, 0x700}));
   if (packet.data[0] == 0) store_big(packet.data, 0xff12a01bU);
   const auto reply = std::bit_cast<sa::Mad>(packet);
   return {reply.begin(), reply.end()};
@@ -74,8 +74,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     } else if (choice == 7) {
       replies_are_lost = !replies_are_lost;
     } else if (choice >= 8) {
-      now = std::max(now, std::min({exchange.deadline(), protocol.deadline(),
-                                    now + std::chrono::seconds(5)}));
+      now = std::max(
+          now, std::min({exchange.deadline(), protocol.deadline(), now + std::chrono::seconds(5)}));
     }
     exchange.expire(now);
     protocol.poll(now);

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include "reseal.hpp"
 #include "stream/receiver_protocol.hpp"
 #include "stream/sender_protocol.hpp"
 
@@ -15,7 +16,6 @@ using namespace std::chrono_literals;
 constexpr StreamId stream{0x1122334455667788};
 constexpr std::size_t packet_size = 300;
 constexpr std::size_t max_message = 40'000;
-constexpr std::size_t checksum_size = 4;
 
 /// Every message is the start of this.
 Bytes contents() {
@@ -27,28 +27,14 @@ Bytes contents() {
   return bytes;
 }
 
-/// Gives an altered packet the checksum that lets it through. Parity has none.
-void reseal(Packet& packet) {
-  const auto header = PacketHeader::read(packet);
-  if (!header || header->type == PacketType::parity) return;
-  const auto rest = std::span(packet).subspan(PacketHeader::size);
-  if (rest.size() < Symbol::packed_head) return;
-  if (header->type != PacketType::data) {
-    const Bytes covered = Bytes(packet).first(packet.size() - checksum_size);
-    return store_big(&packet[covered.size()], checksum(0xffffffff, covered));
-  }
-  const auto length = load_big<std::uint16_t>(&rest[Symbol::packed_head - Symbol::length_size]);
-  const std::size_t size = Symbol{.fragment = length >= 0x8000}.head_size() + (length & 0x7fffU);
-  Symbol::seal(rest.first(std::min(size, rest.size())), {}, stream, header->sequence);
-}
-
 class Rig final : PacketSink {
  public:
   Rig(Input& input, Victim victim)
       : input_(input),
         victim_(victim),
         sender_(stream,
-                {.max_receivers = 3,
+                {.min_receivers = input.PickValueInArray<std::size_t>({2, 0, 2, 3}),
+                 .max_receivers = 3,
                  .slow_receiver = static_cast<SlowReceiver>(input.ConsumeIntegralInRange(0, 2)),
                  .deadline = 1s,
                  .window = 1},
@@ -56,6 +42,10 @@ class Rig final : PacketSink {
     for (const std::uint64_t id : {1U, 2U}) receivers_.emplace_back(ReceiverId{id});
     for (int round = 0; round < 5; ++round) exchange(1ms);
     require(sender_.counters().reports > 0, "the rig connects");
+    // Repair is most of the protocol, and chance alone would seldom begin one.
+    receivers_.front().losses = input.ConsumeIntegral<std::uint32_t>() | 4U;
+    append(max_message, 1);
+    exchange(2ms);
   }
 
   void step() {
@@ -72,6 +62,7 @@ class Rig final : PacketSink {
       case 7: return replay();
       case 8: some.away = !some.away; return;
       case 9: return end(amount, some);
+      case 10: some.stopped = !some.stopped; return;
       default:
         for (int round = 0; round <= amount % 4; ++round) exchange(2ms);
     }
@@ -91,7 +82,8 @@ class Rig final : PacketSink {
     ReceiverProtocol protocol;
     std::map<StreamId, std::uint64_t> next;
     std::uint32_t losses = 0;  // A bit for each of the next packets.
-    bool away = false;
+    bool away = false;         // Its program takes nothing.
+    bool stopped = false;      // It sends nothing.
   };
 
   void append(std::size_t size, int count) {
@@ -110,6 +102,8 @@ class Rig final : PacketSink {
       some.protocol.leave(stream, "reason");
     } else if (amount < 38) {
       sender_.evict(ReceiverId{1});
+    } else if (amount < 128 && receivers_.size() < 4) {
+      receivers_.emplace_back(ReceiverId{receivers_.size() + 1});
     }
   }
 
@@ -117,6 +111,7 @@ class Rig final : PacketSink {
     now_ += passed;
     sender_.transmit(*this, now_);
     for (Receiver& receiver : receivers_) {
+      if (receiver.stopped) continue;
       if (!receiver.away) take(receiver);
       receiver.protocol.transmit(
           [this](const Follower&, Bytes report) {
@@ -153,7 +148,7 @@ class Rig final : PacketSink {
   Packet forged(Packet packet) {
     honest_ = honest_ && victim_ == Victim::sender;
     packet = altered(std::move(packet), input_);
-    reseal(packet);
+    reseal(packet, stream);
     return packet;
   }
 

@@ -1,58 +1,200 @@
-// What one rank of a team makes of another whose stream is sound, but whose messages are not.
+// Three ranks of a team, whose packets are lost, repeated and forged, with strangers among them.
+#include <deque>
+
 #include "fuzz.hpp"
+#include "reseal.hpp"
 #include "team/team_protocol.hpp"
 
 namespace verbcast::fuzz {
 namespace {
 
-struct Wire final : detail::TeamSink {
-  std::size_t send(std::span<const Message> packets) override {
-    for (const Message& each : packets) detail::gather(sent.emplace_back(each.size()).data(), each);
-    return packets.size();
-  }
-  bool unicast(const Peer& /*peer*/, std::span<const Message> packets) override {
-    return send(packets) > 0;
+using namespace detail;
+using namespace std::chrono_literals;
+
+constexpr std::size_t team_size = 3;
+// The ranks' tags pass 2^32.
+constexpr TeamTerms terms{0x11223344ffffffff, 256, 1};
+
+std::byte byte_at(std::size_t place) { return static_cast<std::byte>(place % 251); }
+
+class TeamRig {
+ public:
+  explicit TeamRig(Input& input) : input_(input) {
+    for (std::size_t rank = 0; rank < team_size; ++rank) ranks_.emplace_back(*this, rank);
+    require(settles(), "the team passes its opening proof");
   }
 
-  std::vector<Packet> sent;
+  void step() {
+    const auto amount = input_.ConsumeIntegral<std::uint8_t>();
+    Rank& some = ranks_[amount % team_size];
+    switch (input_.ConsumeIntegralInRange(0, 15)) {
+      case 0:
+      case 1: return start(amount, false);
+      case 2: return start(amount, amount < 64);
+      case 3: some.losses = input_.ConsumeIntegral<std::uint32_t>(); return;
+      case 4: some.deaf = amount >= 128; return;
+      case 5: forge_after_ = amount % 32; return;
+      case 6: return replay(some);
+      case 7: return stranger(some);
+      case 8: return exchange(amount * 2ms);
+      case 9: return end(some, amount);
+      default:
+        for (int round = 0; round <= amount % 16; ++round) exchange(round % 4 == 0 ? 50ms : 2ms);
+    }
+  }
+
+  /// With the network whole again: right data everywhere, or an error everywhere.
+  void finish() {
+    if (!honest_) return;
+    for (Rank& rank : ranks_) {
+      rank.losses = 0;
+      rank.deaf = false;
+    }
+    forge_after_ = -1;
+    if (!agreed_) {
+      const auto failed = [](const Rank& each) { return each.protocol.error().has_value(); };
+      return require(comes_to_hold(failed), "a disagreement fails every rank");
+    }
+    require(settles(), "loss, repeats and strangers do not fail a team");
+    for (const Rank& rank : ranks_) {
+      for (const Packet& buffer : rank.buffers) {
+        for (std::size_t i = 0; i < buffer.size(); ++i)
+          require(buffer[i] == byte_at(i), "a collective's data is right");
+      }
+    }
+  }
+
+ private:
+  struct Rank final : TeamSink {
+    Rank(TeamRig& in, std::size_t rank)
+        : rig(in), seat{rank, team_size}, protocol(seat, terms, *this) {}
+
+    std::size_t send(std::span<const Message> packets) override {
+      for (Rank& to : rig.ranks_) {
+        if (&to != this && !to.deaf) rig.post(*this, to, packets);
+      }
+      return packets.size();
+    }
+    bool unicast(const Peer& peer, std::span<const Message> packets) override {
+      const auto to = static_cast<std::size_t>(peer.qpn);
+      if (to < team_size) rig.post(*this, rig.ranks_[to], packets);
+      return true;
+    }
+
+    TeamRig& rig;
+    Seat seat;
+    TeamProtocol protocol;
+    std::deque<Packet> buffers;
+    std::vector<std::pair<Packet, Peer>> inbox;
+    std::uint32_t losses = 0;  // A bit for each of the next packets.
+    bool deaf = false;         // To multicast.
+  };
+
+  void post(const Rank& from, Rank& to, std::span<const Message> packets) {
+    for (const Message& message : packets) {
+      require(message.size() <= terms.packet_size, "a packet fits");
+      Packet packet(message.size());
+      gather(packet.data(), message);
+      const Peer source{.qpn = Qpn(from.seat.rank)};
+      if (seen_.size() < 1000) seen_.emplace_back(packet, source);
+      if (forge_after_-- == 0) packet = forged(std::move(packet), from.seat.rank);
+      if ((std::exchange(to.losses, to.losses / 2) & 1U) == 0)
+        to.inbox.emplace_back(std::move(packet), source);
+    }
+  }
+
+  Packet forged(Packet packet, std::size_t rank) {
+    honest_ = false;
+    packet = altered(std::move(packet), input_);
+    reseal(packet, StreamId{terms.identity + rank});
+    return packet;
+  }
+
+  // With `disagree`, the last rank names another root or size.
+  void start(std::size_t amount, bool disagree) {
+    const auto kind = disagree ? 0 : input_.ConsumeIntegralInRange(0, 2);
+    const bool by_root = input_.ConsumeBool();
+    agreed_ = agreed_ && !disagree;
+    for (Rank& rank : ranks_) {
+      const bool differs = disagree && rank.seat.rank == team_size - 1;
+      const std::size_t block = (amount * 4) + (differs && !by_root ? 1 : 0);
+      const std::size_t root = (amount + (differs && by_root ? 1 : 0)) % team_size;
+      Packet& buffer = rank.buffers.emplace_back(kind == 2 ? 0 : team_size * block);
+      for (std::size_t i = 0; i < buffer.size(); ++i) {
+        if ((kind == 0 ? root : i / block) == rank.seat.rank) buffer[i] = byte_at(i);
+      }
+      rank.protocol.start(kind == 0 ? Collective::broadcast(rank.seat, buffer, root)
+                          : kind == 1
+                              ? Collective::allgather(
+                                    rank.seat, Bytes(buffer).subspan(rank.seat.rank * block, block),
+                                    buffer, std::vector(team_size, block))
+                              : Collective::barrier(rank.seat));
+    }
+  }
+
+  void replay(Rank& to) {
+    auto [packet, source] = seen_[input_.ConsumeIntegralInRange<std::size_t>(0, seen_.size() - 1)];
+    if (input_.ConsumeBool()) packet = forged(packet, static_cast<std::size_t>(source.qpn));
+    to.inbox.emplace_back(packet, source);
+  }
+
+  // A receiver that is no rank, and has heard that rank's stream.
+  void stranger(Rank& to) {
+    Packet packet;
+    write(Report{.stream = StreamId{terms.identity + to.seat.rank},
+                 .receiver = ReceiverId{input_.ConsumeIntegralInRange<std::uint64_t>(team_size,
+                                                                                     UINT64_MAX)},
+                 .state = static_cast<Report::State>(input_.ConsumeIntegralInRange(1, 4)),
+                 .serial = static_cast<std::uint32_t>(first_serial),
+                 .packet_size = min_packet_size},
+          packet);
+    to.inbox.emplace_back(packet, Peer{.qpn = Qpn{99}});
+  }
+
+  // Seldom, since little can happen afterwards.
+  void end(Rank& some, std::uint8_t amount) {
+    if (amount >= 24) return some.protocol.introduce(now_);
+    honest_ = false;
+    if (amount < 12) return some.protocol.close(now_);
+    some.protocol.abort({Status::no_resources, "out of memory"});
+  }
+
+  void exchange(Duration passed) {
+    now_ += passed;
+    for (Rank& rank : ranks_) {
+      for (const auto& [packet, source] : std::exchange(rank.inbox, {}))
+        rank.protocol.handle(packet, source, now_);
+      rank.protocol.transmit(now_);
+      std::ignore = std::pair(rank.protocol.deadline(), rank.protocol.restful_until());
+      require(rank.protocol.sender().receivers().size() < team_size, "no stranger is admitted");
+    }
+  }
+
+  bool comes_to_hold(bool (*of_each)(const Rank&)) {
+    for (int round = 0; round < 5000 && !std::ranges::all_of(ranks_, of_each); ++round)
+      exchange(round < 100 ? 2ms : 40ms);
+    return std::ranges::all_of(ranks_, of_each);
+  }
+  bool settles() {
+    return comes_to_hold([](const Rank& each) { return each.protocol.flushed(); });
+  }
+
+  Input& input_;
+  Time now_ = Time{} + 1h;
+  std::deque<Rank> ranks_;
+  std::vector<std::pair<Packet, Peer>> seen_;
+  int forge_after_ = -1;
+  bool honest_ = true;  // No rank has been given a forgery, or has gone.
+  bool agreed_ = true;
 };
-
-void run_team(Input input) {
-  constexpr std::size_t packet_size = 256;
-  constexpr detail::Seat seat{0, 2};
-  Wire to_other;
-  Wire to_rank;
-  detail::TeamProtocol rank(seat, {7, packet_size, 1}, to_other);
-  detail::SenderProtocol other(StreamId{8}, {.window = 1}, packet_size);
-  other.fix_audience(std::array{ReceiverId{0}});
-  other.append(detail::Preface{}.write(), false);
-  std::vector<Packet> buffers;
-  for (detail::Time now{std::chrono::hours(1)}; input.remaining_bytes() > 0;
-       now += std::chrono::milliseconds(3)) {
-    Packet& buffer = buffers.emplace_back(input.ConsumeIntegralInRange<std::size_t>(1, 600));
-    const Ticket ticket = rank.start(detail::Collective::broadcast(seat, buffer, 1));
-    const auto preface = detail::Preface{detail::Preface::Kind::broadcast, false,
-                                         static_cast<std::uint32_t>(ticket), buffer.size()}
-                             .write();
-    for (const Packet& message : {Packet(preface.begin(), preface.end()), Packet(buffer.size())}) {
-      other.append(input.ConsumeIntegralInRange(0, 7) == 0 ? altered(message, input) : message,
-                   false);
-    }
-    other.transmit(to_rank, now);
-    for (const Packet& packet : std::exchange(to_rank.sent, {})) {
-      rank.handle(input.ConsumeIntegralInRange(0, 7) == 0 ? altered(packet, input) : packet, {},
-                  now);
-    }
-    rank.transmit(now);
-    for (const Packet& packet : std::exchange(to_other.sent, {})) other.handle(packet, {}, now);
-    require(rank.completed() <= rank.started(), "only what has started completes");
-  }
-}
 
 }  // namespace
 }  // namespace verbcast::fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  verbcast::fuzz::run_team({data, size});
+  verbcast::fuzz::Input input(data, size);
+  verbcast::fuzz::TeamRig rig(input);
+  for (int step = 0; step < 60 && input.remaining_bytes() > 0; ++step) rig.step();
+  rig.finish();
   return 0;
 }

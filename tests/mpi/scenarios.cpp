@@ -4,8 +4,10 @@
 #include <dlfcn.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -178,6 +180,17 @@ void root_computes() {
   }
 }
 
+// The last rank is stopped in the middle of the broadcasts, and the test lets it go on.
+void one_is_stopped() {
+  broadcast(1);
+  if (rank_in(MPI_COMM_WORLD) == size_of(MPI_COMM_WORLD) - 1) {
+    std::ofstream(setting("SIGNALS") + "/pid") << getpid();
+    signal("stopping");
+    require(raise(SIGSTOP) == 0, "cannot stop");
+  }
+  for (int count = 0; count < 8; ++count) broadcast(1 << 20);
+}
+
 // The test drops all multicast between "ready" and "cut". It holds unicast back too, until the root
 // is on its way into MPI_Recv, so nothing can have arrived while it was in the broadcast.
 void multicast_stops() {
@@ -311,6 +324,7 @@ int main(int argc, char** argv) {
       {"little_used", little_used},
       {"root_computes", root_computes},
       {"multicast_stops", multicast_stops},
+      {"one_is_stopped", one_is_stopped},
       {"short_lived", short_lived},
       {"large_with_gaps", large_with_gaps},
       {"running_ahead", running_ahead},

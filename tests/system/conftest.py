@@ -6,6 +6,7 @@ import pytest
 
 from programs import Programs
 from testbed import Cluster
+from transfers import DATA, OLD, Command
 
 
 @pytest.fixture
@@ -31,6 +32,35 @@ def start():
     """Starts programs in the background, and ends those that outlast the test."""
     with Programs() as programs:
         yield programs
+
+
+@pytest.fixture
+def run():
+    """Starts put or get in the background."""
+    commands = []
+
+    def start(node, *arguments, script='exec "$@"', **options):
+        commands.append(Command(node, arguments, script, options))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        with command.process:
+            command.process.kill()
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").write_bytes(DATA)
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def target(tmp_path):
+    """An existing file, alone in its folder."""
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "target").write_bytes(OLD)
+    return tmp_path / "folder" / "target"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,7 +1,8 @@
 // One process of the soak: soak_member SEED [FLAW]. It sends a stream, follows everybody's, and
 // joins and leaves groups, and it checks every byte that it gets. Lines of input: "rest" stops the
-// joining, "forget" leaves every stream, and "churn" starts both again. Each line is answered with
-// what it has checked so far. FLAW is "byte" or "descriptor", to show that the soak notices.
+// joining, "forget" leaves every stream, and "churn" starts both again; "watch ID" names a stream
+// that must never be lost. Each line is answered with what it has checked so far. FLAW is "byte",
+// "descriptor" or "eviction", to show that the soak notices.
 #include <malloc.h>
 #include <poll.h>
 #include <unistd.h>
@@ -62,6 +63,7 @@ class SoakMember {
   void obey(const std::string& line) {
     if (line == "rest" || line == "churn") churning_ = line == "churn";
     if (line == "rest") members_ = {};
+    if (line.starts_with("watch ")) watched_ = StreamId{std::stoull(line.substr(6))};
     if (line == "churn") given_up_ = given_up_ || forgetful_;
     if (line == "churn" || line == "forget") forgetful_ = line == "forget";
     if (line == "forget") {
@@ -70,7 +72,9 @@ class SoakMember {
     const auto heap = mallinfo2();
     std::cout << R"({"bytes":)" << bytes_ << R"(,"streams":)" << next_.size() << R"(,"datagrams":)"
               << datagrams_ << R"(,"joins":)" << joins_ << R"(,"heap":)"
-              << heap.uordblks + heap.hblkhd << R"(,"pid":)" << getpid() << "}\n"
+              << heap.uordblks + heap.hblkhd << R"(,"pid":)" << getpid() << R"(,"stream":)"
+              << static_cast<std::uint64_t>(sender_.id()) << R"(,"watched":)" << watched_messages_
+              << "}\n"
               << std::flush;
   }
 
@@ -85,6 +89,9 @@ class SoakMember {
   void send() {
     while (const auto event = sender_.next_event())
       require(event->kind != SenderEvent::Kind::failed, event->reason.c_str());
+    if (flaw_ == "eviction" && watched_messages_ > 0) {
+      for (const ReceiverStatus& each : sender_.receivers()) sender_.evict(each.receiver);
+    }
     for (int count = 0; count < 8; ++count, ++sent_) {
       std::vector<std::byte> message = message_of(sender_.id(), sent_);
       if (flaw_ == "byte" && sent_ % 100 == 99 && !message.empty()) message.back() ^= std::byte{1};
@@ -99,13 +106,18 @@ class SoakMember {
       require(each.kind != Delivery::Kind::gap, "a gap in a stream");
       if (each.kind == Delivery::Kind::started) next_[each.stream] = each.number;
       if (each.kind >= Delivery::Kind::ended) next_.erase(each.stream);
-      given_up_ =
-          given_up_ || each.kind == Delivery::Kind::evicted || each.kind == Delivery::Kind::lost;
+      const bool lost = each.kind == Delivery::Kind::evicted || each.kind == Delivery::Kind::lost;
+      if (lost && each.stream == watched_) {
+        throw std::runtime_error(std::string("a stream on a working path was ") +
+                                 to_string(each.kind) + ": " + receiver_.reason(each.stream));
+      }
+      given_up_ = given_up_ || lost;
       if (each.kind != Delivery::Kind::message) continue;
       require(each.number == next_.at(each.stream)++, "a message out of order");
       require(std::ranges::equal(each.payload, message_of(each.stream, each.number)),
               "a wrong byte in a stream");
       bytes_ += each.payload.size();
+      watched_messages_ += each.stream == watched_ ? 1U : 0U;
     }
     // Only a new receiver goes back to a stream that it has lost.
     if (!given_up_) return;
@@ -143,6 +155,8 @@ class SoakMember {
   Endpoint endpoint_;
   std::array<Membership, 24> members_;
   std::map<StreamId, std::uint64_t> next_;
+  std::optional<StreamId> watched_;
+  std::uint64_t watched_messages_ = 0;
   std::uint64_t sent_ = 0;
   std::uint64_t bytes_ = 0;
   std::uint64_t datagrams_ = 0;

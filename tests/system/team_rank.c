@@ -1,5 +1,5 @@
-/* One rank of a team, through the C API: team_rank RANK RANKS. For an exchange it prints a line of
- * hexadecimal, and reads everyone's. Once formed, it awaits a digit. At the end it prints
+/* One rank of a team, through the C API: team_rank RANK RANKS GROUP. For an exchange it prints a
+ * line of hexadecimal, and reads everyone's. Once formed, it awaits a digit. At the end it prints
  * "passed" and its group. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,10 +26,11 @@ static void require(int holds, const char* what) {
 }
 
 int main(int argc, char** argv) {
-  require(argc == 3, "arguments");
+  require(argc == 4, "arguments");
   const size_t rank = strtoul(argv[1], NULL, 10);
   size_t ranks = strtoul(argv[2], NULL, 10);
-  const verbcast_team_options options = {.size = sizeof options, .timeout_ms = 20000};
+  const verbcast_team_options options = {
+      .size = sizeof options, .group = argv[3], .timeout_ms = 20000};
   verbcast_team* team = NULL;
   require(verbcast_team_open(rank, ranks, exchange, &ranks, &options, &team) == 0, "open");
   printf("is formed\n");

@@ -150,7 +150,7 @@ def test_a_timeout_is_a_failure_only_if_something_was_still_asked_for(host, argu
     assert verbcast(host, *arguments, "--timeout", 0.2, input="", check=False).returncode == status
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("command", [["recv"], ["join"], ["send"], ["bench", "recv"]])
 def test_a_signal_ends_a_command_cleanly(start, host, command, how):
     assert start.member(host, *command, GROUP).stop(how) == 0
@@ -184,6 +184,8 @@ def test_a_full_disk_is_an_error(host):
     (["recv", GROUP, "--count", "1,000"], 2, "not '1,000'"),
     (["recv", GROUP, "--timeout", "0,5"], 2, "such as 5 or 0.25"),
     (["recv", GROUP, "--timeout", "nan"], 2, "--timeout takes seconds"),
+    (["recv", GROUP, "-i", "--json"], 2, "--interface needs a value"),
+    (["sa", "list", "--sa-timeout", 0], 2, "--sa-timeout takes seconds, at least 0.015"),
     (["recv", GROUP, "--fabric", "tcp"], 2, "verbs, udp or shm"),
     (["recv", "any", "--range", "10.0.0.0/8"], 2, "224.0.0.0/4"),
     (["recv", "any", "--range", "239.1.2.0"], 2, "not an address range"),

@@ -35,6 +35,13 @@ def test_a_plain_host_lists_every_address(host):
     assert "eth0: up, MTU 1500, fabric udp\n    10.77.0.1/24\n" in text
 
 
+def test_an_altname_finds_its_interface(start, host):
+    for name in ("enp0s1", "a-name-that-is-longer-than-an-interfaces"):
+        host.run(["ip", "link", "property", "add", "dev", "eth0", "altname", name])
+    for name in ("enp0s1", "a-name-that-is-longer-than-an-interfaces", f"{host.ipv4}%enp0s1"):
+        assert start.member(host, "recv", GROUP, "-i", name).joined["interface"] == "eth0"
+
+
 def test_a_down_interface_is_listed_and_refused(host):
     host.run(["ip", "link", "set", "eth0", "down"])
     assert interfaces(host)["eth0"]["up"] is False

@@ -1,8 +1,12 @@
 """Unmodified programs under real mpirun, with both MPIs."""
 
+import os
 import re
+import signal
 import subprocess
+import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +43,7 @@ class Job:
         for operation, calls, size, way in re.findall(r"(MPI_\w+) +(\d+) +(\d+)  (.*)", errors):
             self.calls[operation, way.removeprefix("host MPI: ")] = int(calls)
             self.bytes[operation, way.removeprefix("host MPI: ")] = int(size)
-        self.said = re.findall(r"^verbcast: (using .*)", errors, re.MULTILINE)
+        self.said = re.findall(r"^verbcast: ((?:using|making) .*)", errors, re.MULTILINE)
         return self
 
     def ways(self):
@@ -187,6 +191,20 @@ def test_no_collective_hangs_when_multicast_stops_with_the_root_in_mpi_recv(
     assert job.said == ["using the host MPI: multicast has stopped arriving"]
 
 
+def test_a_stopped_rank_is_waited_for_under_loss_and_multicast_goes_on(cluster, tmp_path):
+    hosts = add_hosts(cluster, 4)
+    hosts[0].offloads(False)
+    for host in hosts:
+        filter_udp(host, "numgen random mod 100 < 2 drop")
+    job = Job("openmpi", hosts, tmp_path, "one_is_stopped")
+    job.await_signal("stopping")
+    pid = int((tmp_path / "pid").read_text())
+    wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "the rank to stop")
+    time.sleep(2)  # the fault itself
+    os.kill(pid, signal.SIGCONT)
+    assert job.finish().ways() == {"multicast"} and not job.said
+
+
 @pytest.mark.parametrize("fault, reason", [
     ("deaf", "node 2: multicast from node [01] does not arrive"),
     ("no interface", "node 0: .*'nonsense'.*"),
@@ -232,6 +250,14 @@ def test_a_wrong_setting_is_named_and_the_job_goes_on(cluster, tmp_path):
     argv = ["sh", "-c", 'exec "$0" broadcast', built("mpi_scenarios_mpich")]
     job = Job("mpich", add_hosts(cluster, 2), tmp_path, argv, {"VERBCAST_MPI": "yes\x1b"}).finish()
     assert job.said == ["using the host MPI: VERBCAST_MPI takes auto, always or never, not 'yes?'"]
+
+
+@pytest.mark.parametrize("value, reports, complaint", [
+    ("False", False, ""), (" Yes\r", True, ""), ("loud", False, "not 'loud'")])
+def test_the_report_is_switched_by_the_usual_words(host, tmp_path, value, reports, complaint):
+    job = Job("openmpi", [host] * 2, tmp_path, "broadcast", {"VERBCAST_MPI_REPORT": value}).finish()
+    assert bool(job.calls) == reports
+    assert [line[-len(complaint):] for line in job.said] == ([complaint] if complaint else [])
 
 
 def test_one_node_needs_no_multicast_and_the_library_may_be_preloaded_by_hand(host, tmp_path):

@@ -19,7 +19,8 @@ def test_nothing_goes_wrong_or_grows_under_churn():
 
 
 @pytest.mark.parametrize("flaw, words", [("byte", "a wrong byte in a stream"),
-                                         ("descriptor", "descriptors of the member")])
+                                         ("descriptor", "descriptors of the member"),
+                                         ("eviction", "a stream on a working path was")])
 def test_a_flaw_is_noticed(flaw, words):
     result = soak(600, "--flaw", flaw, "--rest-after", 1)
     assert result.returncode == 1 and words in result.stdout, result

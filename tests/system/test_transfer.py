@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import pty
-import random
 import re
 import signal
 import subprocess
@@ -15,92 +14,7 @@ import pytest
 
 from programs import PATIENCE, VERBCAST, json_lines, verbcast
 from testbed import wait_until
-
-GROUP = "239.1.2.3"
-MIB = 1 << 20
-DATA = random.Random(1).randbytes(MIB + 1)
-OLD = b"what was there before"
-
-
-class Command:
-    """put or get in the background, once it has joined. `script` is a shell line around "$@"."""
-
-    def __init__(self, node, arguments, script, options):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        argv = ["sh", "-c", script, "sh", VERBCAST, *map(str, arguments), "-i", node.interface]
-        self.process = node.popen(argv, bufsize=0, **{**pipes, **options})
-        self.output, self.said = b"", ""
-        if "--json" not in arguments and "stderr" not in options:
-            self.until("joined")
-
-    def until(self, words):
-        while words not in self.said:
-            line = self.process.stderr.readline().decode()
-            assert line, self.said
-            self.said += line
-
-    def feed(self, data):
-        assert self.process.stdin.write(data) == len(data)
-
-    def end(self, status=0, words="", data=None):
-        self.output, said = self.process.communicate(data, timeout=5 * PATIENCE)
-        self.said += (said or b"").decode()
-        assert self.process.returncode == status and words in self.said, self.said
-        return self
-
-    def await_written(self, folder):
-        """Until its file in that folder, which may have no name, is no longer empty."""
-        def written():
-            with contextlib.suppress(FileNotFoundError):
-                return any(os.readlink(fd).startswith(f"{folder}/") and fd.stat().st_size
-                           for fd in Path(f"/proc/{self.process.pid}/fd").iterdir())
-        wait_until(written, "the first bytes")
-
-
-@pytest.fixture
-def run():
-    commands = []
-
-    def start(node, *arguments, script='exec "$@"', **options):
-        commands.append(Command(node, arguments, script, options))
-        return commands[-1]
-
-    yield start
-    for command in commands:
-        with command.process:
-            command.process.kill()
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "source").write_bytes(DATA)
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def target(tmp_path):
-    """An existing file, alone in its folder."""
-    (tmp_path / "folder").mkdir()
-    (tmp_path / "folder" / "target").write_bytes(OLD)
-    return tmp_path / "folder" / "target"
-
-
-def assert_alone_with(data, target):
-    assert list(target.parent.iterdir()) == [target]
-    assert target.read_bytes() == data
-
-
-def under_way(run, host, target, put=(), get=(), **options):
-    """A transfer from a pipe that stays open."""
-    getting = run(host, "get", GROUP, "-o", target, "--name", "first", *get, **options)
-    putting = run(host, "put", "-", GROUP, "--receivers", 1, *put)
-    putting.feed(DATA)
-    getting.await_written(target.parent)
-    return putting, getting
-
-
-def in_own_mounts(commands):
-    return f"""exec unshare --mount sh -c '{commands}' sh "$@" """
+from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, in_own_mounts, under_way
 
 
 @pytest.mark.parametrize("first", ["put", "get"])
@@ -196,12 +110,13 @@ def test_a_mixed_group_gets_the_file_from_either_fabric(run, roce, fabric, group
 
 
 @pytest.mark.parametrize("how, deadline, words", [
-    (signal.SIGKILL, 2, "has fallen silent"), (signal.SIGINT, PATIENCE, "gave the transfer up")])
+    (signal.SIGKILL, 2, "has fallen silent"), (signal.SIGINT, PATIENCE, "gave the transfer up"),
+    (signal.SIGHUP, PATIENCE, "gave the transfer up")])
 def test_a_sender_that_is_killed_leaves_the_old_file(run, host, target, how, deadline, words):
     putting, getting = under_way(run, host, target, get=("--deadline", deadline))
     putting.process.send_signal(how)
     getting.end(1, words)
-    putting.end(1 if how == signal.SIGINT else -how)
+    putting.end(-how if how == signal.SIGKILL else 1)
     assert_alone_with(OLD, target)
 
 
@@ -220,9 +135,50 @@ def test_put_finishes_for_the_rest_and_names_a_killed_receiver(run, host, target
     assert_alone_with(OLD, target)
 
 
-def test_an_interrupted_receiver_says_so_and_put_does_not_wait_for_input(run, host, target):
+def test_under_loss_a_killed_receiver_costs_the_others_nothing(run, cluster, source):
+    os.truncate(source, 12 * MIB)
+    sender, *hosts = (cluster.add_host() for _ in range(6))
+    for host in hosts:
+        host.shape(100)
+        host.lose(0.04)
+    killed, *spared = (run(host, "get", GROUP, "-o", source.with_name(host.name)) for host in hosts)
+    putting = run(sender, "put", source, GROUP, "--receivers", 5, "--deadline", 3)
+    killed.await_written(source.parent)
+    killed.process.kill()
+    putting.end(1, "4 of 5 receivers have")
+    for host, getting in zip(hosts[1:], spared):
+        getting.end()
+        assert source.with_name(host.name).read_bytes() == source.read_bytes()
+
+
+def test_a_receiver_that_is_killed_and_started_again_counts_once_and_namesakes_twice(
+        run, host, source):
+    putting = run(host, "put", source, GROUP, "--receivers", 3, "--deadline", PATIENCE)
+    get = (host, "get", GROUP, "-o", "/dev/null", "--name", "namesake")
+    killed = run(*get)
+    killed.until("found a sender")
+    killed.process.kill()
+    gets = []
+    for _ in range(3):
+        gets.append(run(*get))
+        gets[-1].until("found a sender")
+    putting.end(0, "3 of 3 receivers have")
+    for getting in gets:
+        getting.end()
+
+
+def test_under_nohup_a_hangup_changes_nothing(run, host, target):
+    putting, getting = under_way(run, host, target, script='trap "" HUP; exec "$@"')
+    getting.process.send_signal(signal.SIGHUP)
+    putting.end()
+    getting.end()
+    assert_alone_with(DATA, target)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupted_receiver_says_so_and_put_does_not_wait_for_input(run, host, target, how):
     putting, getting = under_way(run, host, target)
-    getting.process.terminate()
+    getting.process.send_signal(how)
     getting.end(1, "interrupted during the transfer")
     assert putting.process.wait(PATIENCE) == 1
     putting.end(1, "failed: it was interrupted")
@@ -295,20 +251,12 @@ def test_a_receiver_that_comes_too_late_fails_and_harms_nobody(run, host, target
     (["header", "x" * 300_000], "not a whole file")], ids=["other", "short", "hash", "large"])
 def test_a_wrong_transfer_leaves_the_old_file(run, host, target, messages, words):
     getting = run(host, "get", GROUP, "-o", target)
-    lines = "".join(line.replace("header", "verbcast file 1|" + "\xff" * 8) + "\n"
+    lines = "".join(line.replace("header", "verbcast file 2|" + "\xff" * 16) + "\n"
                     for line in messages)
     sender = [Path(VERBCAST).with_name("line_sender"), GROUP, host.interface]
     subprocess.run(host.command(sender), input=lines.encode("latin-1"), timeout=PATIENCE,
                    check=True)
     getting.end(1, words)
-    assert_alone_with(OLD, target)
-
-
-def test_a_file_that_changes_its_size_is_not_delivered(run, host, source, target):
-    putting = run(host, "put", source, GROUP, "--receivers", 1)
-    os.truncate(source, 1000)
-    run(host, "get", GROUP, "-o", target).end(1, "gave the transfer up")
-    putting.end(1, "changed its size")
     assert_alone_with(OLD, target)
 
 
@@ -346,6 +294,39 @@ def test_a_timeout_before_the_transfer_is_status_3(host, source, target):
 
 
 # --timeout is this signal, and so a test can choose its moment.
+@pytest.mark.parametrize("json", [False, True])
+def test_a_put_that_times_out_names_those_who_came(run, host, source, json):
+    getting = run(host, "get", GROUP, "-o", "/dev/null", "--name", "punctual")
+    putting = run(host, "put", source, GROUP, "--receivers", 2, *["--json"] * json)
+    getting.until("found a sender")
+    putting.process.send_signal(signal.SIGALRM)
+    putting.end(3, "timed out with 1 of 2 receivers")
+    if json:
+        _, receiver, result = json_lines(putting.output)
+        assert (receiver["name"], receiver["confirmed"]) == ("punctual", False)
+        assert result.items() >= {"event": "result", "bytes": 0, "confirmed": 0}.items()
+    else:
+        assert "punctual (10.77.0.1#" in putting.said
+    getting.until("waiting for another")
+    getting.process.send_signal(signal.SIGALRM)
+    getting.end(3, "timed out while waiting for another sender")
+
+
+def test_a_get_that_times_out_says_how_far_it_came(run, cluster, source):
+    sender, host, walled = (cluster.add_host() for _ in range(3))
+    walled.run(["ip", "route", "add", "blackhole", sender.ipv4])
+    walled.run(["sh", "-c", "echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter"])
+    getting, unheard = (run(node, "get", GROUP, "-o", "/dev/null") for node in (host, walled))
+    run(sender, "put", source, GROUP, "--receivers", 3)
+    getting.until("found a sender")
+    getting.process.send_signal(signal.SIGALRM)
+    getting.end(3, "timed out while the sender waited for its other receivers")
+    wait_until(lambda: re.search(r'"reports":[1-9]', verbcast(walled, "stat", "--json").stdout),
+               "a hello")
+    unheard.process.send_signal(signal.SIGALRM)
+    unheard.end(3, "a sender was heard but did not answer")
+
+
 @pytest.mark.parametrize("who", ["put", "get"])
 def test_a_timeout_during_the_transfer_is_status_3_there(run, host, target, who):
     putting, getting = under_way(run, host, target)
@@ -367,9 +348,29 @@ def test_a_stuck_reader_is_evicted_and_does_not_defeat_the_timeout(run, host, so
 
 def test_a_rate_cap_is_never_exceeded(run, host, source):
     getting = run(host, "get", GROUP, "-o", "/dev/null")
-    putting = run(host, "put", source, GROUP, "--receivers", 1, "--max-rate", "20M", "--json")
-    assert json_lines(putting.end().output)[-1]["seconds"] > 0.7 * len(DATA) * 8 / 20e6
+    putting = run(host, "put", source, GROUP, "--receivers", 1, "--max-rate", "8M", "--json")
+    result = json_lines(putting.end().output)[-1]
+    # A busy machine can only make it longer. 8,000 bytes are for the pacer's burst of 3 ms, one
+    # packet more, and the heartbeats before the start.
+    assert len(DATA) < result["sent_bytes"] < 8e6 / 8 * result["seconds"] + 8000
     getting.end()
+
+
+def test_a_put_that_is_cut_short_counts_only_what_arrived(run, host, source, target):
+    os.truncate(source, 8 * MIB)
+    getting = run(host, "get", GROUP, "-o", target)
+    putting = run(host, "put", source, GROUP, "--receivers", 1, "--max-rate", "5M", "--json")
+    getting.await_written(target.parent)
+    putting.process.terminate()
+    result = json_lines(putting.end(1).output)[-1]
+    assert result["bytes"] <= result["sent_bytes"] and result["bytes"] * 8 < 5e6 * result["seconds"]
+
+
+def test_a_value_that_looks_like_an_option_may_follow_an_equals_sign(run, host, source):
+    getting = run(host, "get", GROUP, "--output=--name", "--name", "-odd", cwd=source.parent)
+    run(host, "put", source, GROUP, "--receivers", 1).end(0, "-odd (")
+    getting.end()
+    assert source.with_name("--name").read_bytes() == DATA
 
 
 def test_a_terminal_gets_a_progress_bar_and_names_that_cannot_steer_it(run, host, source):
@@ -404,7 +405,11 @@ def test_bad_arguments_are_named_and_touch_nothing(host, target):
         (["put", GROUP, target, "--receivers", 1], 2, "is not a group"),
         ([*put, "--receivers", 0], 2, "from 1 to 65536"),
         ([*put, "--max-rate", "10MB"], 2, "such as 200M"),
-        ([*put, "--deadline", 0], 2, "deadline"),
+        ([*put, "--deadline", 0], 2, "--deadline takes seconds, at least 0.3 and at most 86400"),
+        ([*put, "--claim-time", 0], 2, "--claim-time takes seconds, at least 0.001"),
+        ([*get[:3], "--json"], 2, "--output needs a value, and --json is an option"),
+        ([*get, "--name", "--timeout=1"], 2, "--name needs a value"),
+        ([*get, "-o", "/dev/fd/3"], 1, "cannot write '/dev/fd/3': Bad file descriptor"),
         ([*get, "--name", "x" * 129], 2, "name must be from 0 to 128"),
         (["put", "missing", *put[2:]], 1, "cannot read 'missing': No such file"),
         (["put", target.parent, *put[2:]], 1, "Is a directory"),

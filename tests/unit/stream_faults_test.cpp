@@ -100,7 +100,8 @@ RC_GTEST_PROP(Stream, NeitherEvictsNorStarvesAReceiverWhosePathWorks,
   const auto add = [&] {
     // A feed's silences are measured, so there a path may not be the cause of one.
     const Path mild{.loss = *rc::gen::inRange(0, 6) / 100.0, .mbit = *rc::gen::element(10., 1e3)};
-    network.add_receiver(feed ? mild : arbitrary_path(), {.window = *rc::gen::element(1U, 1U << 20)});
+    network.add_receiver(feed ? mild : arbitrary_path(),
+                         {.window = *rc::gen::element(1U, 1U << 20)});
   };
   for (std::size_t i = 0; i < healthy + 2; ++i) add();
   const SenderOptions options{.deadline = feed ? 1s : 10s, .window = 1 << 19};

@@ -22,8 +22,8 @@ std::string error_of(const Rank& rank) {
 bool all_fail(TeamNetwork& network, Duration within) {
   return network.run_until(
       [&] {
-        return std::ranges::all_of(network.ranks,
-                                   [](const Rank& each) { return each.protocol.error().has_value(); });
+        return std::ranges::all_of(
+            network.ranks, [](const Rank& each) { return each.protocol.error().has_value(); });
       },
       within);
 }

@@ -57,7 +57,7 @@ class TeamNetwork : public VirtualNetwork {
       const Bytes all = payload_of(protocol.started(), std::reduce(sizes.begin(), sizes.end()));
       const std::size_t offset = std::reduce(sizes.data(), sizes.data() + seat.rank);
       protocol.start(detail::Collective::allgather(seat, all.subspan(offset, sizes[seat.rank]),
-                                           expect(all, false), sizes));
+                                                   expect(all, false), sizes));
     }
     void barrier() { protocol.start(detail::Collective::barrier(seat)); }
     [[nodiscard]] bool is_right() const {

@@ -1,1 +1,1 @@
-"""Endurance: checked streams and churning groups, under kills, outages and loss."""
+"""Endurance: checked streams and churning groups, under several faults at once."""

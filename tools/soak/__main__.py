@@ -1,16 +1,19 @@
-"""Churns joins, leaves, kills, outages and loss under checked streams. Exits with 1 on one wrong
-byte, on a hang, or if memory, descriptors or groups grow."""
+"""Churns joins and leaves under checked streams, with restarts, pauses, strangers, outages and loss,
+several at once. Exits with 1 on one wrong byte, on a hang, if a member whose own path works is
+evicted or starved, or if memory, descriptors or groups grow."""
 
 import argparse
 import collections
+import contextlib
 import random
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from testbed import Cluster, Node, faults
 
-from .member import Failure, Member
+from .member import PROGRAMS, Failure, Member
 
 # What a member that follows no stream may hold beyond what it held at the first rest. How much of
 # its rings it has touched, and how many parities it has had to work out at once, is a matter of
@@ -18,10 +21,31 @@ from .member import Failure, Member
 SLACK = {"descriptors": 4, "mappings": 16, "groups": 0, "heap KiB": 1024, "resident KiB": 32768}
 SECONDS_TO_RECOVER = 60
 SECONDS_TO_LET_GO = 3
+SECONDS_TO_STARVE = 10
+
+
+@contextlib.contextmanager
+def loss(nodes: list[Node], probability: float) -> Iterator[None]:
+    for node in nodes:
+        node.lose(probability)
+    yield
+    for node in nodes:
+        node.lose(0)
+
+
+@contextlib.contextmanager
+def stranger(node: Node) -> Iterator[None]:
+    """On the streams' group: a get that tries to join them, and datagrams that are no stream's."""
+    script = '"$0" send "$@" not a stream; exec timeout 2 "$0" get "$@" -o /dev/null'
+    process = node.popen(["sh", "-c", script, PROGRAMS / "verbcast", "239.9.8.7", "-i",
+                          node.interface], stderr=subprocess.DEVNULL)
+    yield
+    process.wait()
 
 
 class Soak:
-    """Half of the members are never killed, so that whatever they leak adds up."""
+    """Some members are never killed, so that whatever they leak adds up. Two of those are spared
+    every fault but a mild loss, and must always hear each other."""
 
     def __init__(self, cluster: Cluster, options: argparse.Namespace) -> None:
         self._chance = random.Random(options.seed)
@@ -30,6 +54,11 @@ class Soak:
             self._nodes += cluster.add_guests(1)
         places = [(node, node.interface) for node in self._nodes] + [(self._nodes[0], "local")]
         self._lasting = [self._start(*place, options.flaw) for place in places]
+        self._spared = [self._start(host, host.interface, options.flaw)
+                        for host in (cluster.add_host(), cluster.add_host())]
+        for member, other in zip(self._spared, reversed(self._spared)):
+            member.ask(f"watch {other.ask()['stream']}")
+        self._lasting += self._spared
         self._mortal = [self._start(*place) for place in places]
         self._first: list[dict[str, int]] = []
         self.done: collections.Counter[str] = collections.Counter()
@@ -38,25 +67,33 @@ class Soak:
         return Member(node, interface, self._chance.getrandbits(32), flaw)
 
     def disturb(self) -> None:
-        node = self._chance.choice(self._nodes)
-        kind = self._chance.choice(["kill", "outage", "outage", "loss"])
-        # Now and then for longer than the streams' deadline.
-        seconds = self._chance.choice([0, 0.05, 0.2, 0.2, 0.5, 2])
-        if kind == "kill":
-            victim = self._mortal.pop(self._chance.randrange(len(self._mortal)))
-            victim.ask()
-            victim.kill()
-            self._mortal.append(self._start(victim.node, victim.interface))
-        elif kind == "outage":
-            fault = self._chance.choice(faults.faults_of(node))
-            kind = fault.__name__
-            with fault(node):
-                time.sleep(seconds)
-        else:
-            node.lose(self._chance.choice([0.01, 0.1, 0.5]))
-            time.sleep(seconds)
-            node.lose(0)
-        self.done[kind] += 1
+        """Faults of different kinds, and then a look at those whom they should not have hit."""
+        kinds = self._chance.sample(["restart", "pause", "stranger", "outage", "loss"],
+                                    self._chance.randint(1, 3))
+        victims = self._chance.sample(range(len(self._mortal)), 2)
+        node, other = self._chance.sample(self._nodes, 2)
+        with contextlib.ExitStack() as during:
+            if "restart" in kinds:
+                victim = self._mortal[victims[0]]
+                victim.ask()
+                victim.kill()
+                self._mortal[victims[0]] = self._start(victim.node, victim.interface)
+            if "pause" in kinds:
+                during.enter_context(self._mortal[victims[1]].stopped())
+            if "stranger" in kinds:
+                during.enter_context(stranger(other))
+            if "loss" in kinds:
+                during.enter_context(loss([other], self._chance.choice([0.01, 0.1, 0.5])))
+                during.enter_context(loss([each.node for each in self._spared], 0.04))
+            if "outage" in kinds:
+                during.enter_context(self._chance.choice(faults.faults_of(node))(node))
+            # Now and then for longer than the streams' deadline.
+            time.sleep(self._chance.choice([0, 0.05, 0.2, 0.2, 0.5, 2]))
+            for member in self._spared:
+                had = member.ask()["watched"]
+                self._await(lambda: "" if member.ask()["watched"] > had else f"{member} starves",
+                            SECONDS_TO_STARVE)
+        self.done.update(kinds)
         time.sleep(self._chance.random() / 2)
         for member in self._lasting + self._mortal:
             member.ask()
@@ -106,7 +143,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.getrandbits(32))
     parser.add_argument("--guest", action="store_true", help="add a Soft-RoCE machine")
     parser.add_argument("--rest-after", type=float, default=60, help="seconds between checks")
-    parser.add_argument("--flaw", choices=["byte", "descriptor"], default="",
+    parser.add_argument("--flaw", choices=["byte", "descriptor", "eviction"], default="",
                         help="have the members go wrong, to see that it is noticed")
     options = parser.parse_args()
     print(f"seed {options.seed}", flush=True)

@@ -1,13 +1,15 @@
 """One running soak_member, and what it holds."""
 
+import contextlib
 import json
 import select
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from testbed import Node
 
-_PROGRAM = Path(__file__).resolve().parents[2] / "build/release/bin/soak_member"
+PROGRAMS = Path(__file__).resolve().parents[2] / "build/release/bin"
 _PATIENCE = 60
 
 
@@ -18,7 +20,8 @@ class Failure(Exception):
 class Member:
     def __init__(self, node: Node, interface: str, seed: int, flaw: str = "") -> None:
         self.node, self.interface = node, interface
-        self._process = node.popen([_PROGRAM, str(seed), flaw], {"VERBCAST_INTERFACE": interface},
+        self._process = node.popen([PROGRAMS / "soak_member", str(seed), flaw],
+                                   {"VERBCAST_INTERFACE": interface},
                                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self._pid = self.ask()["pid"]
 
@@ -53,5 +56,16 @@ class Member:
                 **dict(zip(names, map(int, listing.split()), strict=True))}
 
     def kill(self) -> None:
-        self.node.run(["sh", "-c", "kill -KILL $0", str(self._pid)])
+        self._signal("KILL")
         self._process.communicate()
+
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        self._signal("STOP")
+        try:
+            yield
+        finally:
+            self._signal("CONT")
+
+    def _signal(self, name: str) -> None:
+        self.node.run(["sh", "-c", f"kill -{name} $0", str(self._pid)])

@@ -6,6 +6,7 @@
 
 #include "../commands.hpp"
 #include "../session.hpp"
+#include "base/environment.hpp"
 #include "checks.hpp"
 #include "report.hpp"
 #include "system.hpp"
@@ -30,10 +31,8 @@ constexpr std::array<std::pair<const char*, Finding (*)(const Subject&)>, 9> pas
 
 verbcast::EndpointOptions with_interface_named(verbcast::EndpointOptions options) {
   if (!options.interface.empty()) return options;
-  if (const char* const variable = secure_getenv("VERBCAST_INTERFACE"))
-    options.interface = variable;
-  if (options.interface.find_first_not_of(" \t\r\n") == std::string::npos)
-    options.interface = "local";
+  options.interface = verbcast::detail::environment::text("VERBCAST_INTERFACE");
+  if (options.interface.empty()) options.interface = "local";
   return options;
 }
 

@@ -50,11 +50,11 @@ int queued_bytes(int fd) noexcept {
   return ioctl(fd, SIOCOUTQ, &queued) < 0 ? 0 : queued;
 }
 
-Peer identity_of(int fd) {
+SocketAddress address_of(int fd) {
   SocketAddress address;
   socklen_t size = address.size();
   if (getsockname(fd, address.get(), &size) < 0) throw errno_error("read a socket's port");
-  return {address.address().gid, qpn_of_port(address.port())};
+  return address;
 }
 
 }  // namespace
@@ -67,9 +67,11 @@ PayloadLimits udp_limits(std::uint32_t mtu, bool ipv4, std::size_t prefix) noexc
   return {packet - overhead, static_cast<std::uint32_t>(packet - overhead - frame::immediate_size)};
 }
 
-UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters)
+UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters,
+                     std::optional<Qpn> qpn)
     : socket_(open_own_socket(config, source)),
-      self_(identity_of(fd())),
+      bound_(address_of(fd())),
+      self_{bound_.address().gid, qpn.value_or(qpn_of_port(bound_.port()))},
       interface_(config.interface.index),
       max_segments_(config.udp_offload && can_segment(fd()) ? Icrc::max_segments : 1),
       max_run_bytes_(max_ip_packet - ipv6_and_udp_headers),
@@ -78,7 +80,7 @@ UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counte
 
 UdpSender::Route UdpSender::route_to(const IpAddress& address, std::uint16_t port,
                                      Qpn qpn) const noexcept {
-  return {.flow = {IpAddress{self_.gid}, address, static_cast<std::uint16_t>(self_.qpn), port},
+  return {.flow = {IpAddress{self_.gid}, address, bound_.port(), port},
           .address = {address, port, interface_},
           .destination = qpn};
 }

@@ -24,7 +24,9 @@ class UdpSender {
     Bytes prefix{};  ///< Goes before each payload.
   };
 
-  UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters);
+  /// Its frames name `qpn` as their source, or else the QPN of its own socket's port.
+  UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters,
+            std::optional<Qpn> qpn = {});
 
   [[nodiscard]] int fd() const noexcept { return socket_.get(); }
   [[nodiscard]] const Peer& self() const noexcept { return self_; }
@@ -50,6 +52,7 @@ class UdpSender {
   void fit_device_queue() noexcept;
 
   Fd socket_;
+  SocketAddress bound_;
   Peer self_;
   unsigned interface_;
   std::size_t max_segments_;

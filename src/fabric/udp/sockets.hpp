@@ -6,7 +6,7 @@
 
 namespace verbcast::detail {
 
-/// Bound to a port of its own on `source`. It sends everything, and takes unicast.
+/// Bound to a port of its own on `source`. It can send anything, and take unicast.
 Fd open_own_socket(const FabricConfig& config, const IpAddress& source);
 
 /// Binds `fd` to the groups' port, which it shares, so that it gets the groups that it joins.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/reserved.hpp"
+#include "discovery/netlink.hpp"
 #include "fabric/ip_memberships.hpp"
 #include "fabric/udp/receiver.hpp"
 #include "fabric/udp/sender.hpp"
@@ -58,13 +59,28 @@ class UdpFabric final : public Fabric {
     return udp_limits(config_.interface.mtu, IpAddress{peer.gid}.is_ipv4());
   }
 
-  SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept override try {
+  // Packets for a host that does not answer ARP count against their socket for seconds. So replies
+  // have a socket of their own, and once it is full of such packets, they get a new one.
+  SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept override {
     const IpAddress address{peer.gid};
-    UdpSender& from = sender(address.is_ipv4());
-    return from.send(from.route_to(address, port_of_qpn(peer.qpn).value_or(roce_port), peer.qpn),
-                     qkey_, batch);
-  } catch (const Error& error) {
-    return {.status = error.status()};
+    std::size_t sent = 0;
+    try {
+      for (bool renewed = false;; renewed = true) {
+        UdpSender& from = replier(address.is_ipv4());
+        SendResult result =
+            from.send(from.route_to(address, port_of_qpn(peer.qpn).value_or(roce_port), peer.qpn),
+                      qkey_, batch.subspan(sent));
+        const bool may_renew = !renewed || result.sent > 0;
+        result.sent = sent += result.sent;
+        if (result.status != Status::queue_full || !may_renew ||
+            !has_unresolved_neighbour(config_.interface.index))
+          return result;
+        writable_.forget(from.fd());
+        senders_[slot_of(Use::replies, address.is_ipv4())].reset();
+      }
+    } catch (const Error& error) {
+      return {sent, error.status()};
+    }
   }
 
   // The kernel has its own copy when a send returns, so there is nothing to pin or to wait for.
@@ -77,16 +93,21 @@ class UdpFabric final : public Fabric {
   bool has_room() noexcept override {
     return std::ranges::all_of(senders_, [](auto& each) { return !each || each->has_room(); });
   }
-  bool drained() noexcept override { return bytes_in_shared_queue() == 0; }
+  bool drained() noexcept override {
+    return std::ranges::all_of(senders_, [](auto& each) { return !each || each->queued() == 0; });
+  }
+  // Not the replies, which may be waiting for ARP and not for the link.
   [[nodiscard]] std::size_t bytes_in_shared_queue() const noexcept override {
     std::size_t bytes = 0;
-    for (const auto& each : senders_) bytes += each ? each->queued() : 0;
+    for (const bool ipv4 : {true, false}) {
+      if (const auto& each = senders_[slot_of(Use::groups, ipv4)]) bytes += each->queued();
+    }
     return bytes;
   }
   [[nodiscard]] int send_fd() const noexcept override { return writable_.fd(); }
 
   void arm_send(bool wanted) noexcept override {
-    std::array<epoll_event, 2> notices{};
+    std::array<epoll_event, 4> notices{};
     writable_.ready(notices);
     for (auto& each : senders_) {
       if (wanted && each && !each->has_room())
@@ -152,12 +173,29 @@ class UdpFabric final : public Fabric {
     return kept;
   }
 
+  enum class Use : std::uint8_t { groups, replies };
+  static std::size_t slot_of(Use use, bool ipv4) noexcept {
+    return (use == Use::groups ? 0U : 2U) + (ipv4 ? 0U : 1U);
+  }
+
+  /// It sends to groups, and its port is where this endpoint takes unicast.
   UdpSender& sender(bool ipv4) {
-    std::unique_ptr<UdpSender>& slot = senders_[ipv4 ? 0 : 1];
+    std::unique_ptr<UdpSender>& slot = senders_[slot_of(Use::groups, ipv4)];
     if (!slot) {
       auto opened = std::make_unique<UdpSender>(config_, require_source(config_, ipv4), counters_);
       writable_.watch(opened->fd(), EPOLLONESHOT);
       receiver_.add(opened->fd(), opened->self().qpn);
+      slot = std::move(opened);
+    }
+    return *slot;
+  }
+
+  UdpSender& replier(bool ipv4) {
+    std::unique_ptr<UdpSender>& slot = senders_[slot_of(Use::replies, ipv4)];
+    if (!slot) {
+      const Peer& self = sender(ipv4).self();
+      auto opened = std::make_unique<UdpSender>(config_, IpAddress{self.gid}, counters_, self.qpn);
+      writable_.watch(opened->fd(), EPOLLONESHOT);
       slot = std::move(opened);
     }
     return *slot;
@@ -168,7 +206,7 @@ class UdpFabric final : public Fabric {
   Counters counters_;
   Poller writable_;
   UdpReceiver receiver_;
-  std::array<std::unique_ptr<UdpSender>, 2> senders_;  // IPv4 and IPv6, each opened on first use.
+  std::array<std::unique_ptr<UdpSender>, 4> senders_;  // By slot_of(), each opened on first use.
   IpMemberships memberships_;
 };
 

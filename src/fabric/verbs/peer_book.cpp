@@ -8,32 +8,40 @@ SendResult PeerBook::send(const Peer& peer, std::span<const Message> batch) noex
   // A RoCE device sends only to UDP port 4791, and a `udp` endpoint listens on a port of its own.
   if (!device_.infiniband() && port_of_qpn(peer.qpn)) return {.status = Status::unsupported};
   release_waiting();
-  if (!has_room()) return {.status = Status::queue_full};
   Host& host = host_of(peer);
-  if (host.handle && host.waiting == 0)
-    return qp_.send({host.handle.get(), peer.qpn}, batch, nullptr);
+  if (host.handle && !host.waiting.empty()) return {.status = Status::queue_full};
+  if (host.handle) return qp_.send({host.handle.get(), peer.qpn}, batch, nullptr);
 
-  std::size_t taken = 0;
-  for (; taken < batch.size() && has_room(); ++taken, ++host.waiting) {
-    std::vector<std::byte> payload(batch[taken].size());
-    gather(payload.data(), batch[taken]);
-    waiting_.push_back({peer, std::move(payload), batch[taken].immediate});
+  // Where many hosts do not answer, each further one keeps only a few.
+  constexpr std::size_t few = 4;
+  constexpr std::size_t many_hosts = 16;
+  const std::size_t depth = device_.config().send_depth;
+  for (const Message& message : batch) {
+    if (host.waiting.size() >= (waiting_ < many_hosts * depth ? depth : few)) {
+      host.waiting.pop_front();
+      --waiting_;
+      ++counters_.dropped_unsent;
+    }
+    std::vector<std::byte> payload(message.size());
+    gather(payload.data(), message);
+    host.waiting.push_back({peer.qpn, std::move(payload), message.immediate});
+    ++waiting_;
   }
-  return {taken, taken == batch.size() ? Status::ok : Status::queue_full};
+  return {batch.size()};
 } catch (const Error& error) {
   return {.status = error.status()};
 }
 
 void PeerBook::release_waiting() noexcept {
-  bool full = false;
-  std::erase_if(waiting_, [&](const Waiting& datagram) {
-    Host& host = hosts_.find(key_of(datagram.peer))->second;
-    if (full || !host.handle) return false;
+  while (!ready_.empty()) {
+    Host& host = *ready_.front();
+    const Waiting& datagram = host.waiting.front();
     const Message message{.payload = datagram.payload, .immediate = datagram.immediate};
-    full = qp_.send({host.handle.get(), datagram.peer.qpn}, {&message, 1}, nullptr).sent == 0;
-    if (!full) --host.waiting;
-    return !full;
-  });
+    if (qp_.send({host.handle.get(), datagram.qpn}, {&message, 1}, nullptr).sent == 0) return;
+    host.waiting.pop_front();
+    --waiting_;
+    if (host.waiting.empty()) ready_.pop_front();
+  }
 }
 
 PeerBook::Host& PeerBook::host_of(const Peer& peer) {
@@ -57,18 +65,19 @@ void PeerBook::on_resolved(const HostKey& key, const CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
     try {
       host.handle = device_.create_handle(device_.path_to(key.first, key.second));
+      if (!host.waiting.empty()) ready_.push_back(&host);
       return;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its datagrams are counted below
     }
   }
-  counters_.dropped_unsent +=
-      std::erase_if(waiting_, [&](const Waiting& each) { return key_of(each.peer) == key; });
+  counters_.dropped_unsent += host.waiting.size();
+  waiting_ -= host.waiting.size();
   hosts_.erase(key);
 }
 
 void PeerBook::forget_idle_hosts() {
   for (auto each = hosts_.begin(); each != hosts_.end();) {
-    if (each->second.waiting > 0) {
+    if (!each->second.waiting.empty()) {
       ++each;
       continue;
     }

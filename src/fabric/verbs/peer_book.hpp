@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <vector>
 
@@ -11,7 +12,8 @@
 namespace verbcast::detail {
 
 /// On RoCE, making a handle blocks for as long as ARP takes. So the neighbour is resolved first,
-/// while copies of the datagrams for it wait here.
+/// while copies of the datagrams for it wait here. As in the kernel's own ARP queue, the oldest of
+/// them make way for newer ones, so that a host which never answers holds nobody up.
 class PeerBook {
  public:
   PeerBook(const Device& device, ConnectionManager& manager, QueuePair& qp, Counters& counters)
@@ -21,25 +23,23 @@ class PeerBook {
   /// Sends what has been waiting and now can go.
   void release_waiting() noexcept;
 
-  [[nodiscard]] bool has_room() const noexcept {
-    return waiting_.size() < device_.config().send_depth;
-  }
-  [[nodiscard]] std::size_t waiting() const noexcept { return waiting_.size(); }
-  [[nodiscard]] bool idle() const noexcept { return waiting_.empty(); }
+  /// False while datagrams for hosts that are resolved wait for the queue pair.
+  [[nodiscard]] bool has_room() const noexcept { return ready_.empty(); }
+  [[nodiscard]] std::size_t waiting() const noexcept { return waiting_; }
 
  private:
   static constexpr std::size_t max_hosts = 4096;
 
   using HostKey = std::pair<Gid, std::uint16_t>;
+  struct Waiting {
+    Qpn qpn;
+    std::vector<std::byte> payload;
+    std::optional<std::uint32_t> immediate;
+  };
   struct Host {
     AddressHandle handle;
     std::unique_ptr<CmRequest> resolving;
-    std::size_t waiting = 0;
-  };
-  struct Waiting {
-    Peer peer;
-    std::vector<std::byte> payload;
-    std::optional<std::uint32_t> immediate;
+    std::list<Waiting> waiting;
   };
 
   static HostKey key_of(const Peer& peer) noexcept { return {peer.gid, peer.lid}; }
@@ -52,7 +52,8 @@ class PeerBook {
   QueuePair& qp_;
   Counters& counters_;
   std::map<HostKey, Host> hosts_;
-  std::deque<Waiting> waiting_;
+  std::deque<Host*> ready_;  // Resolved, and with datagrams waiting.
+  std::size_t waiting_ = 0;
 };
 
 }  // namespace verbcast::detail

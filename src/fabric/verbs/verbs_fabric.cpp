@@ -88,7 +88,7 @@ class VerbsFabric final : public JoiningFabric {
   }
 
   std::size_t receive(std::span<Packet> packets) noexcept override {
-    if (!peers_.idle()) [[unlikely]]
+    if (!peers_.has_room()) [[unlikely]]
       peers_.release_waiting();
     return qp_.receive(packets);
   }
@@ -114,7 +114,7 @@ class VerbsFabric final : public JoiningFabric {
   }
   bool drained() noexcept override {
     peers_.release_waiting();
-    return qp_.reap() == send_mark() && peers_.idle();
+    return qp_.reap() == send_mark() && peers_.waiting() == 0;
   }
   [[nodiscard]] int send_fd() const noexcept override { return qp_.sends().completions().fd(); }
   void arm_send(bool wanted) noexcept override {
