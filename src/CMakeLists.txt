@@ -48,6 +48,7 @@ add_library(verbcast_objects OBJECT
   fabric/shm/table_file.cpp
   fabric/udp/icrc.cpp
   fabric/udp/receiver.cpp
+  fabric/udp/replies.cpp
   fabric/udp/sender.cpp
   fabric/udp/sockets.cpp
   fabric/udp/udp_fabric.cpp

@@ -44,10 +44,11 @@ Source::Source(const std::string& path)
   if (!S_ISREG(opened_.st_mode) && !S_ISBLK(opened_.st_mode)) return;
   header_.mode = opened_.st_mode & 0777;
   start_ = lseek(fd_, 0, SEEK_CUR);
-  // The files of /proc and /sys are on no disk, and their sizes are made up.
+  // The files of /proc and /sys have no blocks and no disk, and their sizes are made up. A file
+  // in memory may have no disk either.
   if (struct statvfs disk{}; S_ISBLK(opened_.st_mode)) {
     header_.size = room_on_device(fd_);
-  } else if (fstatvfs(fd_, &disk) == 0 && disk.f_blocks > 0) {
+  } else if (opened_.st_blocks > 0 || (fstatvfs(fd_, &disk) == 0 && disk.f_blocks > 0)) {
     header_.size = static_cast<std::uint64_t>(std::max<off_t>(opened_.st_size - start_, 0));
   }
 }

@@ -41,7 +41,7 @@ enum class ReceiverId : std::uint64_t {};
 enum class SlowReceiver : std::uint8_t {
   evict = 0,      ///< Goes on while its window has room, and evicts the receiver at the deadline.
   wait = 1,       ///< Waits for as long as it takes. Both ends are told at the deadline.
-  run_ahead = 2,  ///< Never waits. The receiver sees a gap, however long it was away.
+  run_ahead = 2,  ///< Never waits. The receiver sees a gap, however long it was stopped.
 };
 
 struct SenderOptions {

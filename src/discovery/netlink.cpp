@@ -115,6 +115,13 @@ Netdev parse_link(const nlmsghdr& message) {
   };
 }
 
+std::optional<IpAddress> address_in(int family, std::span<const std::uint8_t> bytes) noexcept {
+  if (family == AF_INET && bytes.size() == 4)
+    return IpAddress::from_ipv4(load_big<std::uint32_t>(bytes.data()));
+  if (family == AF_INET6 && bytes.size() == 16) return IpAddress{load<Gid>(bytes.data())};
+  return std::nullopt;
+}
+
 /// False if the message has no address that could be used.
 bool add_address(Netdev& netdev, const nlmsghdr& message) {
   const auto header = load<ifaddrmsg>(mnl_nlmsg_get_payload(&message));
@@ -122,18 +129,12 @@ bool add_address(Netdev& netdev, const nlmsghdr& message) {
 
   const Attributes attributes(message, sizeof header);
   // On a point-to-point link IFA_ADDRESS is the other end.
-  const auto bytes = attributes[attributes[IFA_LOCAL].empty() ? IFA_ADDRESS : IFA_LOCAL];
-  IpAddress address;
-  if (header.ifa_family == AF_INET && bytes.size() == 4) {
-    address = IpAddress::from_ipv4(load_big<std::uint32_t>(bytes.data()));
-  } else if (header.ifa_family == AF_INET6 && bytes.size() == 16) {
-    address.gid = load<Gid>(bytes.data());
-  } else {
-    return false;
-  }
-  netdev.interface.addresses.push_back({address, header.ifa_prefixlen});
+  const auto address = address_in(
+      header.ifa_family, attributes[attributes[IFA_LOCAL].empty() ? IFA_ADDRESS : IFA_LOCAL]);
+  if (!address) return false;
+  netdev.interface.addresses.push_back({*address, header.ifa_prefixlen});
   if (auto label = attributes.text(IFA_LABEL); !label.empty() && label != netdev.interface.name) {
-    netdev.aliases.push_back({std::move(label), address});
+    netdev.aliases.push_back({std::move(label), *address});
   }
   return true;
 }
@@ -188,14 +189,18 @@ std::vector<Netdev> read_netdevs() {
   throw Error(Status::system, "cannot list the interfaces: they keep changing; try again");
 }
 
-bool has_unresolved_neighbour(unsigned interface) {
-  bool found = false;
+std::vector<IpAddress> unresolved_neighbours(unsigned interface) {
+  std::vector<IpAddress> hosts;
   dump(RTM_GETNEIGH, sizeof(ndmsg), [&](const nlmsghdr& message) {
     const auto neighbour = load<ndmsg>(mnl_nlmsg_get_payload(&message));
-    found = found || (std::cmp_equal(neighbour.ndm_ifindex, interface) &&
-                      neighbour.ndm_state == NUD_INCOMPLETE);
+    if (std::cmp_not_equal(neighbour.ndm_ifindex, interface) ||
+        (neighbour.ndm_state & (NUD_INCOMPLETE | NUD_FAILED)) == 0)
+      return;
+    const Attributes attributes(message, sizeof neighbour);
+    if (const auto host = address_in(neighbour.ndm_family, attributes[NDA_DST]))
+      hosts.push_back(*host);
   });
-  return found;
+  return hosts;
 }
 
 NetdevMonitor::NetdevMonitor()

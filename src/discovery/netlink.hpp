@@ -32,8 +32,8 @@ struct Netdev {
 };
 
 std::vector<Netdev> read_netdevs();
-/// Whether packets wait on that interface for a host to answer ARP or neighbour discovery.
-bool has_unresolved_neighbour(unsigned interface);
+/// The hosts on that interface that have not answered ARP or neighbour discovery.
+std::vector<IpAddress> unresolved_neighbours(unsigned interface);
 
 struct NetdevChange {
   enum class Kind : std::uint8_t { link, deleted, address_added, address_deleted };

@@ -135,13 +135,13 @@ const char* Audience::complaint(const Listener& listener, Sequence sent, bool fi
                                                             : nullptr;
 }
 
-void Audience::review(Sequence sent, bool finished, Time now) {
+void Audience::review(Sequence sent, bool finished, bool may_return, Time now) {
   for (auto each = listeners_.begin(); each != listeners_.end();) {
     Listener& listener = (each++)->second;
     // With nothing to take, it is not to blame for taking nothing.
     if (listener.consumed >= sent && !finished) listener.progressed = listener.took = now;
     const char* const reason = complaint(listener, sent, finished, now);
-    if (reason == stopped_answering && policy_ == SlowReceiver::run_ahead && !finished) {
+    if (reason == stopped_answering && policy_ != SlowReceiver::wait && may_return) {
       let_lapse(listener.id);
     } else if (reason != nullptr && policy_ != SlowReceiver::wait) {
       evict(listener.id, reason);

@@ -94,7 +94,8 @@ class Audience {
   /// The sender has sent nothing for `pause`, so nobody is to blame for that time.
   void excuse(Duration pause, Time now) noexcept;
   /// Applies the policy. `sent` is how far receivers could have come, and is final if `finished`.
-  void review(Sequence sent, bool finished, Time now);
+  /// With `may_return`, a receiver that does not answer is let lapse.
+  void review(Sequence sent, bool finished, bool may_return, Time now);
   void set_share(double share) noexcept {
     if (std::exchange(share_, share) != share) summary_.reset();
   }

@@ -65,8 +65,10 @@ void Follower::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time
     ReceiveWindow& window = body_->window;
     // The verdict is sent once, and again only in answer to a report.
     if (heartbeat.oldest > window.acknowledged() && state_ == State::following &&
-        (heartbeat.flags & Heartbeat::runs_ahead) == 0)
+        (heartbeat.flags & Heartbeat::runs_ahead) == 0) {
+      if (senders_reason_.empty()) senders_reason_ = "it lacks packets that the sender has let go";
       lose_sender(Delivery::Kind::evicted, Status::closed);
+    }
     // Once a whole window behind, to chase the oldest packet would only fall behind again.
     if (heartbeat.oldest > window.acknowledged() && !last_word_) {
       window.give_up(heartbeat.oldest >= window.limit() ? heartbeat.sent : heartbeat.oldest);

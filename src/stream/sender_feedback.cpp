@@ -88,8 +88,7 @@ void SenderProtocol::on_stranger(const Peer& source, Serial serial, Time now) {
   if (report_.state == Report::State::hello) return on_hello(source, serial, now);
   const bool following = report_.state == Report::State::following;
   if (!following) roll_call_.forget(report_.receiver);
-  const bool runs_ahead = options_.slow_receiver == SlowReceiver::run_ahead && !at_end();
-  audience_.turn_away(report_.receiver, following && (!started_ || runs_ahead));
+  audience_.turn_away(report_.receiver, following && takes_back());
 }
 
 void SenderProtocol::on_hello(const Peer& source, Serial serial, Time now) {

@@ -116,6 +116,10 @@ class SenderProtocol {
   [[nodiscard]] bool at_end() const noexcept {
     return started_ && finishing_ && window_.all_sent();
   }
+  /// Whether a receiver that was evicted for its silence could still be served as it expects.
+  [[nodiscard]] bool takes_back() const noexcept {
+    return !started_ || (options_.slow_receiver == SlowReceiver::run_ahead && !at_end());
+  }
   [[nodiscard]] bool awaits_reports() noexcept;
   [[nodiscard]] Time heartbeat_due() noexcept;
   [[nodiscard]] Duration report_spacing() const noexcept;

@@ -49,7 +49,7 @@ void SenderProtocol::review(Time now) {
   audience_.note_silence(report_spacing(), now);
   call_roll(now);
   if (now < next_review_) return;
-  audience_.review(window_.sent(), at_end(), now);
+  audience_.review(window_.sent(), at_end(), takes_back(), now);
   next_review_ = now + std::min<Duration>(keepalive, options_.deadline / 4);
 }
 

@@ -111,7 +111,8 @@ TEST_F(Stream, AFeedGoesOnWhileADeadReceiverIsStillWaitedFor) {
   EXPECT_EQ(sender.receivers().size(), 2U);
 }
 
-TEST_F(Stream, AReceiverThatSleptThroughBothDeadlinesOfARunAheadGoesOnAfterAGap) {
+// Whether it sees a gap depends on how much its fabric has kept for it.
+TEST_F(Stream, AReceiverThatSleptThroughBothDeadlinesOfARunAheadGoesOn) {
   sending.slow_receiver = SlowReceiver::run_ahead;
   sending.deadline = receiving.deadline = patience / 10;
   receiving.endpoint.progress = Progress::manual;
@@ -130,7 +131,6 @@ TEST_F(Stream, AReceiverThatSleptThroughBothDeadlinesOfARunAheadGoesOnAfterAGap)
   sender.finish();
   const Transcript& got = sleeper.to_end(sender.id());
   EXPECT_EQ(got.notices.back(), "ended " + std::to_string(missed.size() + 1));
-  EXPECT_THAT(got.notices, testing::Contains(testing::StartsWith("gap")));
   EXPECT_EQ(got.messages.back(), "fresh");
 }
 

@@ -101,6 +101,30 @@ TEST(Udp, RepliesToHostsThatAreUnpluggedCostNeitherMulticastNorOtherReplies) {
   EXPECT_TRUE(child.succeeded());
 }
 
+TEST(Udp, BesideAnUnpluggedHostRepliesToALiveOneStillMeetAFullQueueAndAreNotDropped) {
+  Child child([](const auto&) {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);
+    ASSERT_EQ(std::system("ip link add v0 type veth peer name v1 && ip link set v1 up && ip link "
+                          "set v0 up && ip address add 10.1.0.1/24 dev v0 && ip neighbour add "
+                          "10.1.0.2 lladdr 2:0:0:0:0:2 dev v0 && tc qdisc add dev v0 root tbf rate "
+                          "8kbit burst 2k limit 4m"),
+              0);
+    Endpoint endpoint = open({.interface = "v0"});
+    const Peer live{IpAddress::from_ipv4(0x0a010002).gid, Qpn{17}};
+    const Peer unplugged{IpAddress::from_ipv4(0x0a010003).gid, Qpn{17}};
+    const std::string text = pattern(1000);
+    ASSERT_TRUE(endpoint.reply(unplugged, as_bytes(text)));
+    std::size_t taken = 0;
+    for (int round = 0; round < 20'000; ++round) {
+      taken += endpoint.reply(live, as_bytes(text)).sent;
+      if (round % 100 == 0) endpoint.reply(unplugged, as_bytes(text));
+    }
+    EXPECT_LT(taken, 2000U);
+    EXPECT_LE(endpoint.counters().dropped_unsent, 200U);
+  });
+  EXPECT_TRUE(child.succeeded());
+}
+
 TEST(Udp, AThreadInAnotherNetworkNamespaceJoinsThere) {
   const Endpoint starts_the_service_thread_here = open();
   std::thread([] {

@@ -1,5 +1,6 @@
 """The test beds, and the rule that no test may be skipped."""
 
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,9 @@ import pytest
 from programs import Programs
 from testbed import Cluster
 from transfers import DATA, OLD, Command
+
+# Under nohup, every program that a test starts would ignore it too.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

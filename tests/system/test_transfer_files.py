@@ -65,6 +65,16 @@ def test_a_source_that_is_rewritten_in_place_fails_both_ends(run, host, source, 
     assert_alone_with(OLD, target)
 
 
+def test_a_change_is_seen_on_a_file_system_that_reports_no_size(run, host, source, target):
+    memory = os.memfd_create("source")
+    with open(memory, "r+b", buffering=0) as file:
+        file.write(DATA)
+        putting = run(host, "put", f"/proc/{os.getpid()}/fd/{memory}", GROUP, "--receivers", 1)
+        os.utime(memory, (0, 0))
+        run(host, "get", GROUP, "-o", target).end(1, "the source changed")
+    putting.end(1, "the source changed")
+
+
 def test_a_source_that_is_replaced_by_another_file_arrives_as_it_was(run, host, source, target):
     putting, getting, let_go = held_midway(run, host, source, target)
     source.with_name("new").write_bytes(b"new")

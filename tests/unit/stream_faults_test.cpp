@@ -216,18 +216,21 @@ TEST(Stream, StartsOnlyWithReceiversThatAnswer) {
   }
 }
 
-TEST(Stream, AReceiverThatSleptThroughTheRollCallJoinsAgain) {
-  StreamNetwork network;
-  auto& sleeper = network.add_receiver();
-  auto& sender = network.add_sender({.min_receivers = 2}, {100'000});
-  network.run(1s);
-  StreamNetwork::stop(sleeper);
-  auto& other = network.add_receiver();
-  network.run(3s);
-  EXPECT_EQ(sender.appended, 0U);
-  network.resume(sleeper);
-  ASSERT_TRUE(network.run_to_end(sender));
-  EXPECT_TRUE(got_all(sleeper, sender) && got_all(other, sender));
+TEST(Stream, AReceiverThatSleptThroughTheRollCallOrTheDeadlineBeforeTheStartJoinsAgain) {
+  for (const Duration alone : {0s, 12s}) {
+    StreamNetwork network;
+    auto& sleeper = network.add_receiver();
+    auto& sender = network.add_sender({.min_receivers = 2}, {100'000});
+    network.run(1s);
+    StreamNetwork::stop(sleeper);
+    network.run(alone);
+    auto& other = network.add_receiver();
+    network.run(3s);
+    EXPECT_EQ(sender.appended, 0U);
+    network.resume(sleeper);
+    ASSERT_TRUE(network.run_to_end(sender));
+    EXPECT_TRUE(got_all(sleeper, sender) && got_all(other, sender));
+  }
 }
 
 TEST(Stream, EitherEndSaysWhoSpeaksAnotherVersion) {

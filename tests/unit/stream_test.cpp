@@ -218,6 +218,7 @@ TEST_F(SlowReceivers, ThatWereEvictedWhileCutOffSeeNoGap) {
   const auto& account = slow.accounts[sender.id];
   EXPECT_TRUE(account.ended_with(Kind::evicted));
   EXPECT_EQ(account.missed, 0U);
+  EXPECT_NE(slow.protocol.reason(sender.id), "");
 }
 
 TEST_F(SlowReceivers, AreRunAheadOfAndSeeExactlyWhatTheyMissed) {

@@ -4,10 +4,9 @@
 #include <array>
 
 #include "base/reserved.hpp"
-#include "discovery/netlink.hpp"
 #include "fabric/ip_memberships.hpp"
 #include "fabric/udp/receiver.hpp"
-#include "fabric/udp/sender.hpp"
+#include "fabric/udp/replies.hpp"
 #include "fabric/udp/sockets.hpp"
 
 namespace verbcast::detail {
@@ -59,28 +58,14 @@ class UdpFabric final : public Fabric {
     return udp_limits(config_.interface.mtu, IpAddress{peer.gid}.is_ipv4());
   }
 
-  // Packets for a host that does not answer ARP count against their socket for seconds. So replies
-  // have a socket of their own, and once it is full of such packets, they get a new one.
-  SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept override {
-    const IpAddress address{peer.gid};
-    std::size_t sent = 0;
-    try {
-      for (bool renewed = false;; renewed = true) {
-        UdpSender& from = replier(address.is_ipv4());
-        SendResult result =
-            from.send(from.route_to(address, port_of_qpn(peer.qpn).value_or(roce_port), peer.qpn),
-                      qkey_, batch.subspan(sent));
-        const bool may_renew = !renewed || result.sent > 0;
-        result.sent = sent += result.sent;
-        if (result.status != Status::queue_full || !may_renew ||
-            !has_unresolved_neighbour(config_.interface.index))
-          return result;
-        writable_.forget(from.fd());
-        senders_[slot_of(Use::replies, address.is_ipv4())].reset();
-      }
-    } catch (const Error& error) {
-      return {sent, error.status()};
-    }
+  SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept override try {
+    const bool ipv4 = IpAddress{peer.gid}.is_ipv4();
+    std::unique_ptr<UdpReplies>& replies = replies_[ipv4 ? 0 : 1];
+    if (!replies)
+      replies = std::make_unique<UdpReplies>(config_, sender(ipv4).self(), counters_, writable_);
+    return replies->send(peer, qkey_, batch);
+  } catch (const Error& error) {
+    return {.status = error.status()};
   }
 
   // The kernel has its own copy when a send returns, so there is nothing to pin or to wait for.
@@ -91,17 +76,15 @@ class UdpFabric final : public Fabric {
   std::uint64_t completed_mark() noexcept override { return 0; }
 
   bool has_room() noexcept override {
-    return std::ranges::all_of(senders_, [](auto& each) { return !each || each->has_room(); });
+    return std::ranges::all_of(sockets(), [](auto* each) { return !each || each->has_room(); });
   }
   bool drained() noexcept override {
-    return std::ranges::all_of(senders_, [](auto& each) { return !each || each->queued() == 0; });
+    return std::ranges::all_of(sockets(), [](auto* each) { return !each || each->queued() == 0; });
   }
   // Not the replies, which may be waiting for ARP and not for the link.
   [[nodiscard]] std::size_t bytes_in_shared_queue() const noexcept override {
     std::size_t bytes = 0;
-    for (const bool ipv4 : {true, false}) {
-      if (const auto& each = senders_[slot_of(Use::groups, ipv4)]) bytes += each->queued();
-    }
+    for (const auto& each : senders_) bytes += each ? each->queued() : 0;
     return bytes;
   }
   [[nodiscard]] int send_fd() const noexcept override { return writable_.fd(); }
@@ -109,8 +92,8 @@ class UdpFabric final : public Fabric {
   void arm_send(bool wanted) noexcept override {
     std::array<epoll_event, 4> notices{};
     writable_.ready(notices);
-    for (auto& each : senders_) {
-      if (wanted && each && !each->has_room())
+    for (UdpSender* const each : sockets()) {
+      if (wanted && each != nullptr && !each->has_room())
         writable_.rewatch(each->fd(), EPOLLOUT | EPOLLONESHOT);
     }
   }
@@ -173,29 +156,18 @@ class UdpFabric final : public Fabric {
     return kept;
   }
 
-  enum class Use : std::uint8_t { groups, replies };
-  static std::size_t slot_of(Use use, bool ipv4) noexcept {
-    return (use == Use::groups ? 0U : 2U) + (ipv4 ? 0U : 1U);
+  /// Those whose room and queue the program is told of; null until they are opened.
+  std::array<UdpSender*, 4> sockets() noexcept {
+    const auto of = [](const auto& replies) { return replies ? &replies->socket() : nullptr; };
+    return {senders_[0].get(), senders_[1].get(), of(replies_[0]), of(replies_[1])};
   }
 
-  /// It sends to groups, and its port is where this endpoint takes unicast.
   UdpSender& sender(bool ipv4) {
-    std::unique_ptr<UdpSender>& slot = senders_[slot_of(Use::groups, ipv4)];
+    std::unique_ptr<UdpSender>& slot = senders_[ipv4 ? 0 : 1];
     if (!slot) {
       auto opened = std::make_unique<UdpSender>(config_, require_source(config_, ipv4), counters_);
       writable_.watch(opened->fd(), EPOLLONESHOT);
       receiver_.add(opened->fd(), opened->self().qpn);
-      slot = std::move(opened);
-    }
-    return *slot;
-  }
-
-  UdpSender& replier(bool ipv4) {
-    std::unique_ptr<UdpSender>& slot = senders_[slot_of(Use::replies, ipv4)];
-    if (!slot) {
-      const Peer& self = sender(ipv4).self();
-      auto opened = std::make_unique<UdpSender>(config_, IpAddress{self.gid}, counters_, self.qpn);
-      writable_.watch(opened->fd(), EPOLLONESHOT);
       slot = std::move(opened);
     }
     return *slot;
@@ -206,7 +178,8 @@ class UdpFabric final : public Fabric {
   Counters counters_;
   Poller writable_;
   UdpReceiver receiver_;
-  std::array<std::unique_ptr<UdpSender>, 4> senders_;  // By slot_of(), each opened on first use.
+  std::array<std::unique_ptr<UdpSender>, 2> senders_;   // IPv4 and IPv6, each opened on first use.
+  std::array<std::unique_ptr<UdpReplies>, 2> replies_;  // Likewise.
   IpMemberships memberships_;
 };
 
