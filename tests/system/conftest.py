@@ -9,8 +9,11 @@ from programs import Programs
 from testbed import Cluster
 from transfers import DATA, OLD, Command
 
-# Under nohup, every program that a test starts would ignore it too.
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+def pytest_configure(config):
+    # Under nohup, the workers and every program that a test starts would ignore it too.
+    if not hasattr(config, "workerinput"):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
