@@ -1,5 +1,6 @@
 """Runs the C++ unit tests, so that one command and one count cover everything."""
 
+import os
 import subprocess
 
 import pytest
@@ -9,9 +10,11 @@ from programs import built, require_clean_pass, sanitizable
 
 @pytest.mark.parametrize("preset", ["release", "asan"])
 def test_the_unit_tests_pass(preset):
-    # Sanitized, the largest team takes minutes and shows nothing that smaller ones do not.
-    chosen = "--gtest_filter=" + ("-Team.Of256*" if preset == "asan" else "*")
+    # Sanitized, the largest groups take minutes and show nothing that smaller ones do not.
+    sanitized = preset == "asan"
+    chosen = "--gtest_filter=" + ("-Team.Of256*:Stream.AThousand*" if sanitized else "*")
+    env = {"RC_PARAMS": f"max_success={25 if sanitized else 100}", **os.environ}
     result = subprocess.run([*sanitizable(built("unit_tests", preset)), chosen],
-                            capture_output=True, text=True)
+                            capture_output=True, text=True, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     require_clean_pass(result.stdout)

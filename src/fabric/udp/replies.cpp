@@ -19,9 +19,7 @@ UdpReplies::UdpReplies(const FabricConfig& config, const Peer& self, Counters& c
     : config_(config), self_(self), counters_(counters), writable_(writable), answering_(open()) {}
 
 std::unique_ptr<UdpSender> UdpReplies::open() {
-  auto socket = std::make_unique<UdpSender>(config_, IpAddress{self_.gid}, counters_, self_.qpn);
-  writable_.watch(socket->fd(), EPOLLONESHOT);
-  return socket;
+  return std::make_unique<UdpSender>(config_, IpAddress{self_.gid}, counters_, self_.qpn);
 }
 
 SendResult UdpReplies::send(const Peer& peer, QKey qkey, std::span<const Message> batch) {
@@ -31,7 +29,11 @@ SendResult UdpReplies::send(const Peer& peer, QKey qkey, std::span<const Message
     sent_to_.set(bit_of(host));
     SendResult result = send_on(*answering_, peer, qkey, batch.subspan(sent));
     result.sent = sent += result.sent;
-    if (result.status != Status::queue_full || !set_dead_hosts_aside()) return result;
+    if (result.status != Status::queue_full) return result;
+    if (set_dead_hosts_aside()) continue;
+    // Only now, or the ICMP answer of a peer that has gone would wake the program for nothing.
+    writable_.watch(answering_->fd(), EPOLLONESHOT);
+    return result;
   }
   // They go on asking the kernel for the host, and arrive if it answers.
   counters_.dropped_unsent +=

@@ -15,7 +15,8 @@ namespace verbcast::detail {
 /// those hosts alone, and all other replies get a new one.
 class UdpReplies {
  public:
-  /// `writable` is given the socket to watch. The references must outlive this. Throws Error.
+  /// `writable` is given the socket once it is full. The references must outlive this. Throws
+  /// Error.
   UdpReplies(const FabricConfig& config, const Peer& self, Counters& counters, Poller& writable);
 
   /// Throws Error.

@@ -175,7 +175,10 @@ void UdpSender::fit_device_queue() noexcept {
 
 bool UdpSender::has_room() noexcept {
   pollfd writable{fd(), POLLOUT, 0};
-  if (blocked_ && poll(&writable, 1, 0) > 0) blocked_ = false;
+  if (blocked_ && poll(&writable, 1, 0) > 0) {
+    if ((writable.revents & POLLERR) != 0) clear_errors(fd());
+    blocked_ = (writable.revents & POLLOUT) == 0;
+  }
   return !blocked_;
 }
 
