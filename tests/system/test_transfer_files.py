@@ -21,7 +21,8 @@ def copy(run, host, source, output, **options):
 def test_a_file_that_changes_its_size_is_not_delivered(run, host, source, target):
     putting = run(host, "put", source, GROUP, "--receivers", 1)
     os.truncate(source, 1000)
-    run(host, "get", GROUP, "-o", target).end(1, "gave the transfer up: the source changed its size")
+    getting = run(host, "get", GROUP, "-o", target)
+    getting.end(1, "gave the transfer up: the source changed its size")
     putting.end(1, "changed its size")
     assert_alone_with(OLD, target)
 

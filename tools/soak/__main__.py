@@ -1,6 +1,6 @@
-"""Churns joins and leaves under checked streams, with restarts, pauses, strangers, outages and loss,
-several at once. Exits with 1 on one wrong byte, on a hang, if a member whose own path works is
-evicted or starved, or if memory, descriptors or groups grow."""
+"""Churns joins and leaves under checked streams, with restarts, pauses, strangers, outages and
+loss, several at once. Exits with 1 on one wrong byte, on a hang, if a member whose own path works
+is evicted or starved, or if memory, descriptors or groups grow."""
 
 import argparse
 import collections
