@@ -3,8 +3,7 @@ project(verbcast VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Multicast on InfiniBand, RoCE and plain Ethernet")
 
 option(VERBCAST_BUILD_CLI "Build the verbcast command" ${PROJECT_IS_TOP_LEVEL})
-option(VERBCAST_BUILD_MPI "Build the MPI library for each MPI that is installed"
-       ${PROJECT_IS_TOP_LEVEL})
+option(VERBCAST_BUILD_MPI "Build the library that MPI programs preload" ${PROJECT_IS_TOP_LEVEL})
 option(VERBCAST_BUILD_RDMA "Build the library that stands in for librdmacm and libibverbs"
        ${PROJECT_IS_TOP_LEVEL})
 option(VERBCAST_BUILD_TESTS "Build the tests and the examples" OFF)

@@ -47,16 +47,19 @@ def job(slots: Sequence[Node], rounds: int, works: Sequence[str],
     return [Times(*(1e3 * float(word) for word in line.split())) for line in output.splitlines()]
 
 
+def forced(operation: str, algorithm: str) -> dict[str, str]:
+    prefix = f"OMPI_MCA_coll_tuned_{operation}_algorithm"
+    return {"OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
+            prefix: str(ALGORITHMS[operation][algorithm]), f"{prefix}_segmentsize": "8192"}
+
+
 def best_forced(hosts: Sequence[Node], rounds: int, work: str,
                 names: Sequence[str] = ()) -> tuple[float, str]:
     """The algorithm that wins a short race, measured again in full."""
     operation = work.partition(":")[0]
 
     def time(name: str, count: int) -> float:
-        prefix = f"OMPI_MCA_coll_tuned_{operation}_algorithm"
-        env = {"OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
-               prefix: str(ALGORITHMS[operation][name]), f"{prefix}_segmentsize": "8192"}
-        return job(hosts, count, [work], env, ours=False)[0].median
+        return job(hosts, count, [work], forced(operation, name), ours=False)[0].median
 
     winner = min(names or ALGORITHMS[operation], key=lambda name: time(name, 1))
     return time(winner, rounds), winner
@@ -64,19 +67,19 @@ def best_forced(hosts: Sequence[Node], rounds: int, work: str,
 
 def broadcasts(report: Report, runs: int) -> None:
     report.table("MPI on 8 hosts with links of 100 Mbit/s, in ms", "work", "default", "best",
-                 "verbcast", "its first call", "best ÷ verbcast", "verbcast ÷ link limit")
-    rows = (("bcast", 8, 1, None), ("bcast", 1 << 10, 1, None), ("bcast", 64 << 10, 1.3, None),
-            ("bcast", MIB, 1, 1.15), ("allgather", MIB, 1, None))
-    for operation, size, lead, of_limit in rows:
+                 "verbcast", "its first call ÷ that", "best ÷ verbcast", "verbcast ÷ link limit")
+    rows = (("bcast", 64 << 10, None, 1.3, None), ("bcast", MIB, 1.2, 1, 1.15),
+            ("allgather", MIB, None, 1, None))
+    for operation, size, first, lead, of_limit in rows:
         work = f"{operation}:{size}"
         with hosts_at(8, 100) as hosts:
             ours, = job(hosts, runs, [work])
             best, name = best_forced(hosts, runs, work)
         limit = size * (7 if operation == "allgather" else 1) * 8 / 100e3
         report.row(f"{operation} of {size:,} B", f"{ours.default:.3g}", f"{best:.3g} ({name})",
-                   f"{ours.median:.3g}", f"{ours.first:.0f}",
+                   f"{ours.median:.3g}", report.at_most(ours.first / ours.median, first),
                    report.at_least(min(best, ours.default) / ours.median, lead),
-                   report.at_most(ours.median / limit, of_limit) if size > 1 << 10 else "")
+                   report.at_most(ours.median / limit, of_limit))
 
     report.table("The same network", "measure", "result")
     with hosts_at(8, 100, loss=0.01) as hosts:
@@ -84,9 +87,11 @@ def broadcasts(report: Report, runs: int) -> None:
     report.row("bcast of 1 MiB with 1% loss ÷ link limit",
                report.at_most(ours.median / (MIB * 8 / 100e3), 1.3))
     with hosts_at(8, 100) as hosts:
-        # Three calls in all.
-        job(hosts, 1, [f"allgather:{MIB}"], {"VERBCAST_MPI": "always", "WITH_PMPI": "0"})
-        most = max(sent_bytes(host) for host in hosts)
+        # What set-up sends, and then that and three calls.
+        job(hosts, 1, [])
+        set_up = [sent_bytes(host) for host in hosts]
+        job(hosts, 1, [f"allgather:{MIB}"], {"WITH_PMPI": "0"})
+        most = max(sent_bytes(host) - 2 * sent for host, sent in zip(hosts, set_up))
     report.row("what a host sends in an allgather ÷ its block", report.at_most(most / 3 / MIB, 1.2))
 
 

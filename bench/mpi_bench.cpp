@@ -3,8 +3,9 @@
 //
 //     mpi_bench ROUNDS bcast|allgather|barrier:BYTES...
 //
-// For each it prints the seconds of the first call, which pays for any set-up; the median; and the
-// median of the same call through PMPI, taken in turn with it. That is 0 unless WITH_PMPI is 1.
+// For each it prints the seconds of the first call; the median; and the
+// median of the host MPI's own call, taken in turn with it. That is 0 unless WITH_PMPI is 1.
+#include <dlfcn.h>
 #include <mpi.h>
 #include <sched.h>
 
@@ -24,6 +25,14 @@ using Clock = std::chrono::steady_clock;
 long long greatest(long long value) {
   PMPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_LONG_LONG, MPI_MAX, MPI_COMM_WORLD);
   return value;
+}
+
+/// From the MPI's library itself, since a preloaded one may define PMPI's names too.
+template <typename Function>
+Function* host_mpis(Function* /*of_this_type*/, const char* name) {
+  void* const function = dlsym(dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD), name);
+  if (function == nullptr) throw std::runtime_error(std::string("Open MPI has no ") + name);
+  return reinterpret_cast<Function*>(function);
 }
 
 template <typename Call>
@@ -57,7 +66,10 @@ void measure(const std::string& work, int rounds) {
     });
   };
   const auto by_mpi = [&] { return call(MPI_Bcast, MPI_Barrier, MPI_Allgather); };
-  const auto by_pmpi = [&] { return call(PMPI_Bcast, PMPI_Barrier, PMPI_Allgather); };
+  const auto by_pmpi = [&] {
+    return call(host_mpis(PMPI_Bcast, "PMPI_Bcast"), host_mpis(PMPI_Barrier, "PMPI_Barrier"),
+                host_mpis(PMPI_Allgather, "PMPI_Allgather"));
+  };
   const char* const with_pmpi = secure_getenv("WITH_PMPI");
   const double first = by_mpi();
   // Short calls vary more, and cost less to repeat.

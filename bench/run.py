@@ -7,6 +7,7 @@ from pathlib import Path
 import collectives
 import datagrams
 import infiniband
+import jobs
 import librdmacm
 import operation
 import streams
@@ -21,7 +22,7 @@ def cpu_ticks() -> tuple[int, int]:
 
 
 def main() -> int:
-    subjects = (datagrams, streams, collectives, infiniband, operation, librdmacm)
+    subjects = (datagrams, streams, collectives, jobs, infiniband, operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

@@ -1,4 +1,4 @@
-# `cpack` makes one .deb of all that is installed. DebianStaging.cmake finds its dependencies.
+# `cpack` makes one .deb of all that is installed.
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
 set(CPACK_VERBATIM_VARIABLES ON)
@@ -15,9 +15,10 @@ set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebianStaging.cmake)
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # rdma-core is loaded on first use. Not Recommends, which apt installs unasked.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-providers, libibverbs1, librdmacm1, libibumad3, \
-libibverbs-dev, libfmt-dev, libisal-dev, libmnl-dev")
+libibverbs-dev, libisal-dev, libmnl-dev")
 
 # CPack's own shlibs file would list the preloaded libraries too, which nobody links.
 get_target_property(soversion verbcast SOVERSION)

@@ -8,7 +8,6 @@ set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/verbcast)
 install(EXPORT verbcast FILE verbcastShared.cmake NAMESPACE verbcast:: DESTINATION ${cmake_folder})
 install(EXPORT verbcast_static FILE verbcastStatic.cmake NAMESPACE verbcast::
         DESTINATION ${cmake_folder})
-get_directory_property(fmt_VERSION_MAJOR DIRECTORY src DEFINITION fmt_VERSION_MAJOR)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/verbcastConfig.cmake.in ${generated}/verbcastConfig.cmake
                @ONLY)
 write_basic_package_version_file(${generated}/verbcastConfigVersion.cmake
@@ -25,7 +24,7 @@ block()
   cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX}
              OUTPUT_VARIABLE includedir)
   get_directory_property(cxx_runtime DIRECTORY src DEFINITION cxx_runtime)
-  set(private fmt ${isal_LIBRARIES} ${mnl_LIBRARIES} ${CMAKE_DL_LIBS} ${cxx_runtime})
+  set(private ${isal_LIBRARIES} ${mnl_LIBRARIES} ${CMAKE_DL_LIBS} ${cxx_runtime})
   list(TRANSFORM private PREPEND -l REGEX "^[^/]")
   list(JOIN private " " private)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/verbcast.pc.in ${generated}/verbcast.pc @ONLY)

@@ -104,6 +104,7 @@ add_library(verbcast_objects OBJECT
   stream/stream_sender.cpp
   team/collective.cpp
   team/formation.cpp
+  team/mailbox.cpp
   team/notice.cpp
   team/remote_rank.cpp
   team/team.cpp
@@ -131,11 +132,10 @@ target_compile_definitions(verbcast_objects PRIVATE VERBCAST_VERSION="${PROJECT_
 target_include_directories(verbcast_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_objects
-  PUBLIC fmt::fmt PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC fmt::fmt-header-only PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS})
 
-# For the command and the MPI shims, which otherwise see only the public API.
+# For the command, which otherwise sees only the public API.
 add_library(verbcast_environment STATIC base/environment.cpp base/text.cpp)
-set_target_properties(verbcast_environment PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(verbcast_environment
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_environment PRIVATE fmt::fmt)

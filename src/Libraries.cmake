@@ -18,7 +18,7 @@ set_target_properties(verbcast_static PROPERTIES OUTPUT_NAME verbcast EXPORT_NAM
                       ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 target_link_libraries(verbcast_static PRIVATE $<BUILD_INTERFACE:verbcast_objects>)
 # Once installed, it names what the objects need as cmake/verbcastConfig.cmake.in finds it.
-foreach(library fmt::fmt PkgConfig::verbcast_needs Threads::Threads ${CMAKE_DL_LIBS})
+foreach(library PkgConfig::verbcast_needs Threads::Threads ${CMAKE_DL_LIBS})
   target_link_libraries(verbcast_static INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${library}>>)
 endforeach()
 foreach(library IN LISTS cxx_runtime)

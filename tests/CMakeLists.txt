@@ -15,6 +15,7 @@ add_executable(unit_tests
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
   unit/infiniband_recovery_test.cpp
+  unit/mailbox_test.cpp
   unit/ping_test.cpp
   unit/sa_test.cpp
   unit/service_thread_test.cpp

@@ -362,8 +362,10 @@ void declare(CLI::App& app, Arguments& to) {
 
   Command(app, "mpi", "Run an MPI program with multicast collectives, under mpirun", run_mpi, to)
       .interface_help("A name or an IP address [$VERBCAST_INTERFACE, or one that all nodes share]")
-      .text("--mpi", "NAME", "openmpi or mpich [that of the program, or of its launcher]",
+      .text("--mpi", "NAME", "openmpi or mpich: the ABI of an MPI that is not recognised",
             [&to](const std::string& value) { to.mpi = parse_mpi(value); })
+      .word("--report-file", "FILE",
+            "Where rank 0 writes its report as JSON [$VERBCAST_MPI_REPORT_FILE]", to.file)
       .program();
 
   Command(app, "rdma", "Run a librdmacm multicast program on a host with no RDMA", run_rdma, to)

@@ -5,7 +5,6 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <sstream>
 
 #include <fmt/core.h>
 
@@ -25,17 +24,6 @@ void preload(const std::string& library) {
   }
   const char* const others = getenv("LD_PRELOAD");
   setenv("LD_PRELOAD", (others != nullptr ? path + ":" + others : path).c_str(), 1);
-}
-
-std::string find_program(const std::string& name) {
-  if (name.find('/') != std::string::npos) return name;
-  const char* const folders = getenv("PATH");
-  std::istringstream list(folders != nullptr ? folders : "/bin:/usr/bin");
-  for (std::string folder; std::getline(list, folder, ':');) {
-    const std::string path = std::filesystem::path(folder) / name;
-    if (access(path.c_str(), X_OK) == 0) return path;
-  }
-  return {};
 }
 
 void become(std::vector<std::string> words) {

@@ -9,9 +9,6 @@ namespace cli {
 /// Puts `library`, which lies beside libverbcast, in front of LD_PRELOAD. Throws if it is missing.
 void preload(const std::string& library);
 
-/// The file that `name` would run, or nothing.
-std::string find_program(const std::string& name);
-
 /// Becomes the program, or throws.
 [[noreturn]] void become(std::vector<std::string> words);
 

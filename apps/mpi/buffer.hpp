@@ -10,22 +10,25 @@
 
 namespace pmpi {
 
+/// Whether this host has a GPU and this process its runtime. If so, any buffer may be a device's.
+bool may_use_a_gpu() noexcept;
+
 struct Buffer {
   void* start = nullptr;
   Count count = 0;
-  MPI_Datatype type = MPI_DATATYPE_NULL;
+  Handle type = 0;
 
   /// Whether the arguments are sound. If not, the host MPI should be the one to say so.
-  [[nodiscard]] bool is_valid() const noexcept { return count >= 0 && type != MPI_DATATYPE_NULL; }
+  [[nodiscard]] bool is_valid() const noexcept { return count >= 0 && type != host().type_null; }
   /// Of its data, without the gaps.
   [[nodiscard]] std::size_t bytes() const;
   /// Where its data lies, if that is in order, without gaps, and sure to be the host's memory.
   [[nodiscard]] std::optional<std::span<std::byte>> plain() const;
 
   /// `packed` has bytes() bytes. Unless the buffer is plain, the host MPI makes the copy, as a
-  /// message to this rank on `own`.
-  void pack(std::span<std::byte> packed, MPI_Comm own) const;
-  void unpack(std::span<std::byte> packed, MPI_Comm own) const;
+  /// message from this process to itself.
+  void pack(std::span<std::byte> packed, const Messenger& own) const;
+  void unpack(std::span<std::byte> packed, const Messenger& own) const;
 };
 
 /// The program's own memory if that will do, or else as much of ours.

@@ -1,66 +1,67 @@
 // Which way a communicator's collectives go. Every choice rests on values that are equal at all
-// its ranks: bytes, the number of calls, and what the ranks have told each other.
+// its ranks: bytes, the calls so far, and what the ranks have told each other.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <optional>
 
-#include "calibration.hpp"
+#include "job.hpp"
 #include "relay.hpp"
-#include "tally.hpp"
 
 namespace pmpi {
 
+/// It needs a context, which tells its broadcasts from others on the same channel, and a route.
+/// Most get both from the communicator that they were made from, with no word between the ranks.
+/// The rest agree on them in a call that would make them wait for each other anyway.
 class Communicator {
  public:
-  /// Ours for an intracommunicator, until that is freed. The first call for one is collective. Null
-  /// after finalize().
-  static Communicator* of(MPI_Comm comm);
-  /// Drains and ends them all.
-  static void finalize();
+  /// A collective that is large enough for multicast, or a barrier.
+  struct Call {
+    Operation operation{};
+    std::size_t bytes = 0;
+    std::function<Way(Relay&)> by_relay{};
+    std::function<bool(Relay&)> needs_a_copy{};
+    int root = 0;
+  };
 
-  explicit Communicator(MPI_Comm comm);
+  Communicator(Job& job, Handle comm) noexcept : job_(job), comm_(comm) {}
 
-  /// Before the program frees `comm`. MPICH may put off its attributes until a request completes,
-  /// and no wait of ours belongs there.
-  static void end(MPI_Comm comm);
+  /// Sets Job::key.
+  static void create_key(Job& job);
+  /// It lasts until the program frees `comm`.
+  static Communicator& of(Job& job, Handle comm);
+  /// After a call that is collective over `parent`. `child` may be MPI_COMM_NULL.
+  static void note_creation(Job& job, Handle parent, Handle child);
 
-  /// Carries out one collective, and returns which way it went.
-  Way run(Operation operation, std::size_t bytes, auto by_host, auto by_multicast,
-          auto needs_a_copy) {
-    std::optional<Way> way = known_way(operation, bytes);
-    if (way.value_or(Way::multicast) == Way::multicast && must_not_copy(bytes, needs_a_copy))
-      way = Way::large_copy;
-    if (!way) return calibrate(operation, bytes, by_host, by_multicast);
-    if (way == Way::multicast) return multicast(by_multicast);
-    if (way != Way::no_data) by_host();
-    return *way;
-  }
+  /// For MPI_COMM_WORLD, in MPI_Init: forms the job's first route, and measures it.
+  Way set_up_job();
+  /// Carries the call out, and sets `done`; or says why the host MPI is to.
+  Outcome run(const Call& call, bool& done);
 
  private:
-  using ByRelay = std::function<void(Relay&)>;
+  /// False if multicast is ruled out for good.
+  bool place();
+  /// Way::multicast if the communicator has a route, or has just got one.
+  Way reach(const Call& call);
+  void set_up(bool may_form);
+  [[nodiscard]] Relay relay();
+  void prime_host(const Call& call);
+  void give_up(Way why);
 
-  std::optional<Way> known_way(Operation operation, std::size_t bytes);
-  bool must_not_copy(std::size_t bytes, const std::function<bool(Relay&)>& needs_a_copy);
-  void set_up();
-  bool multicast_crawls();
-  Way calibrate(Operation operation, std::size_t bytes, const std::function<void()>& by_host,
-                const ByRelay& by_multicast);
-  Way multicast(const ByRelay& call);
-  void retire();
-  static int on_free(MPI_Comm comm, int key, void* value, void* extra);
-
-  MPI_Comm comm_;
-  bool always_ = false;
-  std::optional<Way> for_good_;  // Why the host MPI has every call.
-  int wasted_ = 0;               // Teams that its processes have formed, and hardly used.
-  std::optional<bool> crawls_;
-  std::size_t calls_by_relay_ = 0;
-  std::size_t calls_ = 0;
-  std::size_t bytes_ = 0;
-  std::unique_ptr<Relay> relay_;
-  Calibration calibration_;
+  Job& job_;
+  Handle comm_;
+  std::optional<Way> host_only_;
+  std::optional<Placement> places_;
+  std::optional<std::uint64_t> context_;
+  std::uint64_t children_ = 0;
+  std::shared_ptr<Route> route_;
+  std::shared_ptr<Route> parents_route_;
+  bool primed_bcast_ = false;
+  bool primed_barrier_ = false;
+  bool wants_route_ = false;
+  bool has_looked_ = false;  // For a route that another communicator has formed.
+  Seconds forgone_{};        // What multicast would have saved so far.
 };
 
 }  // namespace pmpi

@@ -1,82 +1,111 @@
-// The host MPI, as we call it for our own ends.
+// The host MPI, as we call it for our own ends. No other tool sees these calls.
 #pragma once
 
-#include <mpi.h>
-
+#include <array>
 #include <cstddef>
 #include <span>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
-#if MPI_VERSION >= 4
-#define WITH_LARGE_COUNTS(function) function##_c
-#else
-#define WITH_LARGE_COUNTS(function) function
-#endif
+#include "abi.hpp"
 
 namespace pmpi {
 
-using Count = std::conditional_t<(MPI_VERSION >= 4), MPI_Count, int>;
+/// Room for any MPI's MPI_Status.
+struct alignas(8) StatusRoom {
+  std::array<int, 16> words{};
+};
 
-/// A call has returned this, so its error handler has run already.
+/// Each function is the PMPI function of that name. A handle that one gives is written into the
+/// low bytes of a Handle that was zero, and then passed through Abi::clean().
+struct Host : Abi {
+  using CopyAttribute = int(Handle, int, void*, void*, void*, int*);
+  using DeleteAttribute = int(Handle, int, void*, void*);
+
+  int (*allgather)(const void*, int, Handle, void*, int, Handle, Handle) = nullptr;
+  int (*allreduce)(const void*, void*, int, Handle, Handle, Handle) = nullptr;
+  int (*barrier)(Handle) = nullptr;
+  int (*bcast)(void*, int, Handle, int, Handle) = nullptr;
+  int (*cancel)(Handle*) = nullptr;
+  int (*comm_call_errhandler)(Handle, int) = nullptr;
+  int (*comm_create_keyval)(CopyAttribute*, DeleteAttribute*, int*, void*) = nullptr;
+  int (*comm_dup)(Handle, Handle*) = nullptr;
+  int (*comm_free)(Handle*) = nullptr;
+  int (*comm_get_attr)(Handle, int, void*, int*) = nullptr;
+  int (*comm_group)(Handle, Handle*) = nullptr;
+  int (*comm_rank)(Handle, int*) = nullptr;
+  int (*comm_set_attr)(Handle, int, void*) = nullptr;
+  int (*comm_set_errhandler)(Handle, Handle) = nullptr;
+  int (*comm_size)(Handle, int*) = nullptr;
+  int (*comm_test_inter)(Handle, int*) = nullptr;
+  int (*get_processor_name)(char*, int*) = nullptr;
+  int (*group_free)(Handle*) = nullptr;
+  int (*group_translate_ranks)(Handle, int, const int*, Handle, int*) = nullptr;
+  int (*irecv)(void*, int, Handle, int, int, Handle, Handle*) = nullptr;
+  int (*isend)(const void*, int, Handle, int, int, Handle, Handle*) = nullptr;
+  int (*sendrecv)(const void*, int, Handle, int, int, void*, int, Handle, int, int, Handle,
+                  StatusRoom*) = nullptr;
+  int (*test)(Handle*, int*, StatusRoom*) = nullptr;
+  int (*type_commit)(Handle*) = nullptr;
+  int (*type_contiguous)(int, Handle, Handle*) = nullptr;
+  int (*type_create_struct)(int, const int*, const Count*, const void*, Handle*) = nullptr;
+  int (*type_free)(Handle*) = nullptr;
+  int (*type_get_contents)(Handle, int, int, int, int*, Count*, Handle*) = nullptr;
+  int (*type_get_envelope)(Handle, int*, int*, int*, int*) = nullptr;
+  int (*type_get_extent)(Handle, Count*, Count*) = nullptr;
+  int (*type_size_x)(Handle, Count*) = nullptr;
+  int (*wait)(Handle*, StatusRoom*) = nullptr;
+  // Null before MPI 4.
+  int (*sendrecv_c)(const void*, Count, Handle, int, int, void*, Count, Handle, int, int, Handle,
+                    StatusRoom*) = nullptr;
+  int (*type_get_envelope_c)(Handle, Count*, Count*, Count*, Count*, int*) = nullptr;
+};
+
+/// False if that MPI lacks a function. host() may be used once this has returned true.
+bool bind_host(const Abi& abi);
+const Host& host() noexcept;
+
+/// A call on the program's own objects has returned this, so its error handler has run already.
 struct HostError {
-  int code = MPI_SUCCESS;
+  int code = 0;
 };
 
 inline void check(int code) {
-  if (code != MPI_SUCCESS) throw HostError{code};
+  if (code != 0) throw HostError{code};
 }
 
-inline int rank_in(MPI_Comm comm) {
-  int rank = 0;
-  check(PMPI_Comm_rank(comm, &rank));
-  return rank;
-}
-
-inline int size_of(MPI_Comm comm) {
-  int size = 0;
-  check(PMPI_Comm_size(comm, &size));
-  return size;
-}
-
+int rank_in(Handle comm);
+int size_of(Handle comm);
+/// Null if `comm` has no such attribute.
+void* attribute_of(Handle comm, int key);
+/// A key whose attributes are not copied to a duplicate.
+int create_key(Host::DeleteAttribute* on_delete);
 /// Replaces each of `values` with the largest that any rank has.
-inline void take_maxima(std::span<long long> values, MPI_Comm comm) {
-  check(PMPI_Allreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_LONG_LONG,
-                       MPI_MAX, comm));
-}
+void take_maxima(std::span<long long> values, Handle comm);
 
-inline void exchange(std::span<const std::byte> mine, std::span<std::byte> all, MPI_Comm comm) {
-  const auto size = static_cast<int>(mine.size());
-  check(PMPI_Allgather(mine.data(), size, MPI_BYTE, all.data(), size, MPI_BYTE, comm));
-}
-
-/// Every rank's `mine`, in the order of ranks.
-template <typename T>
-std::vector<T> from_all(const T& mine, MPI_Comm comm) {
-  std::vector<T> all(static_cast<std::size_t>(size_of(comm)));
-  exchange(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)), comm);
-  return all;
-}
-
-/// A communicator of our own.
-class OwnComm {
+/// Messages between the processes of the job, on a communicator of our own, by their ranks in
+/// MPI_COMM_WORLD. Each of the program's communicators has a tag. Failures throw runtime_error.
+class Messenger {
  public:
-  OwnComm() = default;
-  OwnComm(OwnComm&& other) noexcept : comm_(std::exchange(other.comm_, MPI_COMM_NULL)) {}
-  OwnComm& operator=(OwnComm&& other) noexcept {
-    std::swap(comm_, other.comm_);
-    return *this;
-  }
-  ~OwnComm() {
-    if (comm_ != MPI_COMM_NULL) PMPI_Comm_free(&comm_);
-  }
+  Messenger(Handle comm, int tag) noexcept : comm_(comm), tag_(tag) {}
 
-  [[nodiscard]] MPI_Comm get() const noexcept { return comm_; }
-  MPI_Comm* out() noexcept { return &comm_; }
+  [[nodiscard]] Handle comm() const noexcept { return comm_; }
+  [[nodiscard]] int tag() const noexcept { return tag_; }
+
+  /// These start at once, and are complete after wait().
+  void send(std::span<const std::byte> bytes, int to);
+  void receive(std::span<std::byte> bytes, int from);
+  void wait();
+  /// Among `members`, of which this process is number `own`.
+  void allgather(std::span<const std::byte> mine, std::span<std::byte> all,
+                 std::span<const int> members, std::size_t own);
 
  private:
-  MPI_Comm comm_ = MPI_COMM_NULL;
+  Handle comm_;
+  int tag_;
+  std::vector<Handle> requests_;
 };
+
+/// For a call on our own communicator.
+void check_own(int code);
 
 }  // namespace pmpi

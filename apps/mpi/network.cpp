@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
+#include <set>
 
 #include <fmt/core.h>
 
 #include <verbcast/verbcast.hpp>
 
-#include "process.hpp"
+#include "settings.hpp"
 
 namespace pmpi {
 namespace {
@@ -23,7 +23,6 @@ struct Offer {
 /// One node's, the best first.
 struct Offers {
   std::array<Offer, 16> each{};
-  long long host = 0;  // MPI may count one host as several nodes.
   std::uint8_t count = 0;
   bool named = false;
   std::array<char, 200> trouble{};
@@ -48,7 +47,7 @@ bool same_subnet(const verbcast::Prefix& a, const verbcast::Prefix& b) noexcept 
 }
 
 Offers own_offers() try {
-  Offers offers{.host = hash_of_node(), .named = !settings().interface.empty()};
+  Offers offers{.named = !settings().interface.empty()};
   auto interfaces = offers.named ? std::vector{verbcast::find_interface(settings().interface)}
                                  : verbcast::list_interfaces();
   std::erase_if(interfaces, [&](const Interface& each) {
@@ -77,15 +76,14 @@ Offers own_offers() try {
 std::vector<Offer> match(const Offer& first, const std::vector<Offers>& nodes) {
   const bool all_named = std::ranges::all_of(nodes, &Offers::named);
   std::vector<Offer> matched;
-  std::map<verbcast::IpAddress, long long> owners;
+  std::set<verbcast::IpAddress> taken;
   for (const Offers& node : nodes) {
     const auto list = node.list();
     const auto found = std::ranges::find_if(list, [&](const Offer& each) {
       // A container bridge has the same subnet on every node, but also the same address.
       return each.fabric == first.fabric &&
-             (all_named ||
-              (same_subnet(first.address, each.address) &&
-               owners.emplace(each.address.address, node.host).first->second == node.host));
+             (all_named || (same_subnet(first.address, each.address) &&
+                            taken.insert(each.address.address).second));
     });
     if (found == list.end()) return {};
     matched.push_back(*found);
@@ -95,14 +93,16 @@ std::vector<Offer> match(const Offer& first, const std::vector<Offers>& nodes) {
 
 }  // namespace
 
-std::string choose_interface(MPI_Comm nodes) {
-  const std::vector<Offers> all = from_all(own_offers(), nodes);
+std::string choose_interface(std::size_t own, std::size_t nodes,
+                             const verbcast::Exchange& exchange) {
+  const Offers mine = own_offers();
+  std::vector<Offers> all(nodes);
+  exchange(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
   for (std::size_t node = 0; node < all.size(); ++node) {
     if (all[node].trouble[0] == '\0') continue;
     throw verbcast::Error(verbcast::Status::no_such_interface,
                           fmt::format("rank {}: {}", node, all[node].trouble.data()));
   }
-  const auto own = static_cast<std::size_t>(rank_in(nodes));
   for (const Offer& first : all.front().list()) {
     const std::vector<Offer> matched = match(first, all);
     if (!matched.empty())

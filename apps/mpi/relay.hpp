@@ -1,74 +1,54 @@
-// The collectives of one communicator, by way of multicast. One rank of each node, its leader, is
-// in a team with the other leaders, and the host MPI serves the ranks within a node.
+// One collective by way of multicast. The leaders of the nodes share a channel, and each serves
+// the other ranks of its node by the host MPI's messages.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
-
-#include <verbcast/team.hpp>
 
 #include "buffer.hpp"
+#include "channel.hpp"
+#include "cost_model.hpp"
+#include "placement.hpp"
 
 namespace pmpi {
 
-/// A barrier of the leaders, which each enters when it has no more use for the team.
-struct Farewell {
-  OwnComm leaders;
-  MPI_Request request = MPI_REQUEST_NULL;
-
-  bool is_complete();
-};
-
-/// Every call is collective over the communicator, and may throw HostError and verbcast::Error.
+/// Each collective returns Way::multicast, or why multicast is given up from this call on. That is
+/// the same at all ranks, since it travels with the data. They throw HostError and runtime_error.
 class Relay {
  public:
-  /// If there can be no team, every rank's trouble() says why, and nothing else may be called.
-  explicit Relay(MPI_Comm comm);
-  [[nodiscard]] const std::string& trouble() const noexcept { return trouble_; }
+  /// `channel` is needed only at a leader. With no `model`, multicast is kept however slow it is.
+  Relay(Handle comm, const Placement& placement, Channel* channel, std::uint64_t context,
+        Messenger messenger, const CostModel* model)
+      : comm_(comm),
+        places_(placement),
+        channel_(channel),
+        context_(context),
+        messenger_(std::move(messenger)),
+        model_(model) {}
 
-  void broadcast(const Buffer& buffer, int root);
+  Way broadcast(const Buffer& buffer, std::size_t root);
   /// `blocks` has one for each rank, of less than 2 GiB in all. Without `mine`, ours is in place.
-  void allgather(const std::optional<Buffer>& mine, std::span<const Buffer> blocks);
-  void barrier();
+  Way allgather(const std::optional<Buffer>& mine, std::span<const Buffer> blocks);
   /// Whether this rank would need a second buffer for an allgather. It is not collective.
   [[nodiscard]] bool needs_a_copy(std::span<const Buffer> blocks) const;
 
-  [[nodiscard]] bool is_leader() const noexcept { return team_ != nullptr; }
-  /// Known to leaders: multicast has stopped, and they have all gone over to the host MPI.
-  [[nodiscard]] bool has_fallen_back() const noexcept { return fallen_back_; }
-
-  void say_farewell();
-  /// After say_farewell(): leaves the group once nobody needs a repair from this rank.
-  Farewell drain();
-
  private:
-  struct Place {
-    int node = 0;
-    int local_rank = 0;
-  };
+  /// Unless these return Way::multicast, the piece has not been delivered.
+  Way lead_broadcast(std::span<std::byte> piece, std::size_t root, bool may_give_up);
+  Way follow_broadcast(std::span<std::byte> piece, std::size_t root, bool may_give_up);
+  /// `node_blocks` lie end to end.
+  Way exchange_with_nodes(std::span<const std::span<std::byte>> node_blocks, std::size_t total);
+  Way judge(std::size_t bytes);
+  Way accept(const Mailbox::Receive& letter);
 
-  void form_team();
-  void broadcast_in_node(std::span<std::byte> bytes, int local_root) const;
-  void broadcast_to_nodes(std::span<std::byte> bytes, int root_node);
-  void gather_in_node(std::span<std::byte> block, const std::vector<std::size_t>& sizes) const;
-  void allgather_of_nodes(std::span<std::byte> all, const std::vector<std::size_t>& sizes);
-  void complete(verbcast::Ticket ticket);
-  template <typename Done>
-  void await(Done done);
+  [[nodiscard]] int leader() const noexcept { return places_.leaders[places_.own_node()]; }
 
-  OwnComm node_;
-  Farewell farewell_;
-  int rank_;
-  int local_size_ = 0;
-  Place place_;
-  std::vector<Place> places_;
-  std::vector<std::size_t> by_node_;  // The ranks, in the order of their places.
-  std::unique_ptr<verbcast::Team> team_;
-  std::string trouble_;
-  bool fallen_back_ = false;
+  Handle comm_;
+  const Placement& places_;
+  Channel* channel_;
+  std::uint64_t context_;
+  Messenger messenger_;
+  const CostModel* model_;
 };
 
 }  // namespace pmpi

@@ -87,7 +87,7 @@ ControlChannel::ControlChannel(const FabricConfig& config, bool ipv4)
 }
 
 template <typename Start>
-ClaimToken ControlChannel::start(Mailbox& mailbox, Start start_protocol) {
+ClaimToken ControlChannel::start(ControlMailbox& mailbox, Start start_protocol) {
   const std::scoped_lock lock(mutex_);
   fabric_.tend(*this);  // It may only now learn of an outage that is over.
   fabric_.tend(*this, true);
@@ -102,11 +102,12 @@ ClaimToken ControlChannel::start(Mailbox& mailbox, Start start_protocol) {
   return token;
 }
 
-ClaimToken ControlChannel::claim(const Prefix& range, Duration claim_time, Mailbox& mailbox) {
+ClaimToken ControlChannel::claim(const Prefix& range, Duration claim_time,
+                                 ControlMailbox& mailbox) {
   return start(mailbox, [&] { return protocol_.claim(range, claim_time, Clock::now()); });
 }
 
-ClaimToken ControlChannel::hold(std::uint32_t address, Mailbox& mailbox) {
+ClaimToken ControlChannel::hold(std::uint32_t address, ControlMailbox& mailbox) {
   return start(mailbox, [&] { return protocol_.hold(address); });
 }
 
@@ -116,7 +117,7 @@ void ControlChannel::release(ClaimToken token) noexcept {
   clients_.erase(token);
 }
 
-std::vector<ClaimNotice> ControlChannel::collect(Mailbox& mailbox) {
+std::vector<ClaimNotice> ControlChannel::collect(ControlMailbox& mailbox) {
   const std::scoped_lock lock(mutex_);
   mailbox.flag_.set(false);
   return std::exchange(mailbox.notices_, {});

@@ -25,7 +25,7 @@ struct ClaimNotice {
 };
 
 /// Where one endpoint's notices wait. Only the channel touches it.
-class Mailbox {
+class ControlMailbox {
  public:
   /// Readable while a notice waits.
   [[nodiscard]] int fd() const noexcept { return flag_.fd(); }
@@ -49,10 +49,10 @@ class ControlChannel final : private Uplink::User {
   ControlChannel(const FabricConfig& config, bool ipv4);
 
   /// As in ClaimProtocol. `mailbox` must last until release(). These two throw Error.
-  ClaimToken claim(const Prefix& range, Duration claim_time, Mailbox& mailbox);
-  ClaimToken hold(std::uint32_t address, Mailbox& mailbox);
+  ClaimToken claim(const Prefix& range, Duration claim_time, ControlMailbox& mailbox);
+  ClaimToken hold(std::uint32_t address, ControlMailbox& mailbox);
   void release(ClaimToken token) noexcept;
-  std::vector<ClaimNotice> collect(Mailbox& mailbox);
+  std::vector<ClaimNotice> collect(ControlMailbox& mailbox);
 
   /// As in PingResponder.
   void show(const void* key, const Presence& presence);
@@ -64,12 +64,12 @@ class ControlChannel final : private Uplink::User {
 
  private:
   struct Client {
-    Mailbox* mailbox = nullptr;
+    ControlMailbox* mailbox = nullptr;
     bool waiting = true;
   };
 
   template <typename Start>
-  ClaimToken start(Mailbox& mailbox, Start start_protocol);
+  ClaimToken start(ControlMailbox& mailbox, Start start_protocol);
   void on_outage(const Error& cause) override;
   void on_closing() override;
   void on_restored(bool reopened) override;

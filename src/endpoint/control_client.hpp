@@ -40,7 +40,7 @@ class ControlClient {
   const Settings& settings_;
   const Uplink& uplink_;
   Poller& chores_;
-  Mailbox mailbox_;
+  ControlMailbox mailbox_;
   std::array<std::shared_ptr<ControlChannel>, 2> channels_;  // IPv6 or InfiniBand, and IPv4.
   std::array<bool, 2> tried_{};
 };

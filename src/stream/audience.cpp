@@ -166,6 +166,7 @@ Audience::Summary Audience::summarise() const noexcept {
   Summary worst{far, far, far, far, far, std::numeric_limits<double>::infinity(), {}, never};
   for (const auto& [id, listener] : listeners_) {
     worst.acknowledged = std::min(worst.acknowledged, listener.acknowledged);
+    worst.any_silent = worst.any_silent || listener.silent;
     if (!may_pass || (!listener.silent && !listener.stuck)) {
       worst.room_until = std::min(worst.room_until, listener.allowed);
     } else if (!listener.silent) {

@@ -65,6 +65,7 @@ class Audience {
     double rate = 0;
     Duration round_trip{};
     Time earliest_report{};  ///< Of those that are not silent.
+    bool any_silent = false;
   };
 
   explicit Audience(const SenderOptions& options)

@@ -70,6 +70,11 @@ class SenderProtocol {
 
   /// The packets that could go now, but for the pacer.
   [[nodiscard]] std::size_t backlog() noexcept;
+  /// Whether data is on its way or waits for the pacer, and every receiver answers.
+  [[nodiscard]] bool is_limited_by_paths() noexcept {
+    const Audience::Summary& worst = audience_.summary();
+    return !worst.any_silent && (worst.acknowledged < window_.sent() || backlog() > 0);
+  }
   [[nodiscard]] const SendWindow& window() const noexcept { return window_; }
   [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
   /// Whether the program of every receiver has taken all that was sent.

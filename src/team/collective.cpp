@@ -29,6 +29,12 @@ const char* to_string(Preface::Kind kind) noexcept {
   return "unknown collective";
 }
 
+double allgather_share(std::size_t own, std::size_t most_received) noexcept {
+  constexpr std::size_t unpaced = 4096;
+  return std::min(
+      1.0, static_cast<double>(own + unpaced) / static_cast<double>(most_received + unpaced));
+}
+
 Collective Collective::broadcast(Seat seat, std::span<std::byte> data, std::size_t root) {
   require_within<std::size_t>("the root", root, 0, seat.size - 1);
   Collective result{.kind = Preface::Kind::broadcast};
@@ -68,11 +74,7 @@ Collective Collective::allgather(Seat seat, Bytes mine, std::span<std::byte> all
   if (!own.empty() && mine.data() != own.data()) std::memmove(own.data(), mine.data(), own.size());
   if (seat.size > 1) result.unsent = own;
 
-  // All send at once, and the rank with the smallest block has the most to receive.
-  constexpr std::size_t unpaced = 4096;
-  const std::size_t most_received = all.size() - rest.size() - std::ranges::min(sizes);
-  result.share = std::min(1.0, static_cast<double>(own.size() + unpaced) /
-                                   static_cast<double>(most_received + unpaced));
+  result.share = allgather_share(own.size(), all.size() - rest.size() - std::ranges::min(sizes));
   return result;
 }
 

@@ -32,6 +32,10 @@ struct Seat {
   std::size_t size = 0;
 };
 
+/// All ranks of an allgather send at once. This is the part of the busiest link, which receives
+/// `most_received` bytes, that a rank with a block of `own` bytes may use.
+double allgather_share(std::size_t own, std::size_t most_received) noexcept;
+
 struct Collective {
   struct Part {
     std::size_t rank = 0;

@@ -101,7 +101,7 @@ void prove(TeamDriver& driver, const Exchange& exchange, Duration timeout) {
 }  // namespace
 
 std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
-                                      const TeamOptions& options) {
+                                      const TeamOptions& options, bool mail) {
   require_within<std::size_t>("the size of a team", seat.size, 1, Team::max_size);
   require_within<std::size_t>("the rank", seat.rank, 0, seat.size - 1);
   if (!exchange) throw Error(Status::invalid_argument, "a team needs an exchange");
@@ -128,6 +128,7 @@ std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
     return {.terms = {.packet_size = driver->packet_size()}};
   });
   TeamTerms terms = offer.terms;
+  terms.mail = mail;
   terms.packet_size = std::ranges::min(sizes, {}, [](const Word& word) {
                         return word.terms.packet_size;
                       }).terms.packet_size;

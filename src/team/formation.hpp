@@ -7,8 +7,8 @@
 
 namespace verbcast::detail {
 
-/// Throws Error, and whatever `exchange` throws.
+/// Throws Error, and whatever `exchange` throws. `mail` is TeamTerms::mail, alike at all ranks.
 std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
-                                      const TeamOptions& options);
+                                      const TeamOptions& options, bool mail = false);
 
 }  // namespace verbcast::detail

@@ -91,6 +91,24 @@ bool TeamDriver::wait(Ticket ticket, Duration timeout) {
   });
 }
 
+void TeamDriver::post(Mailbox::Send* send, std::span<Mailbox::Receive> receives) {
+  const Turn turn(*this);
+  check(turn);
+  if (send != nullptr) protocol_->mailbox().post(*send);
+  for (Mailbox::Receive& each : receives) protocol_->mailbox().post(each);
+  attend();
+  read_clock();
+  transmit();
+}
+
+bool TeamDriver::wait(const Mailbox::Send* send, std::span<const Mailbox::Receive> receives,
+                      Duration timeout) {
+  return wait_until(timeout, [&] {
+    return (send == nullptr || send->done) &&
+           std::ranges::all_of(receives, &Mailbox::Receive::done);
+  });
+}
+
 // A rank acknowledges what it has not asked for yet, and only finds it wrong once it starts that
 // collective. So the others get a while to start. No longer, since one may be waiting for this
 // rank by other means; and whichever starts later fails by itself.

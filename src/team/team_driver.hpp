@@ -28,6 +28,11 @@ class TeamDriver final : public Driver, private TeamSink {
   bool wait(Ticket ticket, Duration timeout);
   bool flush(Duration timeout);
 
+  /// For a team that carries mail. `send` may be null.
+  void post(Mailbox::Send* send, std::span<Mailbox::Receive> receives);
+  bool wait(const Mailbox::Send* send, std::span<const Mailbox::Receive> receives,
+            Duration timeout);
+
   /// What `getter` gives of the protocol; in a forked child, nothing.
   template <typename Result>
   Result get(Result (TeamProtocol::*getter)() const noexcept) {

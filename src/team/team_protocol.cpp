@@ -2,14 +2,13 @@
 
 #include <utility>
 
-#include "base/errors.hpp"
+#include "team/chunks.hpp"
 
 namespace verbcast::detail {
 namespace {
 
 // A rank may compute, or stand in a debugger, for as long as it likes.
 constexpr std::chrono::years endless{100};
-constexpr std::size_t most_packets_per_chunk = 128;
 constexpr const char* same_root = "all ranks must start the same collectives with the same roots";
 
 }  // namespace
@@ -24,7 +23,9 @@ TeamProtocol::TeamProtocol(Seat seat, const TeamTerms& terms, TeamSink& sink)
                {.deadline = endless,
                 .window = terms.window,
                 .max_message = most_packets_per_chunk * terms.packet_size},
-               terms.packet_size} {
+               terms.packet_size},
+      for_mail_(terms.mail),
+      mailbox_(terms.mail ? seat.size : 0) {
   std::vector<ReceiverId> receivers;
   for (std::size_t rank = 0; rank < seat.size; ++rank) {
     if (rank == seat.rank) continue;
@@ -186,17 +187,36 @@ void TeamProtocol::close(Time now) {
 }
 
 void TeamProtocol::transmit(Time now) {
-  if (!error_) {
+  if (carries_mail()) {
+    carry_mail(now);
+  } else if (!error_) {
     do {
       if (is_busy()) feed(queue_.front());
       sender_.transmit(*this, now);
     } while (is_busy() && complete_first() && is_busy());
-    while (!sender_.events().empty()) sender_.events().pop();
+    if (queue_.empty()) reject_strays();
   }
-  if (queue_.empty()) reject_strays();
+  while (!sender_.events().empty()) sender_.events().pop();
   // What a failed rank does not acknowledge keeps a flush waiting until the notice has come.
   if (!error_) send_reports(now);
   send_questions(now);
+}
+
+void TeamProtocol::carry_mail(Time now) try {
+  // A longer step means that this process was stopped.
+  if (sending_since_ != never) sending_time_ += std::min(now - sending_since_, keepalive);
+  mailbox_.feed(sender_);
+  sender_.transmit(*this, now);
+  mailbox_.complete_sends(sender_);
+  sending_since_ = sender_.is_limited_by_paths() ? now : never;
+  std::erase_if(unread_, [this](RemoteRank* from) {
+    mailbox_.drain(*from);
+    watch(*from);
+    from->unread = from->peek() != nullptr;
+    return !from->unread;
+  });
+} catch (const Error& error) {
+  fail(error);
 }
 
 bool TeamProtocol::complete_first() {
@@ -214,30 +234,22 @@ bool TeamProtocol::complete_first() {
   return true;
 }
 
-// Whole packets, so that a fabric can send them as one batch.
-std::size_t TeamProtocol::next_chunk(const Collective& collective) const noexcept {
-  const SendWindow& window = sender_.window();
-  return std::min(collective.unsent.size(), std::min(window.slots() / 4, most_packets_per_chunk) *
-                                                window.fragment_capacity());
-}
-
 bool TeamProtocol::can_feed(const Collective& collective) const noexcept {
   if (collective.owes_preface) return sender_.has_room_for(Preface::wire_size, false);
-  return !collective.unsent.empty() && sender_.has_room_for(next_chunk(collective), false);
+  return !collective.unsent.empty() &&
+         sender_.has_room_for(next_chunk(sender_.window(), collective.unsent.size()), false);
 }
 
 void TeamProtocol::feed(Collective& collective) {
   sender_.set_share(collective.share);
-  // Little at a time: the first packets should not wait for a long copy.
-  while (can_feed(collective) &&
-         (sender_.window().waiting() < 2 * most_packets_per_chunk || sender_.backlog() == 0)) {
+  while (can_feed(collective) && wants_chunks(sender_)) {
     if (std::exchange(collective.owes_preface, false)) {
       degrading_ = degrading_ || by_unicast();
       const Preface preface{collective.kind, by_unicast(), static_cast<std::uint32_t>(completed_),
                             collective.unsent.size()};
       sender_.append(preface.write(), false);
     } else {
-      const std::size_t size = next_chunk(collective);
+      const std::size_t size = next_chunk(sender_.window(), collective.unsent.size());
       sender_.append(collective.unsent.first(size), false);
       collective.unsent = collective.unsent.subspan(size);
     }
@@ -270,8 +282,7 @@ void TeamProtocol::accept(Collective::Part& part, Preface::Kind kind, const Deli
   const Bytes message = delivery.payload;
   if (delivery.kind != Delivery::Kind::message ||
       (part.begun ? message.size() > part.rest.size() : message.size() < Preface::wire_size)) {
-    return fail(make_error(Status::system, "what comes from rank {} breaks the team's protocol",
-                           part.rank));
+    return fail(broken_protocol(part.rank));
   }
   ++context_.counters.messages;
   context_.counters.message_bytes += message.size();
@@ -346,21 +357,26 @@ void TeamProtocol::nudge(ReceiverId receiver, Bytes packet) {
   const Message poll{.payload = packet};
   if (by_unicast()) {
     sink_.send({&poll, 1});  // It may have moved, and multicast be back.
-  } else if (to != nullptr && to->address && started() > 1) {
+  } else if (to != nullptr && to->address && is_past_proof()) {
     sink_.unicast(*to->address, {&poll, 1});
   }
 }
 
 Time TeamProtocol::deadline() noexcept {
   if (error_) return questions_due_;
-  if (is_busy() && can_feed(queue_.front()) && sender_.backlog() == 0) return {};
+  const bool has_data = is_busy() ? can_feed(queue_.front()) : mailbox_.can_feed(sender_);
+  if (has_data && sender_.backlog() == 0) return {};
   return std::min({sender_.deadline(), reports_due_, questions_due_});
 }
 
 Time TeamProtocol::restful_until() const noexcept {
-  if (!is_busy() || queue_.front().awaited.empty()) return {};
   // The collective needs them all, so the one that takes longest decides.
   Time latest{};
+  for (std::size_t i = 0; carries_mail() && i < others_.size(); ++i) {
+    if (mailbox_.is_filling_a_receive(others_[i].rank))
+      latest = std::max(latest, others_[i].follower.restful_until());
+  }
+  if (!is_busy()) return latest;
   for (const Collective::Part& part : queue_.front().awaited) {
     latest = std::max(latest, others_[index_of(part.rank)].follower.restful_until());
   }

@@ -9,6 +9,7 @@
 
 #include "stream/sender_protocol.hpp"
 #include "team/collective.hpp"
+#include "team/mailbox.hpp"
 #include "team/remote_rank.hpp"
 
 namespace verbcast::detail {
@@ -25,6 +26,15 @@ struct TeamTerms {
   std::uint64_t identity = 0;  ///< A rank's stream has this plus the rank as its id.
   std::size_t packet_size = 0;
   std::size_t window = 0;
+  bool mail = false;  ///< After the proof, the team carries a Mailbox in place of collectives.
+};
+
+/// What a team's multicast has done so far.
+struct TeamTraffic {
+  std::uint64_t bytes = 0;  ///< In the packets of all ranks.
+  /// For how long data of this rank has been on its way, while no rank held it up by being late.
+  Duration sending_time{};
+  bool by_unicast = false;  ///< Multicast has stopped arriving.
 };
 
 class TeamProtocol final : private PacketSink {
@@ -35,6 +45,8 @@ class TeamProtocol final : private PacketSink {
   /// What is still missing for that proof, in words; empty once there is nothing.
   [[nodiscard]] std::string doubt() const;
   Ticket start(Collective collective);
+  /// Requires TeamTerms::mail.
+  Mailbox& mailbox() noexcept { return mailbox_; }
 
   void handle(Bytes packet, const Peer& source, Time now);
   /// Carries the collectives on, and sends what is due.
@@ -62,6 +74,10 @@ class TeamProtocol final : private PacketSink {
   [[nodiscard]] TeamCounters counters() const noexcept {
     return {sender_.counters(), context_.counters};
   }
+  [[nodiscard]] TeamTraffic traffic() const noexcept {
+    return {sender_.counters().packet_bytes + context_.counters.packet_bytes, sending_time_,
+            by_unicast()};
+  }
   [[nodiscard]] const SenderProtocol& sender() const noexcept { return sender_; }
 
  private:
@@ -72,6 +88,7 @@ class TeamProtocol final : private PacketSink {
   void on_report(Bytes packet, const Peer& source, Time now);
   void on_notice(RemoteRank& from);
 
+  void carry_mail(Time now);
   void feed(Collective& collective);
   /// Takes what has come for the first in the queue, and returns whether that completed it.
   bool complete_first();
@@ -91,9 +108,12 @@ class TeamProtocol final : private PacketSink {
     reports_due_ = std::min(reports_due_, std::max(from.follower.deadline(), next_look_));
   }
   void send_reports(Time now);
-  [[nodiscard]] std::size_t next_chunk(const Collective& collective) const noexcept;
   [[nodiscard]] bool can_feed(const Collective& collective) const noexcept;
-  [[nodiscard]] bool by_unicast() const noexcept { return sender_.is_cut_off() && started() > 1; }
+  [[nodiscard]] bool by_unicast() const noexcept { return sender_.is_cut_off() && is_past_proof(); }
+  [[nodiscard]] bool is_past_proof() const noexcept { return started() > 1 || mailbox_.has_sent(); }
+  [[nodiscard]] bool carries_mail() const noexcept {
+    return for_mail_ && completed_ > 0 && !error_;
+  }
   [[nodiscard]] bool is_busy() const noexcept { return !queue_.empty() && !error_; }
   [[nodiscard]] std::uint64_t prefaced() const noexcept {
     return completed_ + (!queue_.empty() && !queue_.front().owes_preface ? 1 : 0);
@@ -122,6 +142,11 @@ class TeamProtocol final : private PacketSink {
   std::optional<Ticket> degraded_at_;
   std::optional<Error> error_;
   std::string told_error_;  // The error as other ranks are told it.
+
+  bool for_mail_;
+  Mailbox mailbox_;
+  Time sending_since_ = never;
+  Duration sending_time_{};
 
   // Questions go to a root that is long in coming, or after a failure to whoever may not know.
   Time questions_due_ = never;

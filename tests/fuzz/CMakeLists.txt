@@ -38,6 +38,7 @@ set(sources
   stream/sender_feedback.cpp
   stream/sender_transmit.cpp
   team/collective.cpp
+  team/mailbox.cpp
   team/notice.cpp
   team/remote_rank.cpp
   team/team_protocol.cpp

@@ -1,4 +1,5 @@
 // Three ranks of a team, whose packets are lost, repeated and forged, with strangers among them.
+// It carries collectives, or mail.
 #include <deque>
 
 #include "fuzz.hpp"
@@ -19,7 +20,7 @@ std::byte byte_at(std::size_t place) { return static_cast<std::byte>(place % 251
 
 class TeamRig {
  public:
-  explicit TeamRig(Input& input) : input_(input) {
+  explicit TeamRig(Input& input) : input_(input), mail_(input.ConsumeBool()) {
     for (std::size_t rank = 0; rank < team_size; ++rank) ranks_.emplace_back(*this, rank);
     require(settles(), "the team passes its opening proof");
   }
@@ -67,7 +68,9 @@ class TeamRig {
  private:
   struct Rank final : TeamSink {
     Rank(TeamRig& in, std::size_t rank)
-        : rig(in), seat{rank, team_size}, protocol(seat, terms, *this) {}
+        : rig(in),
+          seat{rank, team_size},
+          protocol(seat, {terms.identity, terms.packet_size, terms.window, in.mail_}, *this) {}
 
     std::size_t send(std::span<const Message> packets) override {
       for (Rank& to : rig.ranks_) {
@@ -85,6 +88,8 @@ class TeamRig {
     Seat seat;
     TeamProtocol protocol;
     std::deque<Packet> buffers;
+    std::deque<Mailbox::Send> sends;
+    std::deque<Mailbox::Receive> receives;
     std::vector<std::pair<Packet, Peer>> inbox;
     std::uint32_t losses = 0;  // A bit for each of the next packets.
     bool deaf = false;         // To multicast.
@@ -112,6 +117,7 @@ class TeamRig {
 
   // With `disagree`, the last rank names another root or size.
   void start(std::size_t amount, bool disagree) {
+    if (mail_) return post_letter(amount);
     const auto kind = disagree ? 0 : input_.ConsumeIntegralInRange(0, 2);
     const bool by_root = input_.ConsumeBool();
     agreed_ = agreed_ && !disagree;
@@ -129,6 +135,22 @@ class TeamRig {
                                     rank.seat, Bytes(buffer).subspan(rank.seat.rank * block, block),
                                     buffer, std::vector(team_size, block))
                               : Collective::barrier(rank.seat));
+    }
+  }
+
+  // Some come before their receive is posted, and the largest are not eager.
+  void post_letter(std::size_t amount) {
+    const std::size_t root = amount % team_size;
+    const std::size_t size = amount < 250 ? amount * 8 : Mailbox::eager_limit;
+    Rank& from = ranks_[root];
+    Packet& data = from.buffers.emplace_back(size);
+    for (std::size_t i = 0; i < size; ++i) data[i] = byte_at(i);
+    from.protocol.mailbox().post(from.sends.emplace_back(Mailbox::Send{amount % 2, data}));
+    for (Rank& to : ranks_) {
+      if (&to == &from) continue;
+      if (input_.ConsumeBool()) exchange(2ms);
+      to.protocol.mailbox().post(to.receives.emplace_back(
+          Mailbox::Receive{root, amount % 2, to.buffers.emplace_back(size)}));
     }
   }
 
@@ -176,10 +198,13 @@ class TeamRig {
     return std::ranges::all_of(ranks_, of_each);
   }
   bool settles() {
-    return comes_to_hold([](const Rank& each) { return each.protocol.flushed(); });
+    return comes_to_hold([](const Rank& each) {
+      return each.protocol.flushed() && std::ranges::all_of(each.receives, &Mailbox::Receive::done);
+    });
   }
 
   Input& input_;
+  bool mail_;
   Time now_ = Time{} + 1h;
   std::deque<Rank> ranks_;
   std::vector<std::pair<Packet, Peer>> seen_;

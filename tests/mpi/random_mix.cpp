@@ -43,7 +43,7 @@ class Layout {
 
 // Both MPIs fail on some collectives whose ranks lay the same data out differently. So layouts
 // differ only where the calls are sure to be ours, and the plain MPI is given nothing but ints.
-bool layouts_may_differ(MPI_Comm comm) {
+bool calls_are_ours(MPI_Comm comm) {
   MPI_Comm node = MPI_COMM_NULL;
   MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
   const bool spans_nodes = size_of(node) < size_of(comm);
@@ -68,15 +68,21 @@ class Mix {
       : comm_(comm),
         common_(seed),
         own_(seed + 1 + static_cast<unsigned>(rank_in(comm))),
-        layouts_(layouts_may_differ(comm) ? own_() : seed) {}
+        ours_(calls_are_ours(comm)),
+        layouts_(ours_ ? own_() : seed) {
+    broadcast(1, 0, comm);  // Open MPI 5 waits for all ranks in a communicator's first.
+  }
 
   void step() {
-    switch (common_() % 8) {
+    switch (common_() % 10) {
       case 0: return require(MPI_Barrier(comm_) == MPI_SUCCESS, "a barrier failed");
       case 1:
       case 2: return allgather(false);
       case 3:
       case 4: return allgather(true);
+      // MPICH's own broadcasts within a node do wait, now and then.
+      case 5: return ours_ ? eager_then_send() : bcast();
+      case 6: return ours_ ? crossed() : bcast();
       default: return bcast();
     }
   }
@@ -94,6 +100,38 @@ class Mix {
     return values;
   }
 
+  /// A call that is not taken over.
+  void plain_bcast(Ints& values, int count, int root) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Ibcast(values.data(), count, MPI_INT, root, comm_, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+
+  // Some rank enters eager broadcasts only once their root has left them.
+  void eager_then_send() {
+    const int root = static_cast<int>(common_() >> 1) % size_of(comm_);
+    const int late = static_cast<int>(common_() >> 1) % size_of(comm_);
+    int word = 0;
+    if (rank_in(comm_) == late && late != root)
+      MPI_Recv(&word, 1, MPI_INT, root, 0, comm_, MPI_STATUS_IGNORE);
+    for (auto calls = 1 + (common_() % 4); calls > 0; --calls)
+      broadcast(1 + (common_() % 100), root, comm_);
+    if (rank_in(comm_) == root && late != root) MPI_Send(&word, 1, MPI_INT, late, 0, comm_);
+  }
+
+  // Eager broadcasts on two communicators, which the root alone takes in the other order, and
+  // frees in an order of each rank's own.
+  void crossed() {
+    const int root = static_cast<int>(common_() >> 1) % size_of(comm_);
+    std::array<MPI_Comm, 2> comms{};
+    for (MPI_Comm& each : comms) MPI_Comm_dup(comm_, &each);
+    for (MPI_Comm each : comms) broadcast(1, root, each);
+    for (const std::size_t which : rank_in(comm_) == root ? std::array{0U, 1U} : std::array{1U, 0U})
+      broadcast(10 + which, root, comms[which]);
+    if (own_() % 2 == 0) std::ranges::reverse(comms);
+    for (MPI_Comm& each : comms) MPI_Comm_free(&each);
+  }
+
   void bcast() {
     const int count = 4 * units();
     const int root = static_cast<int>(common_() >> 1) % size_of(comm_);
@@ -102,9 +140,10 @@ class Mix {
     Ints theirs = ours;
     Ints flat = noise(count);
     copy(ours.data(), count * layout.per_unit, layout.type, flat.data(), 4 * count, MPI_INT);
-    PMPI_Bcast(flat.data(), 4 * count, MPI_INT, root, comm_);
+    plain_bcast(flat, 4 * count, root);
     copy(flat.data(), 4 * count, MPI_INT, theirs.data(), count * layout.per_unit, layout.type);
-    if (layouts_() % 4 == 0) {
+    // A call with no data is the host MPI's, where one element and none do not match.
+    if (layouts_() % 4 == 0 && count > 0) {
       MPI_Aint address = 0;
       MPI_Get_address(ours.data(), &address);
       MPI_Datatype absolute = MPI_DATATYPE_NULL;
@@ -154,7 +193,7 @@ class Mix {
              in_place ? counts[rank] : own_units * sent.per_unit,
              in_place ? received.type : sent.type, flat.data(), ints, MPI_INT);
       }
-      PMPI_Bcast(flat.data(), ints, MPI_INT, static_cast<int>(rank), comm_);
+      plain_bcast(flat, ints, static_cast<int>(rank));
       copy(flat.data(), ints, MPI_INT, block, counts[rank], received.type);
     }
 
@@ -173,6 +212,7 @@ class Mix {
   MPI_Comm comm_;
   std::mt19937 common_;
   std::mt19937 own_;
+  bool ours_;
   std::mt19937 layouts_;
 };
 

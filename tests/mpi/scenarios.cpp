@@ -37,14 +37,6 @@ void await(const std::string& name) {
   while (!is_signalled(name)) std::this_thread::sleep_for(1ms);
 }
 
-void broadcast(std::size_t size, int root = 0, MPI_Comm comm = MPI_COMM_WORLD) {
-  std::string expected(size, ' ');
-  for (std::size_t i = 0; i < size; i += 7) expected[i] = static_cast<char>(i % 251);
-  std::string data = rank_in(comm) == root ? expected : std::string(size, '?');
-  MPI_Bcast(data.data(), static_cast<int>(size), MPI_CHAR, root, comm);
-  require(data == expected, "a broadcast is wrong");
-}
-
 void threads() {
   std::array<MPI_Comm, 3> comms{};
   for (MPI_Comm& each : comms) MPI_Comm_dup(MPI_COMM_WORLD, &each);
@@ -142,28 +134,49 @@ int groups_of_this_host() {
   return count;
 }
 
-// With VERBCAST_MPI_GROUPS=2, and one rank a host.
-void scarce_groups() {
-  std::array<MPI_Comm, 4> comms{};
-  for (MPI_Comm& each : comms) MPI_Comm_dup(MPI_COMM_WORLD, &each);
-  require(groups_of_this_host() == 0, "a group was joined before its use");
-  for (std::size_t i = 0; i < 3; ++i) broadcast(10, 0, comms[i]);
-  require(groups_of_this_host() == 2, "the cap does not hold");
-  // Freeing is collective, but programs get away with any order.
-  const std::size_t first = rank_in(MPI_COMM_WORLD) % 2 == 0 ? 0 : 1;
-  MPI_Comm_free(&comms[first]);
-  MPI_Comm_free(&comms[1 - first]);
-  require(groups_of_this_host() == 0, "a freed communicator keeps its group");
-  broadcast(10, 0, comms[3]);
-  require(groups_of_this_host() == 1, "a freed group is not used again");
+/// The ranks of MPI_COMM_WORLD but one.
+MPI_Comm without(int rank) {
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank_in(MPI_COMM_WORLD) == rank ? MPI_UNDEFINED : 0, 0, &comm);
+  return comm;
 }
 
-void little_used() {
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-  for (int call = 0; call < 3; ++call) broadcast(1000, 0, comm);
-  require(groups_of_this_host() == 0, "a group was joined for three calls");
+// With VERBCAST_MPI_GROUPS=2, on three hosts. Rank 0 is in every communicator.
+void scarce_groups() {
+  for (const int absent : {-1, 1, 1, 2}) {
+    MPI_Comm comm = without(absent);
+    if (comm == MPI_COMM_NULL) continue;
+    broadcast(10, 0, comm);
+    MPI_Comm_free(&comm);
+  }
+  require(rank_in(MPI_COMM_WORLD) != 0 || groups_of_this_host() == 2, "the cap does not hold");
+}
+
+// On four hosts with slow links. Only a call that makes all wait anyway may form the group.
+void a_part_of_the_hosts() {
+  MPI_Comm comm = without(3);
+  if (comm == MPI_COMM_NULL) return;
+  broadcast(20'000, 0, comm);
+  MPI_Barrier(comm);
+  require(groups_of_this_host() == 1, "a group was formed for one small call");
+  for (int call = 0; call < 20; ++call) broadcast(100'000, 0, comm);
+  require(groups_of_this_host() == 1, "a group was formed in a broadcast that may be eager");
+  MPI_Barrier(comm);
+  require(groups_of_this_host() == 2, "no group was formed in the barrier");
+  broadcast(100'000, 0, comm);
   MPI_Comm_free(&comm);
+}
+
+// The test throttles multicast between "ready" and "throttled".
+void multicast_slows() {
+  broadcast(100'000);
+  MPI_Barrier(MPI_COMM_WORLD);
+  signal("ready");
+  await("throttled");
+  for (int call = 0; call < 40; ++call) {
+    broadcast(100'000, 1);
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
 }
 
 // The test makes the network lose packets.
@@ -198,12 +211,12 @@ void multicast_stops() {
   MPI_Comm_dup(MPI_COMM_WORLD, &comm);
   broadcast(1, 0, comm);
   broadcast(1);
-  PMPI_Barrier(MPI_COMM_WORLD);
+  int word = 0;
+  MPI_Allreduce(MPI_IN_PLACE, &word, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   signal("ready");
   await("cut");
   broadcast(200'000);
   broadcast(1000, 0, comm);
-  int word = 0;
   if (rank_in(MPI_COMM_WORLD) == 0) {
     signal("blocked");
     for (int rank = 1; rank < size_of(MPI_COMM_WORLD); ++rank)
@@ -218,12 +231,14 @@ void multicast_stops() {
 }
 
 void short_lived() {
-  for (int round = 0; round < 4; ++round) {
+  for (int round = 0; round < 40; ++round) {
     MPI_Comm comm = MPI_COMM_NULL;
-    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-    broadcast(1 << 20, 0, comm);
+    if (round % 2 == 0) MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    if (round % 2 == 1) MPI_Comm_split(MPI_COMM_WORLD, 0, -rank_in(MPI_COMM_WORLD), &comm);
+    broadcast(20'000, 0, comm);
     MPI_Comm_free(&comm);
   }
+  require(groups_of_this_host() == 1, "communicators of the same processes share no group");
 }
 
 void large_with_gaps() {
@@ -307,7 +322,7 @@ int main(int argc, char** argv) {
   int level = 0;
   MPI_Init_thread(&argc, &argv, names.at(0) == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
                   &level);
-  const std::map<std::string, std::function<void()>> scenarios{
+  std::map<std::string, std::function<void()>> scenarios{
       {"mix",
        [] {
          random_mix(MPI_COMM_WORLD, static_cast<unsigned>(std::stoul(setting("SEED"))),
@@ -321,7 +336,12 @@ int main(int argc, char** argv) {
       {"wrong_arguments", wrong_arguments},
       {"huge", huge},
       {"scarce_groups", scarce_groups},
-      {"little_used", little_used},
+      {"a_part_of_the_hosts", a_part_of_the_hosts},
+      {"multicast_slows", multicast_slows},
+      {"sizes",
+       [] {
+         for (const std::size_t size : {4U, 1000U, 20'000U, 300'000U}) broadcast(size);
+       }},
       {"root_computes", root_computes},
       {"multicast_stops", multicast_stops},
       {"one_is_stopped", one_is_stopped},
@@ -332,6 +352,7 @@ int main(int argc, char** argv) {
       {"large_counts", large_counts},
       {"spawn", spawn},
       {"gpu_runtime", gpu_runtime}};
+  scenarios.insert(liberties().begin(), liberties().end());
   try {
     for (const std::string& name : names) scenarios.at(name)();
   } catch (const std::exception& error) {

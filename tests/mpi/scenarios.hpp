@@ -3,6 +3,8 @@
 
 #include <mpi.h>
 
+#include <functional>
+#include <map>
 #include <stdexcept>
 #include <string>
 
@@ -21,6 +23,17 @@ inline int size_of(MPI_Comm comm) {
   MPI_Comm_size(comm, &size);
   return size;
 }
+
+inline void broadcast(std::size_t size, int root = 0, MPI_Comm comm = MPI_COMM_WORLD) {
+  std::string expected(size, ' ');
+  for (std::size_t i = 0; i < size; i += 7) expected[i] = static_cast<char>(i % 251);
+  std::string data = rank_in(comm) == root ? expected : std::string(size, '?');
+  MPI_Bcast(data.data(), static_cast<int>(size), MPI_CHAR, root, comm);
+  require(data == expected, "a broadcast is wrong");
+}
+
+/// Programs that work on the plain MPIs, though the standard does not promise all that they need.
+const std::map<std::string, std::function<void()>>& liberties();
 
 /// Seeded collectives, datatypes and communicators. Each buffer is compared whole, gaps included,
 /// with what the plain MPI gives.

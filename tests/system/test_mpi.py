@@ -1,75 +1,23 @@
-"""Unmodified programs under real mpirun, with both MPIs."""
+"""Unmodified programs under real mpirun, with both of Debian's MPIs."""
 
 import os
 import re
 import signal
 import subprocess
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from programs import PATIENCE, ROOT, VERBCAST, built, verbcast
+from mpi_jobs import (AUTO, COUNT, DROP, LIBRARY, OPERATIONS, Job, add_hosts, filter_udp,
+                      multicast_bytes)
+from programs import ROOT, VERBCAST, built, verbcast
 from testbed import wait_until
-from testbed.mpi import FLAVOURS, mpirun
-from testbed.switch import replace_table
+from testbed.mpi import FLAVOURS
 
-OPERATIONS = {"MPI_Bcast", "MPI_Allgather", "MPI_Allgatherv", "MPI_Barrier"}
 both = pytest.mark.parametrize("flavour", FLAVOURS)
-
-
-class Job:
-    def __init__(self, flavour, slots, folder, argv, env=None, launcher=None,
-                 prefix=(VERBCAST, "mpi", "--")):
-        self.folder = folder
-        if isinstance(argv, str):
-            argv = [built(f"mpi_scenarios_{flavour}"), *argv.split()]
-        env = {"VERBCAST_MPI": "always", "VERBCAST_MPI_REPORT": "1", "SIGNALS": folder,
-               "VERBCAST_MPI_TIMEOUT_MS": 1000 * PATIENCE, "SEED": 1, "STEPS": 60, **(env or {})}
-        self.process = (launcher or slots[0]).popen(
-            mpirun(flavour, slots, [*prefix, *argv], folder, env), text=True,
-            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-
-    def await_signal(self, name):
-        wait_until(lambda: (self.folder / name).exists() or self.process.poll() is not None, name,
-                   PATIENCE)
-
-    def finish(self):
-        """It must pass. Sets `calls` and `bytes` by operation and way, and what else it `said`."""
-        output, errors = self.process.communicate(timeout=5 * PATIENCE)
-        assert (self.process.returncode, output.splitlines()[-1:]) == (0, ["passed"]), errors
-        self.calls, self.bytes = Counter(), Counter()
-        for operation, calls, size, way in re.findall(r"(MPI_\w+) +(\d+) +(\d+)  (.*)", errors):
-            self.calls[operation, way.removeprefix("host MPI: ")] = int(calls)
-            self.bytes[operation, way.removeprefix("host MPI: ")] = int(size)
-        self.said = re.findall(r"^verbcast: ((?:using|making) .*)", errors, re.MULTILINE)
-        return self
-
-    def ways(self):
-        return {way for _, way in self.calls} - {"neither: no data"}
-
-    def by_multicast(self):
-        return {operation for operation, way in self.calls if way == "multicast"}
-
-
-def add_hosts(cluster, count):
-    return [cluster.add_host() for _ in range(count)]
-
-
-def filter_udp(node, rule):
-    chain = f"chain arrivals {{\ntype filter hook input priority 0\nmeta l4proto udp {rule}\n}}"
-    node.run(["nft", "-f", "-"], replace_table("inet test", chain))
-
-
-def multicast_bytes(node):
-    """What has passed `filter_udp(node, COUNT)`."""
-    table = node.run(["nft", "list", "table", "inet", "test"]).stdout
-    return int(re.search(r"bytes (\d+)", table)[1])
-
-
-COUNT = "ip daddr 224.0.0.0/4 counter"
-DROP = "ip daddr 224.0.0.0/4 drop"
+# This host MPI sends a copy to each, so no load on the machine can make it the faster.
+LINEAR = {**AUTO, "OMPI_MCA_coll": "^tuned"}
 
 
 @pytest.mark.parametrize("flavour, placement, loss", [
@@ -113,30 +61,62 @@ def test_fortran_is_taken_over_too(cluster, tmp_path, flavour, binding):
     assert job.calls == {(operation, "multicast"): 1 for operation in OPERATIONS}
 
 
-def test_calibration_takes_multicast_where_links_are_the_limit(cluster, tmp_path):
-    hosts = add_hosts(cluster, 4)
-    for host in hosts:
-        host.shape(40)
-    # This host MPI sends three copies, so no load on the machine can change the order.
-    env = {"VERBCAST_MPI": "", "OMPI_MCA_coll": "^tuned"}
-    job = Job("openmpi", hosts, tmp_path, "little_used broadcast broadcast", env).finish()
-    assert job.calls == {("MPI_Bcast", "multicast"): 2,
-                         ("MPI_Bcast", "the communicator was little used"): 3}
+def test_large_calls_take_multicast_where_links_are_the_limit_and_the_report_says_so(
+        cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 4, 40), tmp_path, "sizes",
+              {**LINEAR, "VERBCAST_MPI_REPORT": 1}).finish()
+    assert job.report.items() >= {"ranks": 4, "nodes": 4, "min_bytes": 8192}.items()
+    assert job.report["set_up_seconds"] > 0
+    assert [(row["from_bytes"], row["calls"], row["bytes"], row["path"], row["reason"],
+             row["estimated_seconds_saved"] > 0) for row in job.report["calls"]] == [
+        (0, 2, 1004, "host", "too small to gain", False),
+        (16384, 1, 20_000, "multicast", None, True), (262144, 1, 300_000, "multicast", None, True)]
+    assert re.search(r"MPI_Bcast +256 KiB +1 +300000 +[\d.]+ +[\d.]+  multicast", job.errors)
+    assert re.fullmatch(r"set-up took [\d.]+ s, and multicast saved an estimated [\d.]+ s",
+                        job.said[-1])
 
 
-def test_calibration_leaves_the_host_mpi_what_it_does_faster(cluster, tmp_path):
+def test_the_threshold_may_be_set_by_hand(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, "sizes",
+              {**AUTO, "VERBCAST_MPI_MIN_BYTES": 1000}).finish()
+    assert job.calls == {("MPI_Bcast", "multicast"): 3, ("MPI_Bcast", "too small to gain"): 1}
+
+
+def test_the_host_mpi_keeps_what_it_does_faster(cluster, tmp_path):
     hosts = add_hosts(cluster, 2)
-    filter_udp(hosts[1], "ip daddr 224.0.0.0/4 limit rate over 1 mbytes/second burst 1 bytes drop")
+    filter_udp(hosts[1], "ip daddr 224.0.0.0/4 limit rate over 500/second burst 20 packets drop")
     hosts[0].offloads(False)
-    job = Job("openmpi", hosts, tmp_path, "broadcast broadcast broadcast", {"VERBCAST_MPI": "auto"})
-    assert job.finish().calls == {("MPI_Bcast", "multicast was not faster"): 3}
+    job = Job("openmpi", hosts, tmp_path, "broadcast broadcast", AUTO)
+    assert job.finish().calls == {("MPI_Bcast", "multicast was not faster"): 2}
 
 
-def test_it_neither_forms_team_after_team_nor_doubles_a_large_buffer(cluster, tmp_path):
-    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, "short_lived large_with_gaps",
-              {"VERBCAST_MPI": "auto"}).finish()
-    assert job.calls["MPI_Bcast", "the communicator was little used"] == 3
-    assert job.calls["MPI_Bcast", "over 64 MiB that are not contiguous"] == 1
+def test_multicast_that_becomes_slower_is_given_up_by_all_at_one_call(cluster, tmp_path):
+    hosts = add_hosts(cluster, 4, 40)
+    job = Job("openmpi", [hosts[0], *hosts], tmp_path, "multicast_slows", LINEAR)
+    job.await_signal("ready")
+    hosts[0].offloads(False)
+    filter_udp(hosts[2], "ip daddr 224.0.0.0/4 limit rate over 500 kbytes/second drop")
+    (tmp_path / "throttled").touch()
+    assert job.finish().ways() == {"multicast", "multicast became slower"}
+    assert job.said == ["using the host MPI: multicast has become slower"]
+
+
+def test_communicators_of_the_same_processes_need_no_set_up(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 4, 100), tmp_path, "short_lived", LINEAR).finish()
+    assert job.calls == {("MPI_Bcast", "multicast"): 40}
+
+
+def test_a_part_of_the_hosts_forms_its_group_when_it_pays_and_all_wait_anyway(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 4, 100), tmp_path, "a_part_of_the_hosts", LINEAR)
+    assert job.finish().calls == {("MPI_Bcast", "the communicator was little used"): 21,
+                                  ("MPI_Barrier", "too small to gain"): 2,
+                                  ("MPI_Bcast", "multicast"): 1}
+
+
+def test_a_large_buffer_with_gaps_is_not_doubled(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, "large_with_gaps",
+              {**AUTO, "VERBCAST_MPI_MIN_BYTES": 1}).finish()
+    assert job.calls == {("MPI_Bcast", "over 64 MiB that are not contiguous"): 1}
 
 
 def test_spawned_processes_need_not_have_the_library(host, tmp_path):
@@ -153,16 +133,15 @@ def test_the_library_may_be_linked(cluster, tmp_path):
     assert job.finish().by_multicast() == OPERATIONS
 
 
-def test_the_results_are_right_while_it_calibrates(cluster, tmp_path):
-    a, b = add_hosts(cluster, 2)
-    env = {"VERBCAST_MPI": "auto", "STEPS": 19, "SAME_LAYOUTS": 1}
-    job = Job("openmpi", [a, b, a], tmp_path, "mix", env).finish()
-    assert job.ways() & {"multicast", "multicast was not faster"}
+def test_the_results_are_right_where_both_ways_are_mixed(cluster, tmp_path):
+    a, b, c, d = add_hosts(cluster, 4, 100)
+    job = Job("openmpi", [a, b, a, c, d], tmp_path, "mix", {**LINEAR, "SAME_LAYOUTS": 1}).finish()
+    assert job.ways() >= {"multicast", "too small to gain"}
 
 
 @both
-def test_groups_are_joined_late_capped_and_left(cluster, tmp_path, flavour):
-    job = Job(flavour, add_hosts(cluster, 2), tmp_path, "scarce_groups", {"VERBCAST_MPI_GROUPS": 2})
+def test_groups_are_shared_and_capped(cluster, tmp_path, flavour):
+    job = Job(flavour, add_hosts(cluster, 3), tmp_path, "scarce_groups", {"VERBCAST_MPI_GROUPS": 2})
     assert job.finish().calls == {("MPI_Bcast", "multicast"): 3,
                                   ("MPI_Bcast", "VERBCAST_MPI_GROUPS are in use"): 1}
 
@@ -179,7 +158,7 @@ def test_repairs_are_served_while_the_root_computes_on_its_one_core(cluster, tmp
 def test_no_collective_hangs_when_multicast_stops_with_the_root_in_mpi_recv(
         cluster, tmp_path, flavour):
     a, b, c = hosts = add_hosts(cluster, 3)
-    job = Job(flavour, [a, b, b, c], tmp_path, "multicast_stops")
+    job = Job(flavour, [a, b, b, c], tmp_path, "multicast_stops", {"SAME_LAYOUTS": 1})
     job.await_signal("ready")
     for host in hosts:
         filter_udp(host, "drop")
@@ -240,7 +219,6 @@ def test_it_finds_the_subnet_that_all_share_beside_bridges_that_only_look_alike(
 
 def test_one_rank_that_says_never_decides_for_all(cluster, tmp_path):
     script = '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || export VERBCAST_MPI=NEVER; exec "$0" broadcast'
-    # As a script, it gets its library by its launcher.
     argv = ["sh", "-c", script, built("mpi_scenarios_openmpi")]
     job = Job("openmpi", add_hosts(cluster, 2), tmp_path, argv).finish()
     assert job.ways() == {"multicast is switched off"}
@@ -256,25 +234,14 @@ def test_a_wrong_setting_is_named_and_the_job_goes_on(cluster, tmp_path):
     ("False", False, ""), (" Yes\r", True, ""), ("loud", False, "not 'loud'")])
 def test_the_report_is_switched_by_the_usual_words(host, tmp_path, value, reports, complaint):
     job = Job("openmpi", [host] * 2, tmp_path, "broadcast", {"VERBCAST_MPI_REPORT": value}).finish()
-    assert bool(job.calls) == reports
-    assert [line[-len(complaint):] for line in job.said] == ([complaint] if complaint else [])
+    assert ("MPI_Bcast" in job.errors) == reports
+    assert ("making no report" in job.errors) == bool(complaint) and complaint in job.errors
 
 
 def test_one_node_needs_no_multicast_and_the_library_may_be_preloaded_by_hand(host, tmp_path):
-    env = {"LD_PRELOAD": ROOT / "build/release/lib/libverbcast-openmpi.so"}
+    env = {"LD_PRELOAD": LIBRARY.with_name("libverbcast-openmpi.so")}
     job = Job("openmpi", [host] * 2, tmp_path, "mix", env, prefix=())
     assert job.finish().ways() == {"one node"}
-
-
-@pytest.mark.parametrize("scenarios, way", [("gpu_runtime mix", "a GPU runtime is loaded"),
-                                            ("broadcast gpu_runtime mix", "multicast")])
-def test_a_gpu_runtime_at_one_rank_leaves_the_buffers_to_the_host_mpi(
-        cluster, tmp_path, scenarios, way):
-    runtime = tmp_path / "libcuda.so.1"
-    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", runtime], check=True)
-    env = {"RUNTIME": runtime, "STEPS": 19, "SAME_LAYOUTS": 1}
-    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, scenarios, env)
-    assert job.finish().ways() == {way}
 
 
 def test_it_runs_over_soft_roce(roce, tmp_path):
@@ -289,8 +256,13 @@ def test_it_runs_over_soft_roce(roce, tmp_path):
 def test_a_program_without_mpi_runs_as_it_is_with_its_arguments_and_status(host):
     result = verbcast(host, "mpi", "--", "sh", "-c", 'echo "$@"; exit 7', "sh", "--json", "--",
                       "[a]", "", "-i", check=False)
-    assert (result.returncode, result.stdout) == (7, "--json -- [a]  -i\n")
-    assert "no sign of Open MPI or MPICH" in result.stderr
+    assert (result.returncode, result.stdout, result.stderr) == (7, "--json -- [a]  -i\n", "")
     missing = verbcast(host, "mpi", "--", "/no/such/program", check=False)
     assert missing.returncode == 1 and "cannot run '/no/such/program'" in missing.stderr
     assert verbcast(host, "mpi", check=False).returncode == 2
+
+
+def test_a_report_that_cannot_be_written_is_named_and_the_job_passes(host, tmp_path):
+    job = Job("openmpi", [host], tmp_path, "broadcast",
+              prefix=(VERBCAST, "mpi", "--report-file", "/no/such/file", "--")).finish()
+    assert job.said == ["cannot write the report to '/no/such/file': No such file or directory"]

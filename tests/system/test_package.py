@@ -60,10 +60,9 @@ def absent(*packages):
 
 def test_the_package_depends_on_what_it_links_and_on_neither_mpi_nor_rdma_core(deb):
     assert packages_in(deb, "Depends") == {
-        "libc6", "libelf1", "libfmt9", "libgcc-s1", "libisal2", "libmnl0", "libstdc++6",
-        "libxxhash0"}
+        "libc6", "libfmt9", "libgcc-s1", "libisal2", "libmnl0", "libstdc++6", "libxxhash0"}
     assert packages_in(deb, "Recommends") == set()
-    assert packages_in(deb, "Suggests") >= {"libopenmpi3", "libmpich12", "librdmacm1"}
+    assert packages_in(deb, "Suggests") >= {"librdmacm1"}
     assert "ldconfig" in run(["dpkg-deb", "--info", deb, "triggers"]).stdout
 
 
@@ -77,7 +76,9 @@ def test_the_unpacked_command_runs_and_finds_its_libraries(host, prefix):
     command = ["env", "-i", prefix / "bin/verbcast"]
     assert host.run([*command, "join", "any", "--count", "1"], input="x").stdout == "x\n"
     preloaded = host.run([*command, "mpi", "--mpi", "mpich", "--", "printenv", "LD_PRELOAD"]).stdout
-    assert preloaded == f"{prefix}/lib/libverbcast-mpich.so\n"
+    assert preloaded == f"{prefix}/lib/libverbcast-mpi.so\n"
+    for name in ("openmpi", "mpich"):
+        assert (prefix / f"lib/libverbcast-{name}.so").samefile(preloaded.strip())
 
 
 def test_cmake_builds_c_and_cxx_against_both_libraries(host, prefix, tmp_path):

@@ -75,10 +75,10 @@ class TeamNetwork : public VirtualNetwork {
   };
 
   explicit TeamNetwork(const std::vector<Path>& paths, std::size_t window = 4 << 20,
-                       std::uint64_t seed = 1, std::size_t packet_size = 1448)
+                       std::uint64_t seed = 1, std::size_t packet_size = 1448, bool mail = false)
       : VirtualNetwork(seed) {
     // The ranks' tags pass 2^32.
-    const detail::TeamTerms terms{random() | 0xfffffffe, packet_size, window};
+    const detail::TeamTerms terms{random() | 0xfffffffe, packet_size, window, mail};
     for (const Path& path : paths)
       add(ranks.emplace_back(*this, detail::Seat{ranks.size(), paths.size()}, path, terms));
   }

@@ -23,36 +23,45 @@ def _write_agent(path: Path, nodes: Sequence[Node]) -> None:
     path.chmod(0o755)
 
 
+def _open_mpi_options(slots: Sequence[Node], folder: Path, version: int) -> list[str]:
+    hosts, interface = folder / "hosts", slots[0].interface
+    hosts.write_text("".join(f"{node.name}\n" for node in slots))
+    # In sessions of their own, the kernel would not let waiting ranks yield to each other.
+    options = ["--leave-session-attached", "--allow-run-as-root", "--bind-to", "none",
+               "--hostfile", str(hosts)]
+    mapping = "seq" if len(slots) > 1 else "round_robin"
+    library = {"pml": "ob1", "btl_tcp_if_include": interface, "mpi_yield_when_idle": "1"}
+    if version == 4:
+        options.append("--oversubscribe")
+        library |= {"btl": "tcp,vader,self", "rmaps": mapping, "rtc": "^hwloc",
+                    "plm_rsh_agent": str(folder / "agent"), "plm_rsh_no_tree_spawn": "1",
+                    "oob_tcp_if_include": interface, "if_base_do_not_resolve": "1"}
+    else:
+        options += ["--map-by", "seq:oversubscribe"]
+        library["btl"] = "tcp,sm,self"
+        for name, value in (("plm_ssh_agent", str(folder / "agent")),
+                            ("plm_ssh_no_tree_spawn", "1"), ("prte_if_include", interface)):
+            options += ["--prtemca", name, value]
+    return [*options, *(word for item in library.items() for word in ("--mca", *item))]
+
+
 def mpirun(flavour: str, slots: Sequence[Node], program: Argv, folder: Path,
-           env: Mapping[str, str] | None = None) -> list[str]:
+           env: Mapping[str, str] | None = None, prefix: Path | None = None) -> list[str]:
     """The command, for a host of the cluster, that runs rank i on slots[i].
 
-    It keeps files in `folder`. Open MPI takes its MCA parameters from `env` too. MPICH sees a
-    node for each run of equal slots.
+    It keeps files in `folder`. Open MPI takes its MCA parameters from `env` too. The MPI is
+    Debian's, or the one in `prefix`, where Open MPI must be version 5.
     """
-    agent = folder / "agent"
-    _write_agent(agent, list(dict.fromkeys(slots)))
-    interface = slots[0].interface
+    _write_agent(folder / "agent", list(dict.fromkeys(slots)))
     variables = dict(env or {})
+    launch = [str(prefix / "bin/mpirun") if prefix else f"mpirun.{flavour}"]
     if flavour == "mpich":
         # Over UCX's TCP, MPICH 4.0 often hangs in MPI_Finalize.
         variables |= {"UCX_TLS": "posix,self"}
         runs = (f"{node.name}:{len(list(run))}" for node, run in itertools.groupby(slots))
-        launch = ["mpirun.mpich", "-launcher", "rsh", "-launcher-exec", str(agent),
-                  "-iface", interface, "-hosts", ",".join(runs)]
+        launch += ["-launcher", "rsh", "-launcher-exec", str(folder / "agent"),
+                   "-iface", slots[0].interface, "-hosts", ",".join(runs)]
     else:
-        hosts = folder / "hosts"
-        hosts.write_text("".join(f"{node.name}\n" for node in slots))
-        # In sessions of their own, the kernel would not let waiting ranks yield to each other.
-        launch = ["mpirun.openmpi", "--leave-session-attached",
-                  "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
-                  "--hostfile", str(hosts)]
-        for name, value in (("rmaps", "seq" if len(slots) > 1 else "round_robin"),
-                            ("plm_rsh_agent", str(agent)),
-                            ("plm_rsh_no_tree_spawn", "1"), ("rtc", "^hwloc"), ("pml", "ob1"),
-                            ("btl", "tcp,vader,self"), ("btl_tcp_if_include", interface),
-                            ("oob_tcp_if_include", interface), ("if_base_do_not_resolve", "1"),
-                            ("mpi_yield_when_idle", "1")):
-            launch += ["--mca", name, value]
+        launch += _open_mpi_options(slots, folder, 5 if prefix else 4)
     settings = [f"{name}={value}" for name, value in variables.items()]
     return [*launch, "-np", str(len(slots)), "env", *settings, *map(str, program)]

@@ -1,9 +1,11 @@
-// What holds for this whole process: its settings, and what it has loaded.
+// This process's settings, from its environment, and its messages.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace pmpi {
 
@@ -12,20 +14,17 @@ enum class Mode : std::uint8_t { automatic, always, never };
 
 struct Settings {
   Mode mode = Mode::automatic;
-  bool report = false;
-  int max_groups = 16;
-  int timeout_ms = 3000;
+  std::optional<std::uint32_t> min_bytes;
+  std::uint32_t max_groups = 16;
+  std::uint32_t timeout_ms = 3000;
   std::string interface;  ///< Empty if none is named.
+  std::string abi;        ///< Of an MPI that is not recognised.
+  bool report = false;
+  std::string report_file;
+  std::vector<std::string> complaints;  ///< About values that were not understood.
 };
 
-/// From the environment. A value that cannot be read is said so, and turns multicast off.
 const Settings& settings();
-
-/// Of its name. It is not negative.
-long long hash_of_node();
-
-/// If so, any buffer may be a device's.
-bool gpu_runtime_is_loaded() noexcept;
 
 /// One line on standard error.
 void say(std::string_view line);
