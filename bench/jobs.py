@@ -37,7 +37,20 @@ Si 0.75 0.75 0.25
 K_POINTS automatic
 1 1 1 0 0 0
 """
-HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
+LIQUID = """
+units lj
+lattice fcc 0.85
+region cube block 0 10 0 10 0 10
+create_box 1 cube
+create_atoms 1 box
+mass 1 1
+velocity all create 2 1 loop geom
+pair_style lj/cut 2.5
+pair_coeff 1 1 1 1
+fix move all nve
+run 200
+print "energy $(etotal:%.8f)"
+"""
 
 
 @dataclass
@@ -52,9 +65,7 @@ def run(slots: Sequence[Node], program: Sequence[str], ours: bool,
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "silicon.in").write_text(SILICON)
-        # A matrix of 400 keeps it to seconds on these links.
-        (folder / "hpccinf.txt").write_text(
-            re.sub(r"(?m)^\d+( +Ns)$", r"400\1", HPCC_INPUT.read_text()))
+        (folder / "liquid.in").write_text(LIQUID)
         report = folder / "report.json"
         preload = [str(BIN / "verbcast"), "mpi", "--report-file", str(report), "--"] if ours else []
         command = mpirun("openmpi", slots, [*preload, *program], folder,
@@ -62,8 +73,6 @@ def run(slots: Sequence[Node], program: Sequence[str], ours: bool,
         start = time.monotonic()
         output = slots[0].run(command, timeout=900, cwd=folder).stdout
         seconds = time.monotonic() - start
-        if (folder / "hpccoutf.txt").exists():
-            output += (folder / "hpccoutf.txt").read_text()
         rows = json.loads(report.read_text())["calls"] if ours else []
     return Run(seconds, output, sum(row["calls"] for row in rows if row["path"] == "multicast"))
 
@@ -121,11 +130,12 @@ def small_jobs(report: Report, runs: int) -> None:
         report.row("1,000 MPI_Ssends to a rank in MPI_Bcast; the sends alone", f"{plain:.3f}",
                    f"{ours:.3f}", "÷ plain", report.at_most(ours / plain, 2))
         for name, slots, program in (
-                ("HPCC", hosts, ["hpcc"]), ("1,000 communicators", hosts, [jobs, "communicators"]),
+                ("LAMMPS", hosts, ["lmp", "-in", "liquid.in"]),
+                ("1,000 communicators", hosts, [jobs, "communicators"]),
                 ("The 20 broadcasts on one node", [hosts[0]] * 4, [jobs, "sizes"])):
             columns = in_turn(runs, slots, program)
-            if name == "HPCC":
-                found_in([*columns[0], *columns[1]], r"Success=(1)")
+            if name == "LAMMPS" and len(found_in(sum(columns, []), r"energy (-?\d\S+)")) > 1:
+                raise RuntimeError("LAMMPS gave different energies")
             ours, plain = map(median, columns)
             report.row(name, f"{plain:.2f}", f"{ours:.2f}", "s beyond 1.02 of plain",
                        report.at_most(ours - 1.02 * plain, 0.15))
