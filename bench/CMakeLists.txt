@@ -10,7 +10,14 @@ add_executable(sa_bench sa_bench.cpp)
 target_link_libraries(sa_bench PRIVATE verbcast::verbcast)
 
 add_executable(protocol_bench protocol_bench.cpp)
+target_include_directories(protocol_bench PRIVATE ../tests)
 target_link_libraries(protocol_bench PRIVATE verbcast_objects)
+
+# The same job on real sockets and in the simulator.
+add_executable(stream_job stream_job.cpp)
+target_link_libraries(stream_job PRIVATE verbcast::verbcast)
+add_executable(simulate simulate.cpp)
+target_link_libraries(simulate PRIVATE simulator verbcast_objects)
 
 pkg_check_modules(openmpi REQUIRED IMPORTED_TARGET ompi-c)
 foreach(program mpi_bench mpi_jobs)

@@ -7,8 +7,9 @@
 #include <iostream>
 #include <vector>
 
-#include "stream/receiver_protocol.hpp"
-#include "stream/sender_protocol.hpp"
+#include "stream/receive/receiver_protocol.hpp"
+#include "stream/send/sender_protocol.hpp"
+#include "support/packet_list.hpp"
 
 namespace {
 
@@ -26,26 +27,17 @@ void add_time(Duration& total, Work work) {
   total += Clock::now() - start;
 }
 
-/// Takes as many packets as a device's send queue would.
-class MemoryFabric final : public PacketSink {
+class MemoryFabric final : public test::PacketList {
  public:
-  std::size_t send(std::span<const Message> packets) override {
-    const std::size_t count = std::min(packets.size(), depth - arrived.size());
-    add_time(spent, [&] {
-      for (const Message& packet : packets.first(count)) {
-        std::byte* const start = &buffers_[arrived.size() * packet_size];
-        arrived.emplace_back(start, gather(start, packet));
-      }
-    });
-    return count;
+  MemoryFabric() : PacketList(packet_size) {}
+
+  SendResult send(const PacketDestination& to, std::span<const Message> batch) override {
+    SendResult result;
+    add_time(spent, [&] { result = PacketList::send(to, batch); });
+    return result;
   }
 
-  std::vector<Bytes> arrived;
   Duration spent{};
-
- private:
-  static constexpr std::size_t depth = 128;
-  std::vector<std::byte> buffers_ = std::vector<std::byte>(depth * packet_size);
 };
 
 /// The same bytes, from the same source, to a buffer of one message.
@@ -63,13 +55,10 @@ Duration time_memcpy(Bytes source, std::size_t message_size) {
 
 void measure(std::size_t message_size, bool in_place) {
   const std::vector<std::byte> source(source_size, std::byte{1});
-  SenderProtocol sender(StreamId{1}, {.min_receivers = 1}, packet_size);
-  ReceiverProtocol receiver(ReceiverId{2}, {}, packet_size);
   MemoryFabric fabric;
-  std::vector<std::vector<std::byte>> reports;
-  const auto report = [&](const Follower&, Bytes packet) {
-    reports.emplace_back(packet.begin(), packet.end());
-  };
+  test::PacketList reports(packet_size);
+  SenderProtocol sender(StreamId{1}, {.min_receivers = 1}, packet_size, fabric);
+  ReceiverProtocol receiver(ReceiverId{2}, {}, packet_size, reports);
 
   Duration sending{};
   Duration receiving{};
@@ -80,20 +69,20 @@ void measure(std::size_t message_size, bool in_place) {
     if (now - Clock::now() > std::chrono::minutes(1))
       throw std::runtime_error("the stream is stuck");
     add_time(sending, [&] {
-      for (const auto& each : reports) sender.handle(each, {}, now);
+      for (const Bytes each : reports.packets) sender.handle(each, {}, now);
       while (sent < total_size &&
              sender.append(Bytes(source).subspan(sent % source_size, message_size), in_place))
         sent += message_size;
-      sender.transmit(fabric, now);
+      sender.transmit(now);
     });
-    reports.clear();
+    reports.packets.clear();
     add_time(receiving, [&] {
-      for (const Bytes packet : fabric.arrived) receiver.handle(packet, {}, now);
+      for (const Bytes packet : fabric.packets) receiver.handle(packet, {}, now);
       while (!receiver.take().empty()) {
       }
-      receiver.transmit(report, now);
+      receiver.transmit(now);
     });
-    fabric.arrived.clear();
+    fabric.packets.clear();
   }
   const auto each = [](Duration total) {
     return static_cast<double>(total.count()) * packet_size / total_size;

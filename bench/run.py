@@ -10,6 +10,7 @@ import infiniband
 import jobs
 import librdmacm
 import operation
+import simulator
 import streams
 from report import Report
 
@@ -22,7 +23,7 @@ def cpu_ticks() -> tuple[int, int]:
 
 
 def main() -> int:
-    subjects = (datagrams, streams, collectives, jobs, infiniband, operation, librdmacm)
+    subjects = (datagrams, streams, simulator, collectives, jobs, infiniband, operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

@@ -1,4 +1,5 @@
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
@@ -11,15 +12,18 @@ add_library(verbcast_objects OBJECT
   base/address.cpp
   base/environment.cpp
   base/errors.cpp
-  base/fork.cpp
   base/group.cpp
-  base/json_object.cpp
   base/mgid.cpp
-  base/poller.cpp
   base/rdma_core.cpp
-  base/slot_pool.cpp
   base/socket_address.cpp
   base/text.cpp
+  runtime/fork.cpp
+  runtime/log.cpp
+  runtime/poller.cpp
+  runtime/service_thread.cpp
+  runtime/slot_pool.cpp
+  stat/server.cpp
+  stat/snapshot.cpp
   discovery/netlink.cpp
   discovery/port_match.cpp
   discovery/rdma_ports.cpp
@@ -28,9 +32,9 @@ add_library(verbcast_objects OBJECT
   sa/assigner.cpp
   sa/client.cpp
   sa/exchange.cpp
+  sa/group_reconciler.cpp
   sa/groups.cpp
   sa/join.cpp
-  sa/keeper.cpp
   sa/ledger.cpp
   sa/listing.cpp
   sa/mad.cpp
@@ -38,8 +42,8 @@ add_library(verbcast_objects OBJECT
   sa/protocol.cpp
   fabric/fabric.cpp
   fabric/ip_memberships.cpp
+  fabric/shm/connection.cpp
   fabric/shm/directory.cpp
-  fabric/shm/line.cpp
   fabric/shm/memory.cpp
   fabric/shm/receiver.cpp
   fabric/shm/ring.cpp
@@ -63,76 +67,78 @@ add_library(verbcast_objects OBJECT
   fabric/verbs/removal_watch.cpp
   fabric/verbs/send_queue.cpp
   fabric/verbs/verbs_fabric.cpp
-  fabric/verbs/verbs_link.cpp
-  endpoint/claim_packet.cpp
-  endpoint/claim_protocol.cpp
-  endpoint/control_channel.cpp
-  endpoint/control_client.cpp
+  fabric/verbs/verbs_join.cpp
+  link/settings.cpp
+  link/uplink.cpp
+  control/channel.cpp
+  control/claim_packet.cpp
+  control/claim_protocol.cpp
+  control/client.cpp
+  control/ping_packet.cpp
   endpoint/core.cpp
   endpoint/endpoint.cpp
-  endpoint/inbox.cpp
+  endpoint/internal.cpp
+  endpoint/keys.cpp
   endpoint/membership.cpp
-  endpoint/parts.cpp
-  endpoint/ping_packet.cpp
+  endpoint/membership_table.cpp
+  endpoint/open_endpoint.cpp
   endpoint/pinger.cpp
+  endpoint/receive_path.cpp
   endpoint/region.cpp
-  endpoint/reporter.cpp
-  endpoint/roster.cpp
-  endpoint/roster_recovery.cpp
-  endpoint/service_thread.cpp
-  endpoint/settings.cpp
-  endpoint/transmitter.cpp
-  endpoint/uplink.cpp
-  stream/assembler.cpp
-  stream/audience.cpp
-  stream/congestion.cpp
-  stream/control.cpp
-  stream/driver.cpp
-  stream/follower.cpp
-  stream/group_sink.cpp
-  stream/packet.cpp
-  stream/parity.cpp
-  stream/receive_window.cpp
-  stream/receiver_protocol.cpp
-  stream/repair_plan.cpp
-  stream/roll_call.cpp
-  stream/send_window.cpp
+  endpoint/send_path.cpp
+  endpoint/subscription_table.cpp
+  driver/driver.cpp
+  driver/endpoint_port.cpp
+  driver/reply_groups.cpp
+  stream/receive/assembler.cpp
+  stream/receive/inbound_stream.cpp
+  stream/receive/receive_window.cpp
+  stream/receive/receiver_protocol.cpp
+  stream/send/admission.cpp
+  stream/send/congestion.cpp
+  stream/send/heartbeats.cpp
+  stream/send/rate_control.cpp
+  stream/send/receiver_table.cpp
+  stream/send/repair_plan.cpp
+  stream/send/repairer.cpp
+  stream/send/send_window.cpp
+  stream/send/sender_protocol.cpp
+  stream/send/slow_receiver_policy.cpp
   stream/sender_driver.cpp
-  stream/sender_feedback.cpp
-  stream/sender_transmit.cpp
   stream/stream_receiver.cpp
   stream/stream_sender.cpp
-  team/collective.cpp
+  stream/wire/control.cpp
+  stream/wire/decoder.cpp
+  stream/wire/packet.cpp
+  stream/wire/parity.cpp
+  team/collective_queue.cpp
+  team/failure_notices.cpp
   team/formation.cpp
   team/mailbox.cpp
-  team/notice.cpp
-  team/remote_rank.cpp
+  team/schedules.cpp
   team/team.cpp
   team/team_driver.cpp
   team/team_protocol.cpp
+  team/transport.cpp
   c/addresses.cpp
   c/boundary.cpp
   c/datagrams.cpp
   c/endpoint.cpp
+  c/log.cpp
   c/sa.cpp
   c/streams.cpp
   c/teams.cpp
   c/verbs.cpp
 )
-set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD_MODE GROUP)
-# A unity build takes a folder at a time, so a new file cannot make names clash in other folders.
-get_target_property(sources verbcast_objects SOURCES)
-foreach(source IN LISTS sources)
-  cmake_path(GET source PARENT_PATH folder)
-  string(REPLACE / _ group ${folder})
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-endforeach()
+set_target_properties(verbcast_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+unify_by_layer(verbcast_objects)
 target_compile_options(verbcast_objects PRIVATE -fno-semantic-interposition)
 target_compile_definitions(verbcast_objects PRIVATE VERBCAST_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbcast_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_objects
-  PUBLIC fmt::fmt-header-only PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC fmt::fmt-header-only PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE nlohmann_json::nlohmann_json)
 
 # For the command, which otherwise sees only the public API.
 add_library(verbcast_environment STATIC base/environment.cpp base/text.cpp)

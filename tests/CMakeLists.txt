@@ -6,6 +6,7 @@ find_package(rapidcheck REQUIRED)
 
 # Needs no network and no device.
 add_executable(unit_tests
+  support/allocation_count.cpp
   unit/claims_test.cpp
   unit/discovery_test.cpp
   unit/fake_infiniband.cpp
@@ -15,29 +16,27 @@ add_executable(unit_tests
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
   unit/infiniband_recovery_test.cpp
+  unit/log_test.cpp
   unit/mailbox_test.cpp
   unit/ping_test.cpp
   unit/sa_test.cpp
   unit/service_thread_test.cpp
+  unit/simulator_test.cpp
+  unit/stream_allocation_test.cpp
   unit/stream_faults_test.cpp
-  unit/stream_network.cpp
   unit/stream_rate_test.cpp
   unit/stream_test.cpp
   unit/team_faults_test.cpp
   unit/team_test.cpp
-  unit/virtual_network.cpp
 )
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")
-target_link_libraries(unit_tests PRIVATE verbcast_objects GTest::gmock_main rapidcheck)
-# A simulation of a thousand receivers spends its time here.
-set_source_files_properties(unit/virtual_network.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+target_link_libraries(unit_tests PRIVATE simulator verbcast_objects GTest::gmock_main rapidcheck)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;DISABLED")
 
 # These use the public API on a real network. system/test_conformance.py gives them one.
 add_executable(conformance_tests
-  conformance/allocation_count.cpp
   conformance/buffers_test.cpp
   conformance/c_api_test.cpp
   conformance/c_stream_test.cpp
@@ -52,6 +51,7 @@ add_executable(conformance_tests
   conformance/team_test.cpp
   conformance/udp_test.cpp
   conformance/verbs_test.cpp
+  support/allocation_count.cpp
 )
 target_include_directories(conformance_tests PRIVATE .)
 target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_main ibverbs)

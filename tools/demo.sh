@@ -29,8 +29,8 @@ for peer in 1 2 3; do
   "$verbcast" recv "$group" --json --count 1 --timeout 30 >"$work/$peer" 3>&- &
   joined_group "$work/$peer" >/dev/null
 done
-echo "Three peers joined it. Nobody else can have it now:"
-if claim_again; then exit 1; fi
+if [[ $(claim_again) != *"is full"* ]]; then exit 1; fi
+echo "Three peers joined it. A stranger who then asked for that same address was refused."
 
 echo "The sender sends one datagram, and each peer gets it:"
 echo "hello, everyone" >&3

@@ -3,36 +3,31 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(verbcast_cli
-  arguments.cpp
   bench.cpp
+  command_line.cpp
   console.cpp
   datagrams.cpp
-  destination.cpp
   escape.cpp
-  file_access.cpp
   get.cpp
   interfaces.cpp
   line_reader.cpp
   main.cpp
+  meter.cpp
   mpi.cpp
-  output_name.cpp
   ping.cpp
   preload.cpp
   put.cpp
   rdma.cpp
   sa.cpp
   session.cpp
-  source.cpp
   stat/format.cpp
   stat/prometheus.cpp
   stat/stat.cpp
   stat/survey.cpp
   stop.cpp
-  transfer.cpp
 )
 target_link_libraries(verbcast_cli
-  PRIVATE verbcast_environment verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
-          xxhash)
+  PRIVATE verbcast_environment verbcast_transfer CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)

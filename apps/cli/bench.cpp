@@ -8,13 +8,19 @@
 namespace cli {
 namespace {
 
+struct BenchSendArguments : GroupArguments {
+  std::size_t size = 64;
+  std::size_t batch = 128;
+  std::chrono::nanoseconds seconds = std::chrono::seconds(1);
+};
+
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // How long a wait may be before we look for a stop.
 constexpr auto patience = 20ms;
 
-void report(const Arguments& arguments, Session& session, std::uint64_t messages,
+void report(const GroupArguments& arguments, Session& session, std::uint64_t messages,
             std::uint64_t bytes, Clock::duration elapsed) {
   const double seconds = std::chrono::duration<double>(elapsed).count();
   if (arguments.json) {
@@ -32,9 +38,7 @@ void report(const Arguments& arguments, Session& session, std::uint64_t messages
   session.report_events();
 }
 
-}  // namespace
-
-Exit run_bench_send(const Arguments& arguments) {
+Exit run_bench_send(const BenchSendArguments& arguments) {
   Session session(arguments, verbcast::Role::send_only);
   if (const auto exit = session.await_joins()) return *exit;
   const std::vector<std::byte> payload(arguments.size, std::byte{'x'});
@@ -58,7 +62,7 @@ Exit run_bench_send(const Arguments& arguments) {
   return Exit::done;
 }
 
-Exit run_bench_recv(const Arguments& arguments) {
+Exit run_bench_recv(const GroupArguments& arguments) {
   Session session(arguments, verbcast::Role::full);
   if (const auto exit = session.await_joins()) return *exit;
 
@@ -78,6 +82,20 @@ Exit run_bench_recv(const Arguments& arguments) {
   report(arguments, session, counters.received, counters.received_bytes,
          last - first.value_or(last));
   return Exit::done;
+}
+
+}  // namespace
+
+void declare_bench(CommandSet& commands) {
+  CommandSet bench = commands.add_set("bench", "Measure the datagram rate");
+  auto [send, to_send] = bench.add("send", "Send datagrams as fast as possible", run_bench_send);
+  send.groups(to_send.groups, false)
+      .integer<std::uint16_t>("--size", "Bytes in each [64]", to_send.size)
+      .integer<std::uint16_t>("--batch", "Datagrams in each call [128]", to_send.batch, 1)
+      .seconds("--seconds", "For how long [1]", to_send.seconds);
+  auto [recv, to_recv] =
+      bench.add("recv", "Count datagrams, and end one second after the last", run_bench_recv);
+  recv.groups(to_recv.groups, false);
 }
 
 }  // namespace cli

@@ -1,7 +1,6 @@
 #include "console.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,26 +8,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/write_all.hpp"
 #include "escape.hpp"
 #include "stop.hpp"
 
 namespace cli {
 
 int write_all(int fd, std::string_view& bytes) noexcept {
-  while (!bytes.empty()) {
-    const ssize_t written = write(fd, bytes.data(), bytes.size());
-    if (written >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(written));
-    } else if (errno != EINTR && errno != EAGAIN) {
-      return errno;
-    } else if (stop::overdue()) {
-      return ETIMEDOUT;
-    } else {
-      pollfd writable{fd, POLLOUT, 0};
-      poll(&writable, 1, -1);
-    }
-  }
-  return 0;
+  return verbcast::detail::write_all(fd, bytes, stop::overdue);
 }
 
 void occupy_standard_descriptors() {

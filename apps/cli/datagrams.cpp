@@ -14,6 +14,12 @@
 namespace cli {
 namespace {
 
+struct DatagramArguments : GroupArguments {
+  std::vector<std::string> messages;
+  std::optional<std::uint64_t> count;
+  std::optional<std::uint32_t> immediate;
+};
+
 using verbcast::Error;
 using verbcast::Role;
 using verbcast::Status;
@@ -21,7 +27,7 @@ using verbcast::Status;
 /// Sends the messages of the command line, or else the lines of the input.
 class Speaker {
  public:
-  Speaker(const Arguments& arguments, Session& session)
+  Speaker(const DatagramArguments& arguments, Session& session)
       : session_(session), immediate_(arguments.immediate) {
     const verbcast::Membership& member = session.first();
     const std::size_t limit =
@@ -84,7 +90,7 @@ class Speaker {
 /// Prints what arrives, up to --count.
 class Listener {
  public:
-  Listener(const Arguments& arguments, Session& session, bool printing)
+  Listener(const DatagramArguments& arguments, Session& session, bool printing)
       : session_(session), json_(arguments.json), printing_(printing), left_(arguments.count) {}
 
   [[nodiscard]] bool satisfied() const noexcept { return left_ == 0U; }
@@ -143,7 +149,7 @@ void converse(Session& session, Listener& listener, Speaker* speaker, bool stays
   }
 }
 
-Exit run(const Arguments& arguments, Role role, bool speaks) {
+Exit run(const DatagramArguments& arguments, Role role, bool speaks) {
   Session session(arguments, role);
   if (const auto exit = session.await_joins()) return *exit;
   Listener listener(arguments, session, role == Role::full);
@@ -164,10 +170,28 @@ Exit run(const Arguments& arguments, Role role, bool speaks) {
   return counters.dropped_unsent > 0 ? Exit::failed : Exit::done;
 }
 
+Exit run_send(const DatagramArguments& arguments) { return run(arguments, Role::send_only, true); }
+Exit run_recv(const DatagramArguments& arguments) { return run(arguments, Role::full, false); }
+Exit run_join(const DatagramArguments& arguments) { return run(arguments, Role::full, true); }
+
 }  // namespace
 
-Exit run_send(const Arguments& arguments) { return run(arguments, Role::send_only, true); }
-Exit run_recv(const Arguments& arguments) { return run(arguments, Role::full, false); }
-Exit run_join(const Arguments& arguments) { return run(arguments, Role::full, true); }
+void declare_datagram_commands(CommandSet& commands) {
+  constexpr const char* count_help = "End after this many datagrams";
+  constexpr const char* immediate_help = "Send this 32-bit value with each datagram";
+  auto [recv, to_recv] = commands.add("recv", "Join groups and print each datagram", run_recv);
+  recv.groups(to_recv.groups, true).integer<std::uint64_t>("--count", count_help, to_recv.count);
+  auto [send, to_send] =
+      commands.add("send", "Join send-only and send messages, or lines of input", run_send);
+  send.groups(to_send.groups, false)
+      .words("MESSAGE", "What to send; with none, each line of input", to_send.messages)
+      .integer<std::uint32_t>("--immediate", immediate_help, to_send.immediate);
+  auto [join, to_join] = commands.add(
+      "join", "Send lines of input to the first group, and print what arrives", run_join);
+  join.groups(to_join.groups, true)
+      .integer<std::uint64_t>("--count", count_help, to_join.count)
+      .integer<std::uint32_t>("--immediate", immediate_help, to_join.immediate)
+      .switch_off("--no-loopback", "Do not print our own lines", to_join.endpoint.loopback);
+}
 
 }  // namespace cli

@@ -1,191 +1,122 @@
 // The command get.
-#include <utility>
+#include <csignal>
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "destination.hpp"
+#include "meter.hpp"
 #include "session.hpp"
 #include "stop.hpp"
-#include "transfer.hpp"
+#include "transfer/file_receiver.hpp"
 
 namespace cli {
 namespace {
 
-using namespace std::chrono_literals;
-using verbcast::Delivery;
+using verbcast::transfer::FileReceiver;
+using Phase = FileReceiver::Phase;
+
+struct GetArguments : GroupArguments {
+  std::string file;
+  std::string name;
+  std::chrono::milliseconds deadline = verbcast::ReceiverOptions{}.deadline;
+};
+
+const char* when_in(Phase phase) noexcept {
+  switch (phase) {
+    case Phase::searching: return "before any sender came";
+    case Phase::unanswered:
+      return "while a sender was heard but did not answer; does unicast reach it?";
+    case Phase::sender_gone: return "while waiting for another sender";
+    case Phase::welcomed: return "while the sender waited for its other receivers";
+    default: return "during the transfer";
+  }
+}
 
 class Get {
  public:
-  explicit Get(const Arguments& arguments)
+  explicit Get(const GetArguments& arguments)
       : arguments_(arguments),
-        destination_(arguments.file),
+        destination_(arguments.file, stop::source()),
         output_(destination_.is_standard_output() ? Output::Stream::error : Output::Stream::output),
-        receiver_(open_receiver(arguments.groups.front())) {}
+        receiver_(destination_, arguments.groups.front(),
+                  {.endpoint = arguments.endpoint,
+                   .name = arguments.name,
+                   .deadline = arguments.deadline},
+                  stop::source(),
+                  {std::bind_front(&Get::on_phase, this), std::bind_front(&Get::on_offer, this),
+                   std::bind_front(&Get::on_progress, this), say}) {}
 
   Exit run() {
-    if (!await_join(receiver_, arguments_, output_))
+    if (!await_join(receiver_.stream(), arguments_, output_))
       return transfer_cut_short("while joining the group");
     try {
-      while (!done_ && !stop::requested()) {
-        for (const Delivery& delivery : receiver_.receive(50ms)) take(delivery);
-        outages_.look(receiver_, arguments_, output_);
-        // A receiver never goes back to a sender that it has given up, but a new one may.
-        if (!outages_.is_away() && std::exchange(start_over_, false))
-          receiver_ = open_receiver(receiver_.membership().group());
-      }
-    } catch (const CutShort&) {
-      say_goodbye(why_stopped());
-      throw;
-    } catch (const transfer::FileError& error) {
-      say_goodbye(error.for_peer);
-      throw;
-    } catch (const std::exception& error) {
-      say_goodbye(error.what());
-      throw;
+      if (!receiver_.receive_file()) return give_up(when_in(receiver_.phase()));
+    } catch (const verbcast::transfer::OutputBlocked& blocked) {
+      return give_up(std::string("while ") + blocked.what());
     }
-    if (!done_) {
-      say_goodbye(why_stopped());
-      return transfer_cut_short(when());
-    }
-    report();
-    receiver_.flush(2s);
+    print_result();
+    receiver_.stream().flush(std::chrono::seconds(2));  // Until the sender has our confirmation.
     return Exit::done;
   }
 
  private:
-  enum class Part : std::uint8_t { header, body, trailer, end };
-
-  [[nodiscard]] verbcast::StreamReceiver open_receiver(const verbcast::Group& group) const {
-    return verbcast::StreamReceiver(group, {.endpoint = arguments_.endpoint,
-                                            .name = arguments_.name,
-                                            .max_streams = 1,
-                                            .deadline = arguments_.deadline,
-                                            .max_message = transfer::chunk_size,
-                                            .confirm_at_end = false});
+  void on_phase(Phase phase) const {
+    if (arguments_.json) return;
+    say(phase == Phase::welcomed ? "found a sender"
+                                 : "the sender went before the start; waiting for another");
   }
 
-  static const char* why_stopped() noexcept {
-    return stop::by_timeout() ? "its timeout came" : "it was interrupted";
+  void on_offer(const verbcast::transfer::Offer& offer) {
+    meter_.emplace(offer.known_size(), !arguments_.json);
   }
 
-  [[nodiscard]] const char* when() const {
-    if (part_ != Part::header) return "during the transfer";
-    if (stream_) return "while the sender waited for its other receivers";
-    if (sender_went_) return "while waiting for another sender";
-    return receiver_.counters().reports > 0
-               ? "while a sender was heard but did not answer; does unicast reach it?"
-               : "before any sender came";
+  void on_progress(std::uint64_t written) {
+    outages_.look(receiver_.stream(), arguments_, output_);
+    if (meter_) meter_->show(written);
   }
 
-  [[noreturn]] void fail(const char* what, const Delivery& delivery) const {
-    const std::string reason = receiver_.reason(delivery.stream);
-    throw std::runtime_error(reason.empty() ? what : fmt::format("{}: {}", what, reason));
-  }
-
-  void tell(std::string_view status) const {
-    if (!arguments_.json) say(status);
-  }
-
-  void take(const Delivery& delivery) {
-    using Kind = Delivery::Kind;
-    if (done_) return;
-    switch (delivery.kind) {
-      case Kind::started:
-        stream_ = delivery.stream;
-        if (delivery.number == 0) return tell("found a sender");
-        fail(too_late, delivery);
-      case Kind::refused:
-        fail(delivery.status == verbcast::Status::unsupported ? "cannot take the transfer"
-                                                              : too_late,
-             delivery);
-      case Kind::message: return take_message(delivery.payload);
-      case Kind::ended: return finish(delivery.stream);
-      case Kind::gap:
-        throw std::runtime_error(delivery.status == verbcast::Status::ok ? too_late : not_a_file);
-      case Kind::evicted: fail("the sender went on without this receiver", delivery);
-      case Kind::lost:
-        // A sender that went before it began leaves nothing to fail, and another may yet come.
-        if (part_ == Part::header) {
-          stream_.reset();
-          sender_went_ = true;
-          start_over_ = delivery.status == verbcast::Status::timed_out;
-          return tell("the sender went before the start; waiting for another");
-        }
-        throw std::runtime_error(delivery.status == verbcast::Status::timed_out
-                                     ? "the sender has fallen silent"
-                                     : "the sender gave the transfer up");
-      default: return;
-    }
-  }
-
-  void take_message(verbcast::Bytes message) {
-    if (part_ == Part::header) {
-      const auto header = transfer::Header::read(message);
-      if (!header) throw std::runtime_error(not_a_file);
-      destination_.begin(*header);
-      meter_.emplace(header->size, !arguments_.json);
-      part_ = Part::body;
-    } else if (part_ == Part::body) {
-      destination_.write(message);
-      digest_.add(message);
-      if (meter_) meter_->show(digest_.size());
-      if (message.empty()) part_ = Part::trailer;
-    } else if (part_ == Part::trailer && verbcast::as_text(message) == digest_.trailer()) {
-      part_ = Part::end;
-    } else if (const auto reason = transfer::read_failure(message)) {
-      throw std::runtime_error("the sender gave the transfer up: " + *reason);
-    } else {
-      throw std::runtime_error("what arrived does not have the sender's hash");
-    }
-  }
-
-  void finish(verbcast::StreamId stream) {
-    if (part_ != Part::end) throw std::runtime_error(not_a_file);
-    destination_.commit();
-    receiver_.confirm(stream);
-    done_ = true;
-  }
-
-  void say_goodbye(const std::string& reason) {
+  Exit give_up(const std::string& when) {
     meter_.reset();
-    if (!stream_) return;
-    receiver_.leave(*stream_, reason);
-    receiver_.flush(500ms);
+    receiver_.leave(stop::by_timeout() ? "its timeout came" : "it was interrupted");
+    return transfer_cut_short(when);
   }
 
-  void report() {
+  void print_result() {
     if (!meter_) return;
     meter_->clear();
-    if (!arguments_.json) return say("received " + meter_->summary(digest_.size()));
-    output_.json({{"event", "result"}, {"bytes", digest_.size()}, {"seconds", meter_->seconds()}});
+    if (!arguments_.json) return say("received " + meter_->summary(receiver_.written()));
+    output_.json(
+        {{"event", "result"}, {"bytes", receiver_.written()}, {"seconds", meter_->seconds()}});
     output_.flush();
   }
 
-  static constexpr const char* too_late = "the transfer on this group began without this receiver";
-  static constexpr const char* not_a_file =
-      "the stream on this group is not a whole file from 'verbcast put'";
-
-  const Arguments& arguments_;
-  Destination destination_;
+  const GetArguments& arguments_;
+  verbcast::transfer::Destination destination_;
   Output output_;
-  verbcast::StreamReceiver receiver_;
-  std::optional<verbcast::StreamId> stream_;
+  FileReceiver receiver_;
   OutageWatch outages_;
-  Part part_ = Part::header;
-  transfer::Digest digest_;
-  std::optional<transfer::Meter> meter_;
-  bool sender_went_ = false;
-  bool start_over_ = false;
-  bool done_ = false;
+  std::optional<Meter> meter_;
 };
 
-}  // namespace
-
-Exit run_get(const Arguments& arguments) try {
+Exit run_get(const GetArguments& arguments) try {
+  // These must come back as errors, so that the sender hears of them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   return Get(arguments).run();
 } catch (const CutShort& error) {
   return transfer_cut_short(std::string("while ") + error.what());
+} catch (const verbcast::transfer::OutputBlocked& error) {
+  return transfer_cut_short(std::string("while ") + error.what());
+}
+
+}  // namespace
+
+void declare_get(CommandSet& commands) {
+  auto [get, to] = commands.add("get", "Receive a file from put", run_get);
+  get.groups(to.groups, false)
+      .word("-o,--output", "FILE", "Where to write it; - is standard output", to.file)
+      .required()
+      .word("--name", "NAME", "What the sender calls this receiver [the host's name]", to.name)
+      .deadline("Give up on a sender that is silent for so long [10]", to.deadline);
 }
 
 }  // namespace cli

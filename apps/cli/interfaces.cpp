@@ -54,9 +54,7 @@ void describe(const verbcast::Interface& interface, Output& output) {
                           port.max_attachments_per_group));
 }
 
-}  // namespace
-
-Exit run_interfaces(const Arguments& arguments) {
+Exit run_interfaces(const CommonArguments& arguments) {
   const std::string& name = arguments.endpoint.interface;
   Output output;
   for (const verbcast::Interface& interface :
@@ -69,6 +67,12 @@ Exit run_interfaces(const Arguments& arguments) {
   }
   output.flush();
   return Exit::done;
+}
+
+}  // namespace
+
+void declare_interfaces(CommandSet& commands) {
+  commands.add("interfaces", "List interfaces, their addresses and RDMA ports", run_interfaces);
 }
 
 }  // namespace cli

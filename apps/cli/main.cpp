@@ -3,17 +3,21 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "session.hpp"
-#include "stop.hpp"
 
 namespace {
 
+/// In the order of the help.
+void declare(cli::CommandSet& commands) {
+  using namespace cli;
+  for (const auto declare_some :
+       {declare_interfaces, declare_datagram_commands, declare_put, declare_get, declare_mpi,
+        declare_rdma, declare_sa, declare_ping, declare_stat, declare_bench, declare_doctor})
+    declare_some(commands);
+}
+
 cli::Exit run(int argc, char** argv) try {
   cli::occupy_standard_descriptors();
-  const auto parsed = cli::parse_arguments(argc, argv);
-  if (const auto* const exit = std::get_if<cli::Exit>(&parsed)) return *exit;
-  const auto& arguments = std::get<cli::Arguments>(parsed);
-  cli::stop::watch(arguments.timeout);
-  return arguments.command(arguments);
+  return cli::run_command_line(std::span(argv, static_cast<std::size_t>(argc)).subspan(1), declare);
 } catch (const verbcast::Error& error) {
   cli::say(error.what());
   return error.status() == verbcast::Status::invalid_argument ? cli::Exit::usage

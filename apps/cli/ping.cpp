@@ -11,13 +11,18 @@
 namespace cli {
 namespace {
 
+struct PingArguments : GroupArguments {
+  std::optional<std::uint64_t> count;
+  std::chrono::nanoseconds interval = std::chrono::seconds(1);
+};
+
 using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 using verbcast::PingAnswer;
 
 class Ping {
  public:
-  explicit Ping(const Arguments& arguments)
+  explicit Ping(const PingArguments& arguments)
       : arguments_(arguments),
         group_(arguments.groups.front()),
         pinger_(group_, arguments.endpoint) {}
@@ -114,7 +119,7 @@ class Ping {
       say("the members have different Q_Keys, so not all of them hear each other");
   }
 
-  const Arguments& arguments_;
+  const PingArguments& arguments_;
   verbcast::Group group_;
   Output output_;
   verbcast::Pinger pinger_;
@@ -124,8 +129,16 @@ class Ping {
   std::uint64_t answers_ = 0;
 };
 
+Exit run_ping(const PingArguments& arguments) { return Ping(arguments).run(); }
+
 }  // namespace
 
-Exit run_ping(const Arguments& arguments) { return Ping(arguments).run(); }
+void declare_ping(CommandSet& commands) {
+  auto [ping, to] =
+      commands.add("ping", "Find the verbcast members of a group, with round-trip times", run_ping);
+  ping.groups(to.groups, false)
+      .integer<std::uint64_t>("--count", "How many pings [3, or until --timeout]", to.count, 1)
+      .interval("How long to wait for the answers to each [1]", to.interval);
+}
 
 }  // namespace cli

@@ -1,198 +1,172 @@
 // The command put.
+#include <fcntl.h>
+
+#include <charconv>
 #include <csignal>
-#include <deque>
 #include <map>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "meter.hpp"
 #include "session.hpp"
-#include "source.hpp"
 #include "stop.hpp"
-#include "transfer.hpp"
+#include "transfer/file_sender.hpp"
 
 namespace cli {
 namespace {
 
 using verbcast::SenderEvent;
 
+struct PutArguments : GroupArguments {
+  std::string file;
+  std::size_t receivers = 0;
+  std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
+  std::uint64_t max_rate = 0;
+};
+
+std::uint64_t parse_rate(const std::string& text) {
+  const char* const end = text.data() + text.size();
+  double rate = 0;
+  const auto parsed = std::from_chars(text.data(), end, rate);
+  const std::map<std::string, double> units{{"", 1},    {"k", 1e3}, {"K", 1e3}, {"m", 1e6},
+                                            {"M", 1e6}, {"g", 1e9}, {"G", 1e9}};
+  const auto unit = units.find(std::string(parsed.ptr, end));
+  if (parsed.ec == std::errc{} && unit != units.end() && rate * unit->second >= 1e5 &&
+      rate * unit->second <= 1e15) {
+    return static_cast<std::uint64_t>(rate * unit->second);
+  }
+  refuse_value("--max-rate", "bits a second from 100k, such as 200M or 2.5G", text);
+}
+
+// The kernel grants a read lease only while nobody has the file open for writing, or mapped so.
+bool has_writer(int fd) noexcept {
+  fcntl(fd, F_SETSIG, SIGURG);  // For a writer that comes meanwhile; SIGIO would end the process.
+  if (fcntl(fd, F_SETLEASE, F_RDLCK) < 0) return errno == EAGAIN;
+  fcntl(fd, F_SETLEASE, F_UNLCK);
+  return false;
+}
+
 class Put {
  public:
-  explicit Put(const Arguments& arguments)
+  explicit Put(const PutArguments& arguments)
       : arguments_(arguments),
-        source_(arguments.file),
-        sender_(arguments.groups.front(), {.endpoint = arguments.endpoint,
-                                           .min_receivers = arguments.receivers,
-                                           .max_receivers = arguments.receivers,
-                                           .deadline = arguments.deadline,
-                                           .max_rate = arguments.max_rate}) {}
+        source_(arguments.file, has_writer, stop::source()),
+        sender_(source_, arguments.groups.front(),
+                {.endpoint = arguments.endpoint,
+                 .min_receivers = arguments.receivers,
+                 .max_receivers = arguments.receivers,
+                 .deadline = arguments.deadline,
+                 .max_rate = arguments.max_rate},
+                stop::source(),
+                {std::bind_front(&Put::on_progress, this), std::bind_front(&Put::on_parting, this),
+                 std::bind_front(&Put::tell, this)}) {}
 
   Exit run() {
-    if (!await_join(sender_, arguments_, output_))
+    if (!await_join(sender_.stream(), arguments_, output_))
       return transfer_cut_short("while joining the group");
     if (!arguments_.json)
       say(fmt::format("waiting for {} receiver{}", arguments_.receivers,
                       arguments_.receivers == 1 ? "" : "s"));
-    while (!started_ && !stop::requested()) sleep();
-    if (!started_) return give_up_waiting();
-    transfer::Meter& meter = meter_.emplace(source_.header().size, !arguments_.json);
-    if (send(source_.header().write())) {
-      const std::string trailer = send_file(meter);
-      if (send("") && send(trailer)) sender_.finish();
-    }
-    while (!finished_ && !is_over()) sleep();
+    if (!sender_.await_receivers()) return give_up_waiting();
+    Meter& meter = meter_.emplace(source_.offer().known_size(), !arguments_.json);
+    sender_.send_file();
     return summarise(meter);
   }
 
  private:
-  [[nodiscard]] bool is_over() const noexcept {
-    return stop::requested() || (started_ && present_.empty());
+  void tell(std::string_view line) {
+    if (meter_) meter_->clear();
+    say(line);
   }
 
-  /// Returns whether `input` is readable.
-  bool sleep(int input = -1) {
-    const bool readable = sleep_on(sender_.fd(), input);
-    take_events();
-    return readable;
+  void on_progress(std::uint64_t arrived) {
+    outages_.look(sender_.stream(), arguments_, output_);
+    if (meter_) meter_->show(arrived);
   }
 
-  bool send(std::string_view message) {
-    while (!is_over()) {
-      const verbcast::SendResult result = sender_.send(verbcast::as_bytes(message));
-      if (result) return true;
-      sender_.wait_writable(std::chrono::milliseconds(50));
-      take_events();
-    }
-    return false;
-  }
-
-  /// Returns the trailer. Receivers are told of a failure in that, after the data before it.
-  std::string send_file(transfer::Meter& meter) try {
-    std::uint64_t messages = 1;
-    while (!is_over()) {
-      meter.show(arrived_);
-      const auto chunk = sleep(source_.fd()) ? source_.read() : std::nullopt;
-      if (!chunk) continue;
-      if (chunk->empty()) break;
-      if (send(*chunk)) under_way_.push_back({++messages, source_.digest().size()});
-    }
-    return source_.digest().trailer();
-  } catch (const transfer::FileError& error) {
-    meter.clear();
-    say(error.what());
-    return transfer::failure_trailer(error.for_peer);
-  }
-
-  void take_events() {
-    using Kind = SenderEvent::Kind;
-    outages_.look(sender_, arguments_, output_);
-    const std::uint64_t released = under_way_.empty() ? 0 : sender_.released();
-    while (const auto event = sender_.next_event()) {
-      if (event->kind == Kind::failed) throw std::runtime_error(event->reason);
-      finished_ = finished_ || event->kind == Kind::finished;
-      if (event->kind == Kind::joined) {
-        // One that takes the place of another has missed the start, and will say so itself.
-        if (!started_) present_[event->receiver] = *event;
-        started_ = started_ || present_.size() == arguments_.receivers;
-      } else if (event->kind == Kind::left && event->receiver == verbcast::ReceiverId{}) {
-        say(event->reason);  // It has another wire version.
-      } else if (event->kind == Kind::confirmed || event->kind == Kind::left ||
-                 event->kind == Kind::evicted) {
-        if (present_.erase(event->receiver) > 0) take_parting(*event);
-      }
-    }
-    // With no receiver left, messages are released without having arrived anywhere.
-    for (; !under_way_.empty() && under_way_.front().messages <= released && !present_.empty();
-         under_way_.pop_front())
-      arrived_ = under_way_.front().bytes;
-  }
-
-  void take_parting(const SenderEvent& event) {
-    if (started_) {
-      report(event, event.kind == SenderEvent::Kind::confirmed, event.reason);
+  void on_parting(const SenderEvent& event, bool started) {
+    if (started) {
+      print_receiver(event, event.kind == SenderEvent::Kind::confirmed, event.reason);
     } else if (!arguments_.json) {
       say(fmt::format("{} ({}) left before the start: {}", event.name, event.address.to_string(),
                       event.reason));
     }
   }
 
-  void report(const SenderEvent& receiver, bool confirmed, const std::string& reason) {
-    confirmed_ += confirmed ? 1 : 0;
-    if (arguments_.json) {
-      Json object{{"event", "receiver"},
-                  {"name", receiver.name},
-                  {"source", receiver.address.to_string()},
-                  {"confirmed", confirmed}};
-      if (!confirmed) object["reason"] = reason;
-      output_.json(object);
-      output_.flush();
-      return;
+  void print_receiver(const SenderEvent& receiver, bool confirmed, const std::string& reason) {
+    if (!arguments_.json) {
+      return tell(fmt::format("{} ({}) {}", receiver.name, receiver.address.to_string(),
+                              confirmed ? "has the file" : "failed: " + reason));
     }
-    if (meter_) meter_->clear();
-    say(fmt::format("{} ({}) {}", receiver.name, receiver.address.to_string(),
-                    confirmed ? "has the file" : "failed: " + reason));
-  }
-
-  Exit give_up_waiting() {
-    for (const auto& [id, receiver] : present_)
-      report(receiver, false, "it came, but the transfer did not start");
-    if (arguments_.json) print_result(0);
-    return transfer_cut_short(
-        fmt::format("with {} of {} receivers", present_.size(), arguments_.receivers));
+    Json object{{"event", "receiver"},
+                {"name", receiver.name},
+                {"source", receiver.address.to_string()},
+                {"confirmed", confirmed}};
+    if (!confirmed) object["reason"] = reason;
+    output_.json(object);
+    output_.flush();
   }
 
   void print_result(double seconds) {
-    const verbcast::StreamCounters counters = sender_.counters();
+    const verbcast::StreamCounters counters = sender_.stream().counters();
     output_.json({{"event", "result"},
-                  {"bytes", arrived_},
+                  {"bytes", sender_.arrived()},
                   {"seconds", seconds},
                   {"receivers", arguments_.receivers},
-                  {"confirmed", confirmed_},
+                  {"confirmed", sender_.confirmed()},
                   {"sent_bytes", counters.packet_bytes},
                   {"repairs", counters.retransmissions + counters.parities}});
     output_.flush();
   }
 
-  Exit summarise(transfer::Meter& meter) {
-    for (const auto& [id, receiver] : present_)
-      report(receiver, false, "the transfer was cut short");
-    meter.clear();
-    if (confirmed_ > 0) arrived_ = source_.digest().size();
+  Exit give_up_waiting() {
+    for (const auto& [id, receiver] : sender_.present())
+      print_receiver(receiver, false, "it came, but the transfer did not start");
+    if (arguments_.json) print_result(0);
+    return transfer_cut_short(
+        fmt::format("with {} of {} receivers", sender_.present().size(), arguments_.receivers));
+  }
+
+  Exit summarise(const Meter& meter) {
+    for (const auto& [id, receiver] : sender_.present())
+      print_receiver(receiver, false, "the transfer was cut short");
+    const std::size_t confirmed = sender_.confirmed();
     if (arguments_.json) {
       print_result(meter.seconds());
     } else {
-      say(fmt::format("{} of {} receivers have {}{}", confirmed_, arguments_.receivers,
-                      confirmed_ > 0 ? "" : "the file, after ", meter.summary(arrived_)));
+      tell(fmt::format("{} of {} receivers have {}{}", confirmed, arguments_.receivers,
+                       confirmed > 0 ? "" : "the file, after ", meter.summary(sender_.arrived())));
     }
-    if (confirmed_ == arguments_.receivers) return Exit::done;
+    if (confirmed == arguments_.receivers) return Exit::done;
     return stop::by_timeout() ? Exit::timed_out : Exit::failed;
   }
 
-  /// So many messages of the stream hold so many bytes of the file.
-  struct Mark {
-    std::uint64_t messages = 0;
-    std::uint64_t bytes = 0;
-  };
-
-  const Arguments& arguments_;
+  const PutArguments& arguments_;
   Output output_;
-  Source source_;
-  verbcast::StreamSender sender_;
+  verbcast::transfer::Source source_;
+  verbcast::transfer::FileSender sender_;
   OutageWatch outages_;
-  std::deque<Mark> under_way_;
-  std::uint64_t arrived_ = 0;  // At every receiver; the window holds far more than that.
-  std::optional<transfer::Meter> meter_;
-  std::map<verbcast::ReceiverId, SenderEvent> present_;
-  std::size_t confirmed_ = 0;
-  bool started_ = false;
-  bool finished_ = false;
+  std::optional<Meter> meter_;
 };
+
+Exit run_put(const PutArguments& arguments) {
+  std::signal(SIGPIPE, SIG_IGN);  // The receivers must be told, also once ssh has dropped.
+  return Put(arguments).run();
+}
 
 }  // namespace
 
-Exit run_put(const Arguments& arguments) {
-  std::signal(SIGPIPE, SIG_IGN);  // The receivers must be told, also once ssh has dropped.
-  return Put(arguments).run();
+void declare_put(CommandSet& commands) {
+  auto [put, to] = commands.add("put", "Send a file reliably to many hosts at once", run_put);
+  put.word("FILE", "", "What to send; - is standard input", to.file)
+      .required()
+      .groups(to.groups, false)
+      .integer<std::size_t>("--receivers", "How many to wait for", to.receivers, 1, 65536)
+      .required()
+      .text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
+            [&rate = to.max_rate](const std::string& value) { rate = parse_rate(value); })
+      .deadline("Go on without a receiver that is silent or stuck for so long [10]", to.deadline);
 }
 
 }  // namespace cli

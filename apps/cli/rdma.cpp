@@ -6,8 +6,13 @@
 #include "preload.hpp"
 
 namespace cli {
+namespace {
 
-Exit run_rdma(const Arguments& arguments) {
+struct RdmaArguments : CommonArguments {
+  std::vector<std::string> program;
+};
+
+Exit run_rdma(const RdmaArguments& arguments) {
   const verbcast::EndpointOptions& options = arguments.endpoint;
   if (!options.interface.empty()) setenv("VERBCAST_INTERFACE", options.interface.c_str(), 1);
   if (options.udp_port != 0)
@@ -24,6 +29,17 @@ Exit run_rdma(const Arguments& arguments) {
   }
   preload("libverbcast-rdma.so");
   become(arguments.program);
+}
+
+}  // namespace
+
+void declare_rdma(CommandSet& commands) {
+  auto [rdma, to] =
+      commands.add("rdma", "Run a librdmacm multicast program on a host with no RDMA", run_rdma);
+  rdma.interface_help("The only one to offer as a device [$VERBCAST_INTERFACE, or all]")
+      .integer<std::uint16_t>("--udp-port", "All members must agree [4791]", to.endpoint.udp_port,
+                              1)
+      .program(to.program);
 }
 
 }  // namespace cli

@@ -4,10 +4,29 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/environment.hpp"
 #include "session.hpp"
 
 namespace cli {
 namespace {
+
+struct SaArguments : CommonArguments {
+  verbcast::SaOptions sa;
+};
+struct SaListArguments : SaArguments {
+  std::optional<std::uint64_t> sm_key;
+};
+struct SaJoinArguments : SaArguments {
+  std::vector<verbcast::Group> groups;
+  verbcast::SaJoinOptions join;
+};
+
+/// The name of each join state on the command line.
+constexpr std::array<std::pair<const char*, verbcast::JoinState>, 4> join_states{
+    {{"full", verbcast::JoinState::full},
+     {"non-member", verbcast::JoinState::non_member},
+     {"send-only", verbcast::JoinState::send_only_non_member},
+     {"send-only-full", verbcast::JoinState::send_only_full}}};
 
 using verbcast::GroupRecord;
 using verbcast::SaMembership;
@@ -15,7 +34,33 @@ using verbcast::SaMembership;
 // How long a call may keep us from noticing a stop.
 constexpr std::chrono::milliseconds sa_slice{50};
 
-verbcast::SaClient open_client(const Arguments& arguments) {
+/// These commands talk to the subnet administrator, so they have no use for `local`.
+Command& add_port_options(Command& command, SaArguments& to) {
+  return command
+      .interface_help(
+          "DEVICE:PORT[:PKEY] or an IPoIB interface [$VERBCAST_INTERFACE, or the first active "
+          "port]")
+      .seconds<std::chrono::milliseconds>(
+          "--sa-timeout", "Give up on a request that has no answer for so long [7.5]",
+          to.sa.timeout, {0.015, 600});
+}
+
+verbcast::JoinState parse_state(const std::string& text) {
+  for (const auto& [name, state] : join_states) {
+    if (text == name) return state;
+  }
+  refuse_value("--state", "full, non-member, send-only or send-only-full", text);
+}
+
+/// 0 if none is given.
+std::uint64_t sm_key_of(const SaListArguments& arguments) {
+  if (arguments.sm_key) return *arguments.sm_key;
+  constexpr const char* variable = "VERBCAST_SM_KEY";
+  const std::string text(verbcast::detail::environment::text(variable));
+  return text.empty() ? 0 : parse_integer(variable, text, 0, UINT64_MAX);
+}
+
+verbcast::SaClient open_client(const SaArguments& arguments) {
   verbcast::SaOptions options = arguments.sa;
   options.interface = arguments.endpoint.interface;
   return verbcast::SaClient(options);
@@ -57,7 +102,7 @@ std::vector<std::string> state_names(std::uint8_t states) {
   return names;
 }
 
-void print_group(const verbcast::GroupTable::Entry& group, const Arguments& arguments,
+void print_group(const verbcast::GroupTable::Entry& group, const SaListArguments& arguments,
                  Output& output) {
   if (!arguments.json) {
     output.line(record_as_text(group.record));
@@ -66,14 +111,14 @@ void print_group(const verbcast::GroupTable::Entry& group, const Arguments& argu
     return;
   }
   Json object = record_as_json(group.record);
-  if (arguments.sm_key.value_or(0) != 0) object["members"] = Json::array();
+  if (sm_key_of(arguments) != 0) object["members"] = Json::array();
   for (const auto& [port, states] : group.members)
     object["members"].push_back({{"port", port.to_string()}, {"states", state_names(states)}});
   output.json(object);
 }
 
 void report_sa_joined(const verbcast::RdmaPort& port, const SaMembership& member,
-                      const Arguments& arguments, Output& output) {
+                      const SaArguments& arguments, Output& output) {
   const std::string group = member.group().to_string();
   const std::string interface = fmt::format("{}:{}", port.device, port.port);
   const GroupRecord record = member.record();
@@ -91,12 +136,10 @@ void report_sa_joined(const verbcast::RdmaPort& port, const SaMembership& member
   output.json(object);
 }
 
-}  // namespace
-
-Exit run_sa_list(const Arguments& arguments) {
+Exit run_sa_list(const SaListArguments& arguments) {
+  const std::uint64_t sm_key = sm_key_of(arguments);
   verbcast::SaClient client = open_client(arguments);
-  const auto table =
-      until_stopped([&] { return client.list(sa_slice, arguments.sm_key.value_or(0)); });
+  const auto table = until_stopped([&] { return client.list(sa_slice, sm_key); });
   if (!table) return transfer_cut_short("before the subnet administrator answered");
   Output output;
   for (const auto& group : table->groups) print_group(group, arguments, output);
@@ -105,7 +148,7 @@ Exit run_sa_list(const Arguments& arguments) {
   return Exit::done;
 }
 
-Exit run_sa_prune(const Arguments& arguments) {
+Exit run_sa_prune(const SaArguments& arguments) {
   verbcast::SaClient client = open_client(arguments);
   const auto left = until_stopped([&] { return client.prune(sa_slice); });
   if (!left) return transfer_cut_short("before all was pruned");
@@ -122,14 +165,14 @@ Exit run_sa_prune(const Arguments& arguments) {
   return Exit::done;
 }
 
-Exit run_sa_join(const Arguments& arguments) {
+Exit run_sa_join(const SaJoinArguments& arguments) {
   using State = verbcast::Membership::State;
   using verbcast::EventKind;
   verbcast::SaClient client = open_client(arguments);
   std::vector<SaMembership> members;
   members.reserve(arguments.groups.size());
   for (const verbcast::Group& group : arguments.groups)
-    members.push_back(client.join(group, arguments.sa_join));
+    members.push_back(client.join(group, arguments.join));
 
   Output output;
   while (!stop::requested()) {
@@ -161,6 +204,37 @@ Exit run_sa_join(const Arguments& arguments) {
         "the subnet administrator did not confirm the leave; run `verbcast sa prune` later");
   }
   return Exit::done;
+}
+
+}  // namespace
+
+void declare_sa(CommandSet& commands) {
+  CommandSet sa = commands.add_set("sa", "Ask the InfiniBand subnet administrator");
+  auto [list, to_list] = sa.add("list", "List the groups in this port's partitions", run_sa_list);
+  add_port_options(list, to_list)
+      .integer<std::uint64_t>("--sm-key",
+                              "OpenSM's sa_key, to list the members too [$VERBCAST_SM_KEY]",
+                              to_list.sm_key);
+
+  auto [join, to] = sa.add("join", "Hold memberships until --timeout or a signal", run_sa_join);
+  verbcast::SaJoinOptions& group = to.join;
+  add_port_options(join.group_operands(to.groups, true), to)
+      .text("--state", "STATE", "full, non-member, send-only or send-only-full [full]",
+            [&group](const std::string& value) { group.state = parse_state(value); })
+      .integer<std::uint32_t>("--mtu", "In bytes", group.mtu)
+      .integer<std::uint32_t>("--rate", "In Mbit/s", group.rate_mbps)
+      .integer<std::uint8_t>("--service-level", "0 to 15", group.service_level, 0, 15)
+      .integer<std::uint8_t>("--traffic-class", "0 to 255", group.traffic_class)
+      .integer<std::uint32_t>("--flow-label", "20 bits", group.flow_label, 0, 0xfffff)
+      .integer<std::uint8_t>("--hop-limit", "0 to 255", group.hop_limit)
+      .integer<std::uint8_t>("--scope", "Of the MGID [2, the subnet]", group.scope, 1, 15)
+      .seconds<std::chrono::milliseconds>("--check-interval",
+                                          "How often to check the memberships [5]",
+                                          to.sa.check_interval, {0.001, 86'400});
+
+  auto [prune, to_prune] =
+      sa.add("prune", "Leave what killed processes had joined on this port", run_sa_prune);
+  add_port_options(prune, to_prune);
 }
 
 }  // namespace cli

@@ -30,7 +30,7 @@ void warn_of_drops(const verbcast::Counters& counters) {
 }
 
 void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membership& member,
-                   const Arguments& arguments, Output& output) {
+                   const CommonArguments& arguments, Output& output) {
   const std::string group = member.group().to_string();
   const char* const fabric = to_string(endpoint.fabric());
   if (!arguments.json) {
@@ -60,7 +60,7 @@ bool sleep_on(int fd, int input) {
   return fds[0].revents != 0;
 }
 
-Session::Session(const Arguments& arguments, verbcast::Role role)
+Session::Session(const GroupArguments& arguments, verbcast::Role role)
     : arguments_(arguments), endpoint_(arguments.endpoint) {
   for (const verbcast::Group& group : arguments.groups) {
     members_.push_back(endpoint_.join(group, {.role = role}));
@@ -103,7 +103,8 @@ void Session::report_events(std::chrono::milliseconds patience) {
     throw std::runtime_error("no group is left");
 }
 
-void report_trouble(const verbcast::Event& event, const Arguments& arguments, Output& output) {
+void report_trouble(const verbcast::Event& event, const CommonArguments& arguments,
+                    Output& output) {
   const std::string group = event.group.to_string();
   if (arguments.json) {
     output.json({{"event", to_string(event.kind)}, {"group", group}, {"reason", event.reason}});

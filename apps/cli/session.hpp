@@ -18,7 +18,7 @@ namespace cli {
 class Session {
  public:
   /// Starts to join every group of `arguments`.
-  Session(const Arguments& arguments, verbcast::Role role);
+  Session(const GroupArguments& arguments, verbcast::Role role);
 
   [[nodiscard]] verbcast::Endpoint& endpoint() noexcept { return endpoint_; }
   [[nodiscard]] verbcast::Membership& first() noexcept { return members_.front(); }
@@ -36,7 +36,7 @@ class Session {
   bool drain();
 
  private:
-  const Arguments& arguments_;
+  const CommonArguments& arguments_;
   Output output_;
   verbcast::Endpoint endpoint_;
   std::vector<verbcast::Membership> members_;
@@ -47,16 +47,16 @@ class Session {
 void warn_of_drops(const verbcast::Counters& counters);
 
 void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membership& member,
-                   const Arguments& arguments, Output& output);
+                   const CommonArguments& arguments, Output& output);
 
 /// A `lost` or a `conflict` event.
-void report_trouble(const verbcast::Event& event, const Arguments& arguments, Output& output);
+void report_trouble(const verbcast::Event& event, const CommonArguments& arguments, Output& output);
 
 /// Tells of the outages of a stream's group.
 class OutageWatch {
  public:
   template <typename Stream>
-  void look(const Stream& stream, const Arguments& arguments, Output& output) {
+  void look(const Stream& stream, const CommonArguments& arguments, Output& output) {
     const verbcast::Membership& member = stream.membership();
     const std::string reason = member.reason();
     if (std::exchange(away_, !reason.empty()) == !reason.empty()) return;
@@ -77,7 +77,7 @@ class OutageWatch {
 
 /// Waits for the join of a stream's sender or receiver, and reports it. False if stopped first.
 template <typename Stream>
-bool await_join(Stream& stream, const Arguments& arguments, Output& output) {
+bool await_join(Stream& stream, const CommonArguments& arguments, Output& output) {
   while (stream.membership().state() == verbcast::Membership::State::joining) {
     if (stop::requested()) return false;
     poll(nullptr, 0, 1);  // The service thread completes it.

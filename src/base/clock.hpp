@@ -11,6 +11,10 @@ using Duration = std::chrono::nanoseconds;
 
 inline constexpr Time never = Time::max();
 
+constexpr double in_seconds(Duration duration) noexcept {
+  return std::chrono::duration<double>(duration).count();
+}
+
 /// Saturates, so that any timeout is safe.
 inline Time deadline_after(Duration timeout) noexcept {
   const Time now = Clock::now();

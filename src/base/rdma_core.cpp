@@ -7,6 +7,7 @@
 #include <atomic>
 #include <optional>
 
+#include "base/descriptor.hpp"
 #include "base/errors.hpp"
 #include "base/umad.hpp"
 
@@ -70,13 +71,11 @@ void forgo_rdma_core() noexcept { forgone = true; }
 const Umad& load_umad() {
   if (const Umad* const table = current_umad.load(std::memory_order_acquire)) return *table;
   // libibumad would complain of this on standard error. It is open() that ibsim redirects.
-  const int version = open(IB_UMAD_ABI_DIR "/" IB_UMAD_ABI_FILE, O_RDONLY | O_CLOEXEC);
-  if (version < 0) {
+  if (!Descriptor(open(IB_UMAD_ABI_DIR "/" IB_UMAD_ABI_FILE, O_RDONLY | O_CLOEXEC))) {
     throw Error(Status::unsupported,
                 "cannot reach a subnet administrator: this host has no InfiniBand port, or the "
                 "ib_umad module is not loaded");
   }
-  close(version);
   static const std::optional<Umad> real = load_umad_library();
   if (!real) {
     throw Error(Status::unsupported, "cannot reach the subnet administrator: install libibumad");

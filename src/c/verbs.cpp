@@ -4,7 +4,7 @@
 #include "c/boundary.hpp"
 #include "endpoint/access.hpp"
 #include "endpoint/core.hpp"
-#include "fabric/verbs/verbs_link.hpp"
+#include "fabric/verbs/verbs_join.hpp"
 
 using namespace verbcast;
 using namespace verbcast::c;
@@ -21,12 +21,12 @@ class Joined {
   [[nodiscard]] Member& member() const noexcept { return member_; }
   [[nodiscard]] QKey qkey() const noexcept { return member_.group.qkey().value_or(default_qkey); }
 
-  [[nodiscard]] const VerbsLink& link() const {
-    call_.parts();
+  [[nodiscard]] const VerbsJoin& join() const {
+    call_.require_open();
     if (member_.state != Membership::State::joined) {
       throw make_error(Status::not_joined, "{} is not joined", member_.group.to_string());
     }
-    if (const auto* verbs = dynamic_cast<const VerbsLink*>(member_.subscription->link.get())) {
+    if (const auto* verbs = dynamic_cast<const VerbsJoin*>(member_.subscription->join.get())) {
       return *verbs;
     }
     throw Error(Status::unsupported, "this membership is not on the verbs fabric");
@@ -81,13 +81,13 @@ int verbcast_verbs_open(const verbcast_endpoint_options* options, verbcast_endpo
 int verbcast_verbs_query(const verbcast_membership* membership, verbcast_verbs_group* group) {
   return guarded([&] {
     const Joined joined(membership);
-    const VerbsLink& link = joined.link();
+    const VerbsJoin& join = joined.join();
     verbcast_verbs_group result{};
-    link.device().port().device.copy(result.device, sizeof result.device - 1);
-    result.ah_attr = link.path();
-    result.mgid = link.path().grh.dgid;
-    result.mlid = link.path().dlid;
-    result.pkey_index = link.device().pkey_index();
+    join.device().port().device.copy(result.device, sizeof result.device - 1);
+    result.ah_attr = join.path();
+    result.mgid = join.path().grh.dgid;
+    result.mlid = join.path().dlid;
+    result.pkey_index = join.device().pkey_index();
     result.qkey = static_cast<std::uint32_t>(joined.qkey());
     result.remote_qpn = static_cast<std::uint32_t>(multicast_qpn);
     result.max_payload = joined.member().info.limits.plain;
@@ -98,23 +98,23 @@ int verbcast_verbs_query(const verbcast_membership* membership, verbcast_verbs_g
 int verbcast_verbs_attach(verbcast_membership* membership, ibv_qp* qp) {
   return guarded([&] {
     const Joined joined(membership);
-    const VerbsLink& link = joined.link();
+    const VerbsJoin& join = joined.join();
     Member& member = joined.member();
     if (member.role != Role::full) {
       throw Error(Status::invalid_argument,
                   "a send-only member is not attached; join as a full one");
     }
-    const RdmaPort& port = link.device().port();
+    const RdmaPort& port = join.device().port();
     check_queue_pair(required(qp, "qp"), port, joined.qkey());
     member.attachments[qp] =
-        std::make_shared<Attachment>(port, qp, member.info.mgid, link.path().dlid);
+        std::make_shared<Attachment>(port, qp, member.info.mgid, join.path().dlid);
   });
 }
 
 int verbcast_verbs_detach(verbcast_membership* membership, ibv_qp* qp) {
   return guarded([&] {
     const Joined joined(membership);
-    std::ignore = joined.link();
+    std::ignore = joined.join();
     if (joined.member().attachments.erase(qp) == 0) {
       throw Error(Status::invalid_argument, "this membership has not attached that queue pair");
     }

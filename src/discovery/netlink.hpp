@@ -8,7 +8,7 @@
 
 #include <verbcast/interface.hpp>
 
-#include "base/fd.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 
@@ -39,7 +39,7 @@ struct NetdevChange {
   enum class Kind : std::uint8_t { link, deleted, address_added, address_deleted };
 
   Kind kind = Kind::link;
-  /// The link as it is now. Of a change of address, only the index and that address.
+  /// The interface as it is now. For a change of address, only its index and that address are set.
   Interface interface{};
 };
 
@@ -49,7 +49,7 @@ class NetdevMonitor {
   NetdevMonitor();
 
   [[nodiscard]] int fd() const noexcept { return socket_.get(); }
-  /// Appends what has happened since the last call. False if some of it was missed.
+  /// Appends what has happened since the last call. False if the kernel has dropped messages.
   bool read(std::vector<NetdevChange>& changes);
 
  private:

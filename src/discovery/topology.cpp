@@ -52,7 +52,7 @@ std::string obstacle(const Interface& interface) {
   return {};
 }
 
-/// Greater is better.
+/// How well an interface suits `auto`; greater is better.
 auto merit(const Interface& interface) {
   const bool verbs = interface.fabric == FabricKind::verbs;
   const bool configured = std::ranges::any_of(
@@ -160,7 +160,7 @@ std::optional<Interface> Topology::by_port(std::string_view text) const {
 
 std::optional<Interface> Topology::by_keyword(std::string_view keyword) const {
   if (lower_case(keyword) == "auto") {
-    // Where it finds no network, its members must meet those who said `local`.
+    // Where `auto` finds no network, its members must meet those who named `local`.
     std::optional<Interface> best = best_of(interfaces());
     if (best && !best->loopback && obstacle(*best).empty()) return best;
   } else if (!names_local(keyword)) {

@@ -17,8 +17,6 @@ struct Access {
   static Core* core(const Endpoint& endpoint) noexcept { return endpoint.core_.get(); }
   static auto& state(auto& handle) noexcept { return handle.state_; }
   static Lease& lease(Loan& loan) noexcept { return loan.lease_; }
-  /// As ibv_modify_qp() may. Its memberships go on, and still name the Q_Key that they began with.
-  static void replace_qkey(Endpoint& endpoint, QKey qkey);
 
   static Loan make_loan(Lease lease, std::span<std::byte> buffer) noexcept {
     Loan loan;

@@ -1,4 +1,4 @@
-// What an endpoint's handles share: its parts, its one lock, and its ways of waiting.
+// What an endpoint's handles share: the open endpoint, its one lock, and its ways of waiting.
 #pragma once
 
 #include <atomic>
@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "base/network_namespace.hpp"
-#include "endpoint/parts.hpp"
-#include "endpoint/service_thread.hpp"
+#include "endpoint/open_endpoint.hpp"
+#include "runtime/service_thread.hpp"
 
 namespace verbcast::detail {
 
@@ -19,58 +19,58 @@ class Core {
   [[nodiscard]] const Settings& settings() const noexcept { return settings_; }
   [[nodiscard]] bool inherited() const noexcept { return stamp_.inherited(); }
   void close() noexcept;
-  /// Whether a report is wanted that is left to the endpoint's stream. It takes no lock.
-  [[nodiscard]] bool owes_report() const noexcept {
-    return owes_report_.load(std::memory_order_relaxed);
+  /// Whether a deferred `stat` request waits for the endpoint's stream. It takes no lock.
+  [[nodiscard]] bool stat_is_waiting() const noexcept {
+    return stat_is_waiting_.load(std::memory_order_relaxed);
   }
 
  private:
   friend class Call;
 
   bool serve();
-  void do_chores();
-  void do_chores_if_due();
-  void publish() noexcept;
+  void do_housekeeping();
+  void do_housekeeping_if_due();
+  void update_descriptor() noexcept;
 
   Settings settings_;
   ForkStamp stamp_;
   ino_t network_namespace_ = network_namespace();
   std::mutex mutex_;
-  std::unique_ptr<Parts> parts_;
-  bool sleeping_ = false;                // The owner is waiting in a call, and does its own chores.
-  std::atomic<bool> chores_due_{false};  // The service thread could not do them.
-  std::atomic<bool> owes_report_{false};
-  Time next_chores_{};  // With manual progress.
+  std::unique_ptr<OpenEndpoint> open_;
+  bool sleeping_ = false;  // The program is waiting in a call, which does the housekeeping.
+  std::atomic<bool> housekeeping_due_{false};  // The service thread could not do it.
+  std::atomic<bool> stat_is_waiting_{false};
+  Time next_housekeeping_{};  // With manual progress.
   std::optional<Service> service_;
 };
 
-/// One call by the owner. It holds the lock, and at its end brings the descriptor up to date.
+/// One public call by the program. It holds the lock, and at its end updates Endpoint::fd().
 class Call {
  public:
-  /// What a wait may be woken by, besides chores.
-  enum class Wake : std::uint8_t { chores, datagrams, sends };
+  /// What a wait may be woken by, besides housekeeping.
+  enum class Wake : std::uint8_t { housekeeping, datagrams, sends };
 
   /// `core` may be null.
   explicit Call(Core* core) noexcept {
     if (core == nullptr || core->inherited()) return;
     lock_ = std::unique_lock(core->mutex_);
-    if (!core->parts_) return;
+    if (!core->open_) return;
     core_ = core;
-    core->do_chores_if_due();
+    core->do_housekeeping_if_due();
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
-    if (core_ != nullptr) core_->publish();
+    if (core_ != nullptr) core_->update_descriptor();
   }
 
   /// False if the endpoint is closed, or inherited through fork.
   explicit operator bool() const noexcept { return core_ != nullptr; }
   /// Throws Error in those cases.
-  Parts& parts() const;  // NOLINT(modernize-use-nodiscard): also called just to throw
-  Parts* operator->() const noexcept { return core_->parts_.get(); }
+  OpenEndpoint& require_open() const;  // NOLINT(modernize-use-nodiscard): also called just to throw
+  OpenEndpoint* operator->() const noexcept { return core_->open_.get(); }
 
-  void do_chores() const { core_->do_chores(); }
+  void do_housekeeping() const { core_->do_housekeeping(); }
 
   /// Sleeps, without the lock, until `done()` or the timeout; and for at most `nap` at a time.
   template <typename Done>
@@ -99,7 +99,7 @@ class Call {
   std::unique_lock<std::mutex> lock_;
 };
 
-/// How long a destructor waits for the local device.
+/// How long a destructor waits for the local device. A working one needs microseconds.
 inline constexpr Duration device_grace = std::chrono::seconds(1);
 
 struct MemberState {

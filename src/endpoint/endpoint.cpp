@@ -56,11 +56,7 @@ FabricKind Endpoint::fabric() const noexcept {
 
 std::optional<QKey> Endpoint::qkey() const noexcept {
   const Call call(core_.get());
-  return call ? call->roster.qkey() : std::nullopt;
-}
-
-void Access::replace_qkey(Endpoint& endpoint, QKey qkey) {
-  Call(endpoint.core_.get()).parts().roster.replace_qkey(qkey);
+  return call ? call->keys().qkey() : std::nullopt;
 }
 
 Counters Endpoint::counters() const noexcept {
@@ -70,41 +66,33 @@ Counters Endpoint::counters() const noexcept {
 
 Membership Endpoint::join(const Group& group, const JoinOptions& options) {
   const Call call(core_.get());
-  detail::Parts& parts = call.parts();
-  if (parts.fabric.outage()) parts.hurry();
+  call.require_open();
   auto state = std::make_unique<detail::MemberState>();
   state->core = core_;
-  state->member = {.id = ++parts.last_id,
-                   .group = group,
+  state->member = {.group = group,
                    .role = options.role,
                    .loopback = options.loopback.value_or(core_->settings().loopback)};
-  parts.roster.join(state->member);
+  call->join(state->member);
   Membership membership;
   Access::state(membership) = std::move(state);
   return membership;
 }
 
-int Endpoint::fd() {
-  const Call call(core_.get());
-  detail::Parts& parts = call.parts();
-  return parts.open_outlet();
-}
+int Endpoint::fd() { return Call(core_.get()).require_open().fd(); }
 
 std::optional<Event> Endpoint::next_event(std::chrono::nanoseconds timeout) {
   Call call(core_.get());
   if (!call) return std::nullopt;
-  if (call->events.empty()) call.do_chores();
-  // A notice that we no longer want may have come since we stopped wanting it.
-  if (auto& outlet = call->outlet) outlet->sends_armed = true;
+  if (!call->has_membership_events()) call.do_housekeeping();
+  // A send may have completed after we stopped asking for that, and left its descriptor readable.
+  if (auto* const ready = call->ready_descriptor()) ready->recheck_sends();
 
   std::optional<Event> event;
-  call.wait(timeout, call->transmitter.owes_event() ? Call::Wake::sends : Call::Wake::chores, [&] {
-    event = call->events.pop();
-    if (event) return true;
-    event = call->transmitter.due_event();
-    if (event) call->transmitter.mark_reported(*event);
-    return event.has_value();
-  });
+  call.wait(timeout, call->send_path().owes_event() ? Call::Wake::sends : Call::Wake::housekeeping,
+            [&] {
+              event = call->pop_event();
+              return event.has_value();
+            });
   return event;
 }
 
@@ -114,35 +102,30 @@ std::span<const Datagram> Endpoint::receive_batch(std::chrono::nanoseconds timeo
   if (!call || limit == 0) return {};
   std::span<const Datagram> batch;
   call.wait(timeout, Call::Wake::datagrams, [&] {
-    batch = call->inbox.receive(limit);
+    batch = call->receive_path().receive(limit);
     return !batch.empty();
   });
-  // After a large batch more is likely, and an interrupt for it would be wasted.
-  constexpr std::size_t large_batch = 32;
-  if (auto& outlet = call->outlet) {
-    outlet->unread_datagrams = batch.size() >= large_batch || !call->fabric->arm_receive();
-  }
+  if (auto* const ready = call->ready_descriptor()) ready->note_batch(batch.size());
   return batch;
 }
 
 Retained Endpoint::retain(const Datagram& datagram) {
-  return Call(core_.get()).parts().inbox.retain(datagram);
+  return Call(core_.get()).require_open().receive_path().retain(datagram);
 }
 
 SendResult Endpoint::reply(const Peer& peer, std::span<const Message> batch) noexcept {
   const Call call(core_.get());
-  return call ? call->transmitter.reply(peer, batch) : SendResult{.status = Status::closed};
+  return call ? call->send_path().reply(peer, batch) : SendResult{.status = Status::closed};
 }
 
-Loan Endpoint::loan() { return Call(core_.get()).parts().transmitter.loan(); }
+Loan Endpoint::loan() { return Call(core_.get()).require_open().send_path().loan(); }
 
 Region Endpoint::register_memory(Bytes memory) {
   const Call call(core_.get());
-  detail::Parts& parts = call.parts();
+  call.require_open();
   auto state = std::make_unique<detail::RegionState>();
   state->core = core_;
-  state->account.id = ++parts.last_id;
-  parts.transmitter.add(state->account, memory);
+  call->add_region(state->account, memory);
   Region region;
   Access::state(region) = std::move(state);
   return region;
@@ -150,7 +133,7 @@ Region Endpoint::register_memory(Bytes memory) {
 
 bool Endpoint::wait_writable(std::chrono::nanoseconds timeout) noexcept {
   Call call(core_.get());
-  return call && call.wait(timeout, Call::Wake::sends, [&] { return call->fabric->has_room(); });
+  return call && call.wait(timeout, Call::Wake::sends, [&] { return call->fabric().has_room(); });
 }
 
 bool Endpoint::flush(std::chrono::nanoseconds timeout) noexcept {

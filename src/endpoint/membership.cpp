@@ -67,10 +67,11 @@ GroupCounters Membership::counters() const noexcept {
 
 void Membership::wait(std::chrono::nanoseconds timeout) {
   Call call(core_of(state_));
-  call.parts();
+  call.require_open();
   const detail::Member& member = state_->member;
-  call.do_chores();
-  if (!call.wait(timeout, Call::Wake::chores, [&] { return member.state != State::joining; })) {
+  call.do_housekeeping();
+  if (!call.wait(timeout, Call::Wake::housekeeping,
+                 [&] { return member.state != State::joining; })) {
     throw detail::make_error(Status::timed_out, "the join to {} is still pending{}{}",
                              member.group.to_string(), member.error ? ": " : "",
                              member.error ? member.error->what() : "");
@@ -82,7 +83,7 @@ void Membership::wait(std::chrono::nanoseconds timeout) {
 }
 
 void Membership::leave() noexcept {
-  if (const Call call(core_of(state_)); call) call->roster.leave(state_->member);
+  if (const Call call(core_of(state_)); call) call->leave(state_->member);
 }
 
 Group Membership::group() const noexcept { return read(state_, &detail::Member::group); }
@@ -99,12 +100,12 @@ std::size_t Membership::max_payload_with_immediate() const noexcept {
 
 SendResult Membership::send(std::span<const Message> batch) noexcept {
   const Call call(core_of(state_));
-  return call ? call->transmitter.send(state_->member, batch, nullptr) : closed;
+  return call ? call->send_path().send(state_->member, batch, nullptr) : closed;
 }
 
 SendResult Membership::send(std::span<Loan> loans) noexcept {
   const Call call(core_of(state_));
-  return call ? call->transmitter.send(state_->member, loans) : closed;
+  return call ? call->send_path().send(state_->member, loans) : closed;
 }
 
 SendResult Membership::send(std::span<const Message> batch, Region& region) noexcept {
@@ -112,7 +113,7 @@ SendResult Membership::send(std::span<const Message> batch, Region& region) noex
   if (!call) return closed;
   const auto& registered = detail::Access::state(region);
   if (core_of(registered) != core_of(state_)) return {.status = Status::invalid_argument};
-  return call->transmitter.send(state_->member, batch, &registered->account);
+  return call->send_path().send(state_->member, batch, &registered->account);
 }
 
 }  // namespace verbcast

@@ -29,7 +29,7 @@ struct PingerState {
   PingerState(const Group& group, const EndpointOptions& options)
       : endpoint(open_for_pings(group, options)) {
     Core* const core = Access::core(endpoint);
-    mgid = Call(core).parts().fabric->mgid_of(group);
+    mgid = Call(core).require_open().fabric().mgid_of(group);
     control = endpoint.join(
         Group(control_group_for(core->settings().fabric, group)).with_pkey(group.pkey()));
   }

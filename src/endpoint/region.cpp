@@ -18,7 +18,7 @@ Region& Region::operator=(Region&& other) noexcept {
 
 Region::~Region() {
   wait(detail::device_grace);
-  if (const Call call(core_of(state_)); call) call->transmitter.remove(state_->account);
+  if (const Call call(core_of(state_)); call) call->send_path().remove(state_->account);
   if (state_ && state_->core->inherited()) detail::abandon(std::move(state_));
 }
 
@@ -28,14 +28,14 @@ std::uint64_t Region::sent() const noexcept { return state_ ? state_->account.se
 std::uint64_t Region::completed() const noexcept {
   const Call call(core_of(state_));
   if (!call) return sent();
-  call->transmitter.collect();
+  call->send_path().collect();
   return state_->account.completed;
 }
 
 bool Region::wait(std::chrono::nanoseconds timeout) {
   Call call(core_of(state_));
   return !call || call.wait(timeout, Call::Wake::sends, [&] {
-    call->transmitter.collect();
+    call->send_path().collect();
     return state_->account.completed == state_->account.sent;
   });
 }

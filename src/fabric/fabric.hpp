@@ -15,7 +15,7 @@
 #include <verbcast/interface.hpp>
 #include <verbcast/options.hpp>
 
-#include "base/slot_pool.hpp"
+#include "runtime/slot_pool.hpp"
 
 namespace verbcast::detail {
 
@@ -46,7 +46,7 @@ struct FabricConfig {
   std::string given_name{};
   /// Finds the interface as it is now. Throws Error if it cannot be used.
   std::function<Interface()> find_again{};
-  bool watched = false;  ///< Whether it is one of this host's, of which the kernel has news.
+  bool watched = false;  ///< Whether netlink reports the changes of this interface.
 
   /// Whether groups are IP groups, as opposed to those of a subnet administrator.
   [[nodiscard]] bool on_ip_network() const noexcept {
@@ -83,7 +83,7 @@ class Registration {
 
 /// The fabric's membership of one group in one role. Destroying it leaves, and must come before
 /// the fabric's own end.
-class Link {
+class GroupJoin {
  public:
   struct Info {
     Gid mgid{};
@@ -92,17 +92,17 @@ class Link {
     std::optional<QKey> qkey{};  ///< Set if the fabric dictates it.
   };
 
-  Link() = default;
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
-  virtual ~Link() = default;
+  GroupJoin() = default;
+  GroupJoin(const GroupJoin&) = delete;
+  GroupJoin& operator=(const GroupJoin&) = delete;
+  virtual ~GroupJoin() = default;
 
   /// Set once the join is complete.
   [[nodiscard]] const std::optional<Info>& info() const noexcept { return info_; }
   /// Set once the join has failed, or the membership is lost.
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
-  /// The last loss that the link is mending or has mended, and how many there were. Each takes
-  /// info() away until the link has joined again.
+  /// The last loss that the join is repairing or has repaired, and how many there were. Each takes
+  /// info() away until it has joined again.
   [[nodiscard]] const std::optional<Error>& interruption() const noexcept { return interruption_; }
   [[nodiscard]] std::uint64_t interruptions() const noexcept { return interruptions_; }
 
@@ -137,13 +137,13 @@ class Fabric {
 
   /// What `group` is called on this fabric, whichever way it was written.
   [[nodiscard]] virtual Gid mgid_of(const Group& group) const noexcept = 0;
-  /// The link may be complete on return. `group` is any kind but `any`, and has the endpoint's
+  /// The join may be complete on return. `group` is any kind but `any`, and has the endpoint's
   /// Q_Key if there is one yet. Throws Error.
-  virtual std::unique_ptr<Link> join(const Group& group, Role role) = 0;
+  virtual std::unique_ptr<GroupJoin> join(const Group& group, Role role) = 0;
   /// Readable when progress() has work; -1 if it never has.
   [[nodiscard]] virtual int progress_fd() const noexcept = 0;
-  /// Appends the links whose info() or error() it has set.
-  virtual void progress(std::vector<Link*>& changed) = 0;
+  /// Appends the joins whose info() or error() it has set.
+  virtual void progress(std::vector<GroupJoin*>& changed) = 0;
   virtual void set_qkey(QKey qkey) = 0;
 
   // Changes of the network.
@@ -156,9 +156,9 @@ class Fabric {
   }
   /// The interface's addresses are now these. Those that it sends from are still among them.
   virtual void readdress(const std::vector<Prefix>& /*addresses*/) {}
-  /// It is about to be closed with its network gone: it counts what it holds as dropped, and its
-  /// end waits for nobody.
-  virtual void forsake() noexcept {}
+  /// The network is gone, and the fabric is about to be closed. It counts the packets that it holds
+  /// as dropped, and its destructor will wait for nothing.
+  virtual void abort() noexcept {}
 
   // Receiving.
 
@@ -172,11 +172,11 @@ class Fabric {
 
   // Sending.
 
-  /// The most that any link can send.
+  /// The most that can be sent to any group.
   [[nodiscard]] virtual std::uint32_t max_payload() const noexcept = 0;
   [[nodiscard]] virtual PayloadLimits limits_to(const Peer& peer) const noexcept = 0;
   virtual SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept = 0;
-  /// Null if it has nothing to register with. Throws Error.
+  /// Null if the fabric has no device to register with. Throws Error.
   virtual std::unique_ptr<Registration> register_memory(Bytes memory) = 0;
   /// A mark for all that has been sent so far.
   [[nodiscard]] virtual std::uint64_t send_mark() const noexcept = 0;

@@ -14,11 +14,11 @@ class IdleFabric : public Fabric {
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return group.address().gid;
   }
-  std::unique_ptr<Link> join(const Group& /*group*/, Role /*role*/) override {
+  std::unique_ptr<GroupJoin> join(const Group& /*group*/, Role /*role*/) override {
     throw Error(refusal_, SendResult{.status = refusal_}.message());
   }
   [[nodiscard]] int progress_fd() const noexcept override { return -1; }
-  void progress(std::vector<Link*>& /*changed*/) override {}
+  void progress(std::vector<GroupJoin*>& /*changed*/) override {}
   void set_qkey(QKey /*qkey*/) override {}
 
   std::size_t receive(std::span<Packet> /*packets*/) noexcept override { return 0; }

@@ -7,7 +7,7 @@
 
 #include <verbcast/address.hpp>
 
-#include "base/fd.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 
@@ -23,7 +23,7 @@ class IpMemberships {
   explicit IpMemberships(unsigned interface, Opened opened = {}, Closing closing = {})
       : interface_(interface), opened_(std::move(opened)), closing_(std::move(closing)) {}
 
-  /// Holds a membership for as long as it lives. Several may hold the same.
+  /// Holds a membership for as long as it lives. Several may hold the same group.
   class Hold {
    public:
     /// Throws Error.

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "base/poller.hpp"
+#include "runtime/poller.hpp"
 #include "sa/port.hpp"
 #include "sa/protocol.hpp"
 
@@ -18,10 +18,11 @@ class Agent {
   Agent(const RdmaPort& port, const SaOptions& options, Poller& poller);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
-  /// Leaves every group, with no word to the observers, and lingers for the SA's answers.
+  /// Leaves every group, without calling the observers, and lingers for the SA's answers.
   ~Agent();
 
-  /// These two need progress() or wake() to follow. join() throws Error, and then keeps nothing.
+  /// progress() or wake() must follow join() and leave(). join() throws Error, and then keeps
+  /// nothing.
   void join(Join& join);
   void leave(Join& join);
 

@@ -101,7 +101,7 @@ void Assigner::search() {
   });
 }
 
-// Empty if we cannot be sure: to leak a group is better than to cut off its owner.
+// Empty unless the new groups are surely ours: to leak a group is better than to cut off its owner.
 std::optional<std::vector<Gid>> Assigner::strays_in(const Reply& after) const try {
   if (after.status != 0 || after.cut || known_is_cut_) return std::nullopt;
   const std::vector<Gid> noted = ledger_.groups();

@@ -27,7 +27,7 @@ class Assigner {
  private:
   /// A request that is on its way, or whose reply is missing.
   struct Creation {
-    Join* join = nullptr;  ///< Null once it has left or failed.
+    Join* join = nullptr;  ///< Null once the join has been left or has failed.
     Record asked;
   };
 
@@ -47,7 +47,7 @@ class Assigner {
   TurnWait wait_;
   Time next_try_{};
 
-  // Of the turn.
+  // Valid during a turn.
   bool in_turn_ = false;
   std::list<Creation> open_;
   std::size_t in_flight_ = 0;

@@ -2,13 +2,14 @@
 #include <verbcast/sa.hpp>
 
 #include "base/bounded_queue.hpp"
+#include "runtime/log.hpp"
 #include "sa/agent.hpp"
 #include "sa/listing.hpp"
 
 namespace verbcast {
 namespace detail {
 
-/// Memberships may keep this for longer than the agent.
+/// An SaClient's state. Memberships may keep it after the agent has gone.
 struct SaClientState {
   void push(const Event& event) {
     events.push(event);
@@ -95,6 +96,7 @@ void SaMembership::leave() noexcept {
 
 SaClient::SaClient(const SaOptions& options) : state_(std::make_shared<detail::SaClientState>()) {
   using detail::require_within;
+  detail::read_log_level();
   require_within<std::int64_t>("the timeout in ms", options.timeout.count(), 15, 600'000);
   require_within<std::int64_t>("the check interval in ms", options.check_interval.count(), 1,
                                86'400'000);

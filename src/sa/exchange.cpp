@@ -7,7 +7,8 @@
 namespace verbcast::detail::sa {
 namespace {
 
-// Each has a transaction id of its own, because the kernel refuses one that it still waits for.
+// Each attempt has a transaction id of its own, because the kernel refuses one that it still waits
+// for.
 constexpr std::uint32_t max_attempts = 4;
 
 bool repeatable(const Request& request) noexcept {
@@ -50,7 +51,8 @@ void Exchange::expire(Time now) {
     expired.push_back(std::move(each->second));
     each = flying_.erase(each);
   }
-  // Or a thousand joins would learn that there is no SA one window at a time.
+  // Waiting requests fail too, or a thousand joins would learn that there is no SA one window at a
+  // time.
   if (dead) std::ranges::move(std::exchange(queued_, {}), std::back_inserter(expired));
   for (const Pending& each : expired) each.handler(nullptr);
 }

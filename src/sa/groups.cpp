@@ -15,18 +15,20 @@ std::optional<Error> TurnWait::overdue(Time now, Duration timeout) {
 Groups::Groups(const Gid& port, Exchange& exchange, Ledger& ledger, Duration check_interval,
                std::uint64_t seed)
     : context_{port, exchange, ledger, std::mt19937_64(seed),
-               [this](Gid mgid, const Keeper::Outcome& outcome) { turn_ended(mgid, outcome); }},
+               [this](Gid mgid, const GroupReconciler::Outcome& outcome) {
+                 turn_ended(mgid, outcome);
+               }},
       check_interval_(check_interval) {}
 
-void Groups::add(Join& join) { request_turn(join.wanted.mgid).keeper.add(join); }
+void Groups::add(Join& join) { request_turn(join.wanted.mgid).reconciler.add(join); }
 
 void Groups::remove(Join& join) {
   const auto found = entries_.find(join.wanted.mgid);
-  if (found != entries_.end() && found->second.keeper.remove(join)) request_turn(found->first);
+  if (found != entries_.end() && found->second.reconciler.remove(join)) request_turn(found->first);
 }
 
 void Groups::adopt(const Gid& mgid, States states, Join* join) {
-  request_turn(mgid).keeper.adopt(states);
+  request_turn(mgid).reconciler.adopt(states);
   if (join == nullptr) return;
   join->wanted.mgid = mgid;
   add(*join);
@@ -46,7 +48,7 @@ std::optional<Groups::Pruning> Groups::take_pruning() {
 
 Groups::Entry& Groups::request_turn(const Gid& mgid) {
   Entry& entry = entries_.try_emplace(mgid, Entry{{context_, mgid}}).first->second;
-  if (!std::exchange(entry.wants_turn, true) && !entry.keeper.in_turn())
+  if (!std::exchange(entry.wants_turn, true) && !entry.reconciler.in_turn())
     turns_.emplace(Time{}, mgid);
   return entry;
 }
@@ -58,7 +60,7 @@ void Groups::poll(Time now) {
   } else if (now >= next_check_) {
     next_check_ = now + check_interval_;
     const auto is_checking = [](const auto& each) {
-      return each.second.checked && each.second.keeper.in_turn();
+      return each.second.checked && each.second.reconciler.in_turn();
     };
     if (std::ranges::none_of(entries_, is_checking)) check_some();
   }
@@ -71,16 +73,16 @@ void Groups::poll(Time now) {
 void Groups::start_turn(const Gid& mgid, Time now) {
   Entry& entry = entries_.at(mgid);
   entry.wants_turn = false;
-  if (entry.keeper.try_turn()) return;
+  if (entry.reconciler.try_turn()) return;
   entry.wants_turn = true;
   turns_.emplace(entry.wait.denied(now), mgid);
   if (const auto error = entry.wait.overdue(now, context_.exchange.timeout())) {
-    entry.keeper.fail_pending(*error);
+    entry.reconciler.fail_pending(*error);
     note_pruned(mgid, {.error = error});
   }
 }
 
-void Groups::turn_ended(const Gid& mgid, const Keeper::Outcome& outcome) {
+void Groups::turn_ended(const Gid& mgid, const GroupReconciler::Outcome& outcome) {
   Entry& entry = entries_.at(mgid);
   entry.wait.reset();
   check_ended_ |= std::exchange(entry.checked, false);
@@ -92,29 +94,30 @@ void Groups::turn_ended(const Gid& mgid, const Keeper::Outcome& outcome) {
       if (other != mgid && !each.swept) request_turn(other).swept = true;
     }
   }
-  if (!entry.wants_turn && !entry.keeper.has_joins() && !entry.keeper.owes_leave()) {
+  if (!entry.wants_turn && !entry.reconciler.has_joins() && !entry.reconciler.owes_leave()) {
     entries_.erase(mgid);
   }
 }
 
-void Groups::note_pruned(const Gid& mgid, const Keeper::Outcome& outcome) {
+void Groups::note_pruned(const Gid& mgid, const GroupReconciler::Outcome& outcome) {
   if (unpruned_.erase(mgid) == 0) return;
   if (outcome.deleted) pruning_.left.push_back(mgid);
   if (outcome.error) pruning_.error = outcome.error;
 }
 
-// A few at a time, so that the SA's load does not grow with the number of groups; and all that
-// have work left over.
+// A check takes a few groups, so that the SA's load does not grow with their number, and also every
+// group that has work left over.
 void Groups::check_some() {
   constexpr std::size_t per_check = 16;
   for (std::size_t i = 0; i < std::min(per_check, entries_.size()); ++i) {
     auto next = entries_.upper_bound(last_checked_);
     if (next == entries_.end()) next = entries_.begin();
     last_checked_ = next->first;
-    if (!next->second.keeper.in_turn()) request_turn(last_checked_).checked = true;
+    if (!next->second.reconciler.in_turn()) request_turn(last_checked_).checked = true;
   }
   for (const auto& [mgid, entry] : entries_) {
-    if (!entry.keeper.in_turn() && (entry.keeper.has_pending() || entry.keeper.owes_leave()))
+    if (!entry.reconciler.in_turn() &&
+        (entry.reconciler.has_pending() || entry.reconciler.owes_leave()))
       request_turn(mgid).checked = true;
   }
 }
@@ -125,7 +128,7 @@ Time Groups::deadline() const noexcept {
 
 bool Groups::settled() const noexcept {
   return turns_.empty() && std::ranges::none_of(entries_, [](const auto& each) {
-           return each.second.keeper.in_turn() || each.second.keeper.owes_leave();
+           return each.second.reconciler.in_turn() || each.second.reconciler.owes_leave();
          });
 }
 

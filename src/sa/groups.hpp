@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "sa/keeper.hpp"
+#include "sa/group_reconciler.hpp"
 
 namespace verbcast::detail::sa {
 
-/// Asking again and again for a turn that another client has. No descriptor tells of its end.
+/// Polls for a turn that another client of the port holds, since no descriptor tells of its end.
 class TurnWait {
  public:
   /// When to ask again.
@@ -41,7 +41,7 @@ class Groups {
   void adopt(const Gid& mgid, States states, Join* join);
   /// Gives a turn to each group in the ledger. Throws Error.
   void prune();
-  /// The result, once all of them have had it.
+  /// What was pruned, once every group has had its turn.
   std::optional<Pruning> take_pruning();
 
   void poll(Time now);
@@ -52,7 +52,7 @@ class Groups {
 
  private:
   struct Entry {
-    Keeper keeper;
+    GroupReconciler reconciler;
     TurnWait wait{};
     bool wants_turn = false;
     bool checked = false;  ///< Its turn is for the periodic check.
@@ -61,14 +61,14 @@ class Groups {
 
   Entry& request_turn(const Gid& mgid);
   void start_turn(const Gid& mgid, Time now);
-  void turn_ended(const Gid& mgid, const Keeper::Outcome& outcome);
-  void note_pruned(const Gid& mgid, const Keeper::Outcome& outcome);
+  void turn_ended(const Gid& mgid, const GroupReconciler::Outcome& outcome);
+  void note_pruned(const Gid& mgid, const GroupReconciler::Outcome& outcome);
   void check_some();
 
-  Keeper::Context context_;
+  GroupReconciler::Context context_;
   Duration check_interval_;
   std::map<Gid, Entry> entries_;
-  std::multimap<Time, Gid> turns_;  // Those that want one and are not in one.
+  std::multimap<Time, Gid> turns_;  // The groups that wait for a turn, by when it is due.
   Time next_check_ = never;
   bool check_ended_ = false;
   Gid last_checked_{};

@@ -9,7 +9,7 @@
 
 namespace verbcast::detail::sa {
 
-/// Its handle owns it, and the protocol points to it until it has left.
+/// The state behind an SaMembership, which owns it. The protocol points to it until it is left.
 struct Join {
   Group group{};
   SaJoinOptions options{};
@@ -21,11 +21,11 @@ struct Join {
   std::optional<Error> error{};  ///< Of the last `failed` or `lost`.
   GroupRecord record{};
 
-  // The protocol's own.
+  // Kept by the protocol.
   GroupRecord wanted{};
-  Mask required = 0;        ///< The fields of `wanted` that the caller set,
-  Mask defaults = 0;        ///< and those that only a new group gets.
-  std::uint64_t epoch = 0;  ///< The ledger's, when it joined.
+  Mask required = 0;        ///< The fields of `wanted` that the caller set.
+  Mask defaults = 0;        ///< The fields that only a new group gets.
+  std::uint64_t epoch = 0;  ///< The ledger's epoch at the time of the join.
   bool rejoining = false;
   unsigned refusals = 0;  ///< In this turn.
 
@@ -50,7 +50,7 @@ struct Join {
   void end(const Error& cause);
 };
 
-/// The words for a Set that was refused though no group was in its way.
+/// The error for a Set that was refused though no group was in its way.
 Error cannot_create(const Join& join);
 
 }  // namespace verbcast::detail::sa

@@ -14,7 +14,7 @@
 
 #include "base/bytes.hpp"
 #include "base/environment.hpp"
-#include "base/fd.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail::sa {
 namespace {
@@ -77,13 +77,12 @@ class FileLedger final : public Ledger {
   }
 
   Note read(const Gid& mgid) override {
-    const int fd =
-        openat(folder_.get(), mgid.to_string().c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT) return {};
-    if (fd < 0) throw trouble("read");
+    const Descriptor file(
+        openat(folder_.get(), mgid.to_string().c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+    if (!file && errno == ENOENT) return {};
+    if (!file) throw trouble("read");
     std::array<std::uint8_t, note_size> bytes{};
-    const bool whole = ::read(fd, bytes.data(), bytes.size()) == note_size;
-    close(fd);
+    const bool whole = ::read(file.get(), bytes.data(), bytes.size()) == note_size;
     // A note that we cannot read gives us no right to any bit.
     if (!whole || bytes[0] != note_version) return {.epoch = 1};
     return {static_cast<States>(bytes[1] & 0xf), load_big<std::uint64_t>(&bytes[2])};

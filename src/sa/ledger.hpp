@@ -13,7 +13,7 @@ namespace verbcast::detail::sa {
 /// No call waits for another client. Any may throw Error.
 class Ledger {
  public:
-  /// What outlives the clients.
+  /// What is kept on disk of a group, and so outlives the clients.
   struct Note {
     States owned = 0;  ///< The bits that a client set, as opposed to the kernel or anyone else.
     std::uint64_t epoch = 0;  ///< Changes when the port is found to have dropped out of the group.
@@ -33,10 +33,10 @@ class Ledger {
   virtual void set_needs(const Gid& mgid, States before, States now) = 0;
   virtual States others_needs(const Gid& mgid) = 0;
 
-  /// Only during a turn. An empty note is none.
+  /// Only during a turn. Writing an empty note removes it.
   virtual Note read(const Gid& mgid) = 0;
   virtual void write(const Gid& mgid, const Note& note) = 0;
-  /// Those with a note.
+  /// The groups that have a note.
   virtual std::vector<Gid> groups() = 0;
 };
 

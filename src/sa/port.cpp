@@ -5,10 +5,10 @@
 
 #include "base/bytes.hpp"
 #include "base/environment.hpp"
-#include "base/fd.hpp"
 #include "base/mgid.hpp"
 #include "base/text.hpp"
 #include "base/umad.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail::sa {
 namespace {
@@ -20,7 +20,7 @@ struct PortStatus {
   std::uint8_t sm_level = 0;
 };
 
-/// A null device and the number 0 mean the best that there is.
+/// A null device and the number 0 mean the first port that is active.
 std::optional<PortStatus> read_status(const Umad& umad, const char* device, int number) {
   constexpr unsigned active = 4;
   umad_port_t raw{};
@@ -185,7 +185,8 @@ std::optional<Bytes> Port::receive() {
   if (result == -EAGAIN || result == -EINTR) return std::nullopt;
   if (result < 0) throw errno_error("hear the subnet administrator on " + port_.device, -result);
   const Bytes all = std::as_bytes(std::span(buffer_));
-  // With a status it is our own request, which the kernel has given up on. We have timers for that.
+  // A MAD with a status is our own request, which the kernel has given up on. We have timers for
+  // that.
   if (load<std::uint32_t>(&all[offsetof(ib_user_mad_t, status)]) != 0) return Bytes{};
   return all.subspan(header, std::min(static_cast<std::size_t>(length), all.size() - header));
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
-#include "base/fork.hpp"
+#include "runtime/fork.hpp"
 #include "sa/mad.hpp"
 
 namespace verbcast::detail {

@@ -15,7 +15,7 @@ class Protocol {
   Protocol(const RdmaPort& port, Exchange& exchange, Ledger& ledger, Duration check_interval,
            std::uint64_t seed);
 
-  /// `join` has its plan. Its observer is not called before this returns.
+  /// plan() has been run on `join`. Its observer is not called before this returns.
   void join(Join& join);
   void leave(Join& join);
   /// Ends every membership with `cause`, or leaves them all in silence.

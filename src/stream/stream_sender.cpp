@@ -6,21 +6,6 @@ namespace verbcast {
 
 using detail::SenderProtocol;
 
-const char* to_string(SenderEvent::Kind kind) noexcept {
-  switch (kind) {
-    case SenderEvent::Kind::joined: return "joined";
-    case SenderEvent::Kind::confirmed: return "confirmed";
-    case SenderEvent::Kind::left: return "left";
-    case SenderEvent::Kind::stalled: return "stalled";
-    case SenderEvent::Kind::evicted: return "evicted";
-    case SenderEvent::Kind::overrun: return "overrun";
-    case SenderEvent::Kind::writable: return "writable";
-    case SenderEvent::Kind::finished: return "finished";
-    case SenderEvent::Kind::failed: return "failed";
-  }
-  return "unknown";
-}
-
 StreamSender::StreamSender(const Group& group, const SenderOptions& options)
     : driver_(std::make_unique<detail::SenderDriver>(group, options)) {}
 
@@ -34,9 +19,15 @@ StreamSender& StreamSender::operator=(StreamSender&& other) noexcept {
 
 StreamSender::~StreamSender() { detail::dispose(driver_); }
 
-void StreamSender::wait_joined(std::chrono::nanoseconds timeout) { driver_->wait_joined(timeout); }
-const Membership& StreamSender::membership() const noexcept { return driver_->membership(); }
-const Endpoint& StreamSender::endpoint() const noexcept { return driver_->endpoint(); }
+void StreamSender::wait_joined(std::chrono::nanoseconds timeout) {
+  driver_->driver().wait_joined(timeout);
+}
+const Membership& StreamSender::membership() const noexcept {
+  return driver_->driver().port().membership();
+}
+const Endpoint& StreamSender::endpoint() const noexcept {
+  return driver_->driver().port().endpoint();
+}
 StreamId StreamSender::id() const noexcept { return driver_->id(); }
 
 StreamCounters StreamSender::counters() const {
@@ -52,11 +43,9 @@ std::vector<ReceiverStatus> StreamSender::receivers() const {
 }
 
 SendResult StreamSender::send(std::span<const Bytes> messages) {
-  return driver_->append(messages, false);
+  return driver_->send(messages, false);
 }
-SendResult StreamSender::send_in_place(Bytes message) {
-  return driver_->append({&message, 1}, true);
-}
+SendResult StreamSender::send_in_place(Bytes message) { return driver_->send({&message, 1}, true); }
 void StreamSender::register_memory(Bytes memory) { driver_->register_memory(memory); }
 
 std::uint64_t StreamSender::released() {
@@ -83,9 +72,10 @@ std::optional<SenderEvent> StreamSender::next_event(std::chrono::nanoseconds tim
 }
 
 void StreamSender::evict(ReceiverId receiver) {
-  driver_->with_protocol([receiver](SenderProtocol& protocol) { protocol.evict(receiver); });
+  driver_->with_protocol(
+      [receiver](SenderProtocol& protocol) { protocol.evict(receiver, "the sender evicted it"); });
 }
 
-int StreamSender::fd() { return driver_->fd(); }
+int StreamSender::fd() { return driver_->driver().fd(); }
 
 }  // namespace verbcast

@@ -1,59 +1,64 @@
-// One collective at one rank: what it sends, and what it awaits from whom.
+// One collective at one rank, as a schedule: steps of sends and receives, like the rounds of
+// libNBC.
 #pragma once
-
-#include <array>
 
 #include <span>
 #include <vector>
 
-#include <verbcast/team.hpp>
+#include <verbcast/datagram.hpp>
 
 namespace verbcast::detail {
 
-/// Goes ahead of a rank's data, as a message of its own. docs/wire-formats.md has the layout.
-struct Preface {
-  enum class Kind : std::uint8_t { broadcast = 1, allgather = 2, barrier = 3 };
-  static constexpr std::size_t wire_size = 14;
-
-  Kind kind = Kind::barrier;
-  bool degraded = false;
-  std::uint32_t number = 0;
-  std::uint64_t size = 0;
-
-  [[nodiscard]] std::array<std::byte, wire_size> write() const noexcept;
-  /// `message` has at least wire_size bytes.
-  static Preface read(Bytes message) noexcept;
-};
-
-const char* to_string(Preface::Kind kind) noexcept;
-
-struct Seat {
-  std::size_t rank = 0;
-  std::size_t size = 0;
-};
-
-/// All ranks of an allgather send at once. This is the part of the busiest link, which receives
-/// `most_received` bytes, that a rank with a block of `own` bytes may use.
-double allgather_share(std::size_t own, std::size_t most_received) noexcept;
-
+/// A step begins when the one before has received all, and has put all its sends in the window. So
+/// a step may send what an earlier one received, as the inner nodes of a tree do.
+///
+/// A rank's sends travel in one stream, so each receiver must take them in the order that they were
+/// sent, and before it waits for anything that depends on a later one.
 struct Collective {
-  struct Part {
+  enum class Kind : std::uint8_t { broadcast = 1, allgather = 2, barrier = 3 };
+  static constexpr std::uint32_t all_ranks = UINT32_MAX;
+
+  struct Send {
+    Bytes rest{};
+    std::uint32_t to = all_ranks;
+    bool begun = false;
+  };
+  struct Receive {
     std::size_t rank = 0;
     std::span<std::byte> rest{};
     bool begun = false;
   };
+  /// Sends and receives are removed as they complete.
+  struct Step {
+    std::vector<Send> sends{};
+    std::vector<Receive> receives{};  ///< At most one from each rank.
+    double share = 1;                 ///< The part of the busiest link that this rank may use.
+  };
 
-  /// These throw Error for what does not fit. The second puts `mine` in its place.
-  static Collective broadcast(Seat seat, std::span<std::byte> data, std::size_t root);
-  static Collective allgather(Seat seat, Bytes mine, std::span<std::byte> all,
-                              std::span<const std::size_t> sizes);
-  static Collective barrier(Seat seat);
-
-  Preface::Kind kind = Preface::Kind::barrier;
-  bool owes_preface = false;
-  Bytes unsent{};
-  std::vector<Part> awaited{};
-  double share = 1;  ///< Of the busiest link, that is this rank's to use.
+  Kind kind = Kind::barrier;
+  std::vector<Step> steps{};
 };
+
+/// Goes ahead of the data of each Send, as a message of its own.
+struct Preface {
+  Collective::Kind kind = Collective::Kind::barrier;
+  bool degraded = false;     ///< Some of the collective has gone by unicast.
+  std::uint32_t number = 0;  ///< Of the collective.
+  std::uint64_t size = 0;
+  std::uint32_t to = Collective::all_ranks;
+
+  static constexpr void fields(auto& wire, auto& self) {
+    wire(self.kind, self.degraded, self.number, self.size, self.to);
+  }
+};
+
+constexpr const char* name_of(Collective::Kind kind) noexcept {
+  switch (kind) {
+    case Collective::Kind::broadcast: return "broadcast";
+    case Collective::Kind::allgather: return "allgather";
+    case Collective::Kind::barrier: return "barrier";
+  }
+  return "unknown collective";
+}
 
 }  // namespace verbcast::detail

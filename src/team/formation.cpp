@@ -1,145 +1,151 @@
 #include "team/formation.hpp"
 
-#include "base/errors.hpp"
 #include "base/random.hpp"
+#include "runtime/log.hpp"
+#include "stream/limits.hpp"
 
 namespace verbcast::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// What each rank says in each round. docs/wire-formats.md has the layout.
-struct Word {
-  static constexpr std::size_t wire_size = 320;
-  static constexpr std::size_t text_at = 24;
-
-  Status status = Status::ok;  ///< queue_full: not yet.
-  TeamTerms terms{};
-  std::string text{};  ///< The group, or what is wrong.
+/// What each rank contributes to each round of the caller's exchange. Every wire version has the
+/// version, the status and the text in the same places.
+struct BootstrapRecord {
+  std::uint8_t version = wire_version;
+  std::uint8_t status = 0;  ///< A Status.
+  std::uint16_t text_size = 0;
+  std::uint16_t packet_size = 0;
   bool time_is_up = false;
-  unsigned version = wire_version;  ///< Every version has this, the status and the text.
+  ProbeFailure::Kind probe_failure = ProbeFailure::Kind::none;
+  std::uint64_t identity = 0;
+  std::uint64_t window = 0;
+  std::array<char, 296> characters{};  ///< The group, or what is wrong.
 
-  void write(std::span<std::byte, wire_size> out) const noexcept {
-    out[0] = std::byte{wire_version};
-    out[1] = static_cast<std::byte>(status);
-    store_big(&out[2], static_cast<std::uint16_t>(std::min(text.size(), wire_size - text_at)));
-    store_big(&out[4], static_cast<std::uint16_t>(terms.packet_size));
-    out[6] = static_cast<std::byte>(time_is_up);
-    store_big(&out[8], terms.identity);
-    store_big<std::uint64_t>(&out[16], terms.window);
-    append(&out[text_at], as_bytes(std::string_view(text).substr(0, wire_size - text_at)));
+  static constexpr void fields(auto& wire, auto& self) {
+    wire(self.version, self.status, self.text_size, self.packet_size, self.time_is_up,
+         self.probe_failure, self.identity, self.window, self.characters);
   }
 
-  static Word read(Bytes in) {
-    if (in[0] == std::byte{0})
-      return {Status::invalid_argument, {}, "the exchange did not bring its word"};
-    const std::size_t size =
-        std::min<std::size_t>(load_big<std::uint16_t>(&in[2]), wire_size - text_at);
-    return {static_cast<Status>(in[1]),
-            {load_big<std::uint64_t>(&in[8]), load_big<std::uint16_t>(&in[4]),
-             load_big<std::uint64_t>(&in[16])},
-            std::string(as_text(in.subspan(text_at, size))),
-            in[6] != std::byte{0},
-            std::to_integer<unsigned>(in[0])};
+  static BootstrapRecord of(const Error& error) {
+    return BootstrapRecord{.status = static_cast<std::uint8_t>(error.status())}.with_text(
+        error.what());
+  }
+  [[nodiscard]] std::string_view text() const noexcept {
+    return {characters.data(), std::min<std::size_t>(text_size, characters.size())};
+  }
+  [[nodiscard]] BootstrapRecord with_text(std::string_view text) const {
+    BootstrapRecord result = *this;
+    result.text_size =
+        static_cast<std::uint16_t>(text.copy(result.characters.data(), characters.size()));
+    return result;
   }
 };
+static_assert(encoded_size(BootstrapRecord{}) == 320);
 
-/// Every rank runs `step`. If it fails at any, all throw the error of the first of those.
-template <typename Step>
-std::vector<Word> all_do(Seat seat, const Exchange& exchange, Step step) {
-  Word word;
-  try {
-    word = step();
-  } catch (const Error& error) {
-    word = {error.status(), {}, error.what()};
-  } catch (const std::bad_alloc&) {
-    word = {Status::no_resources, {}, "out of memory"};
-  }
-  std::array<std::byte, Word::wire_size> mine{};
-  word.write(mine);
-  std::vector<std::byte> all(seat.size * mine.size());
-  exchange(mine, all);
+using Records = std::vector<BootstrapRecord>;
 
-  std::vector<Word> words;
-  for (std::size_t rank = 0; rank < seat.size; ++rank) {
-    const Word& said = words.emplace_back(Word::read(Bytes(all).subspan(rank * mine.size())));
-    if (said.status == Status::ok || said.status == Status::queue_full) continue;
-    throw make_error(said.status, "rank {}: {}", rank, said.text);
-  }
-  return words;
+/// Runs `step`, which returns a record, and turns its failure into one.
+BootstrapRecord attempt(auto step) try { return step(); } catch (const Error& error) {
+  return BootstrapRecord::of(error);
+} catch (const std::bad_alloc&) {
+  return BootstrapRecord::of({Status::no_resources, "out of memory"});
 }
 
-void require_one_version(const std::vector<Word>& words) {
-  const auto other =
-      std::ranges::find_if(words, [](const Word& word) { return word.version != wire_version; });
-  if (other == words.end()) return;
+/// Every rank runs `step`. If it fails at any, all throw the error of the first of those.
+Records run_round(RankInfo self, const Exchange& exchange, auto step) {
+  const auto mine = encode(attempt(step));
+  std::vector<std::byte> all(self.size * mine.size());
+  exchange(mine, all);
+
+  Records records(self.size);
+  Bytes rest = all;
+  for (std::size_t rank = 0; rank < self.size; ++rank) {
+    BootstrapRecord& record = records[rank];
+    decode_from(rest, record);
+    if (record.version == 0)
+      throw make_error(Status::invalid_argument, "rank {}: the exchange did not bring its word",
+                       rank);
+    if (record.status != 0)
+      throw make_error(Status{record.status}, "rank {}: {}", rank, record.text());
+  }
+  return records;
+}
+
+void require_one_version(const Records& records) {
+  const auto other = std::ranges::find_if(
+      records, [](const BootstrapRecord& each) { return each.version != wire_version; });
+  if (other == records.end()) return;
   throw make_error(Status::unsupported,
                    "it speaks version {} of the team protocol, and rank {} version {}; upgrade "
                    "verbcast at all ranks together",
-                   wire_version, other - words.begin(), other->version);
+                   wire_version, other - records.begin(), other->version);
 }
 
-// In short spells with an exchange after each, so that a rank which is done goes on answering.
-void prove(TeamDriver& driver, const Exchange& exchange, Duration timeout) {
+// In short slices with a round after each, so that a rank which is done goes on answering.
+void probe_network(TeamDriver& team, const Exchange& exchange, Duration timeout) {
+  constexpr Duration slice = std::chrono::milliseconds(20);  // Time for a few repairs.
   const Time deadline = deadline_after(timeout);
   while (true) {
-    const auto words = all_do(driver.seat(), exchange, [&]() -> Word {
-      const std::string doubt = driver.prove(20ms);
-      const bool time_is_up = Clock::now() >= deadline;
-      return {doubt.empty() ? Status::ok : Status::queue_full, {}, doubt, time_is_up};
+    const Records records = run_round(team.self(), exchange, [&] {
+      const ProbeFailure failure = team.probe(slice);
+      return BootstrapRecord{.time_is_up = Clock::now() >= deadline, .probe_failure = failure.kind}
+          .with_text(failure.reason);
     });
-    // One that hears nothing is the cause of those that are not answered.
-    const auto worst = std::ranges::max_element(words, {}, [](const Word& word) {
-      return word.status == Status::ok ? 0 : word.text.starts_with("multicast") ? 2 : 1;
-    });
-    if (worst->status == Status::ok) return;
-    if (words.front().time_is_up)
-      throw make_error(Status::timed_out, "rank {}: {}", worst - words.begin(), worst->text);
+    const auto worst = std::ranges::max_element(records, {}, &BootstrapRecord::probe_failure);
+    if (worst->probe_failure == ProbeFailure::Kind::none) return;
+    if (records.front().time_is_up)
+      throw make_error(Status::timed_out, "rank {}: {}", worst - records.begin(), worst->text());
   }
 }
 
 }  // namespace
 
-std::unique_ptr<TeamDriver> form_team(Seat seat, const Exchange& exchange,
-                                      const TeamOptions& options, bool mail) {
-  require_within<std::size_t>("the size of a team", seat.size, 1, Team::max_size);
-  require_within<std::size_t>("the rank", seat.rank, 0, seat.size - 1);
+std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
+                                      const TeamOptions& options, const FormationExtras& extras) {
+  require_within<std::size_t>("the size of a team", self.size, 1, Team::max_size);
+  require_within<std::size_t>("the rank", self.rank, 0, self.size - 1);
   if (!exchange) throw Error(Status::invalid_argument, "a team needs an exchange");
 
-  std::unique_ptr<TeamDriver> driver;
-  const auto join = [&](const Group& group) {
-    driver = std::make_unique<TeamDriver>(seat, group, options.endpoint);
-    driver->wait_joined(options.timeout);
-  };
-  const std::vector<Word> offers = all_do(seat, exchange, [&]() -> Word {
-    if (seat.rank != 0) return {};
-    require_within<std::size_t>("window", options.window, 1, std::size_t{1} << 30);
-    join(options.group);
+  std::unique_ptr<TeamDriver> team;
+  const BootstrapRecord claiming = attempt([&] {
+    if (self.rank == 0) {
+      check_window(options.window);
+      team = std::make_unique<TeamDriver>(self, options.group, options.endpoint);
+    }
+    return BootstrapRecord{};
+  });
+  if (extras.meanwhile) extras.meanwhile();
+  const Records offers = run_round(self, exchange, [&] {
+    if (!team) return claiming;
+    team->driver().wait_joined(options.timeout);
+    // A rank holds a window for each other rank.
     constexpr std::size_t all_windows = std::size_t{256} << 20;
-    return {.terms = {.identity = random_value<std::uint64_t>(),
-                      .window = std::min(options.window, all_windows / seat.size)},
-            .text = driver->membership().group().to_string()};
+    return BootstrapRecord{.identity = random_value<std::uint64_t>(),
+                           .window = std::min(options.window, all_windows / self.size)}
+        .with_text(team->driver().port().membership().group().to_string());
   });
-  const Word& offer = offers.front();
+  const BootstrapRecord& offer = offers.front();
 
-  const auto sizes = all_do(seat, exchange, [&]() -> Word {
+  const Records joins = run_round(self, exchange, [&] {
     require_one_version(offers);
-    if (!driver) join(Group::parse(offer.text));
-    return {.terms = {.packet_size = driver->packet_size()}};
+    if (!team)
+      team = std::make_unique<TeamDriver>(self, Group::parse(offer.text()), options.endpoint);
+    team->driver().wait_joined(options.timeout);
+    const std::size_t packet_size = packet_size_of(team->driver().port().membership());
+    return BootstrapRecord{.packet_size = static_cast<std::uint16_t>(packet_size)};
   });
-  TeamTerms terms = offer.terms;
-  terms.mail = mail;
-  terms.packet_size = std::ranges::min(sizes, {}, [](const Word& word) {
-                        return word.terms.packet_size;
-                      }).terms.packet_size;
+  const TeamTerms terms{offer.identity,
+                        std::ranges::min(joins, {}, &BootstrapRecord::packet_size).packet_size,
+                        offer.window, extras.mail};
 
-  all_do(seat, exchange, [&]() -> Word {
+  run_round(self, exchange, [&] {
     require_within("the packet size", terms.packet_size, min_packet_size, max_packet_size);
-    driver->begin(terms);
-    return {};
+    team->begin(terms);
+    return BootstrapRecord{};
   });
-  prove(*driver, exchange, options.timeout);
-  return driver;
+  probe_network(*team, exchange, options.timeout);
+  log_line(LogLevel::info, "rank {} of {}: the team multicasts on {} in packets of {} bytes",
+           self.rank, self.size, offer.text(), terms.packet_size);
+  return team;
 }
 
 }  // namespace verbcast::detail

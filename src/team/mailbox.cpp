@@ -1,12 +1,11 @@
 #include "team/mailbox.hpp"
 
-#include <array>
-
-#include "team/chunks.hpp"
+#include "base/errors.hpp"
 
 namespace verbcast::detail {
 namespace {
 
+// What a kept letter costs besides its bytes, so that empty ones count towards the limit too.
 constexpr std::size_t letter_overhead = 96;
 
 }  // namespace
@@ -26,38 +25,50 @@ void Mailbox::post(Receive& receive) {
   inbox.kept.erase(letter);
 }
 
-bool Mailbox::can_feed(const SenderProtocol& sender) const noexcept {
+void Mailbox::advance(Time now) {
+  // A step longer than a keepalive means that this process was stopped.
+  if (sending_since_ != never) sending_time_ += std::min(now - sending_since_, keepalive);
+  append_sends();
+  transport_.send_stream(now);
+  if (!sends_.empty() || !transport_.is_flowing()) {
+    for (Send* const each : appended_) each->done = true;
+    appended_.clear();
+  }
+  sending_since_ = transport_.sender().is_limited_by_paths() ? now : never;
+  transport_.for_each_unread([this](RemoteRank& from) { drain(from); });
+}
+
+bool Mailbox::can_append() const noexcept {
   if (sends_.empty()) return false;
   const Send& first = *sends_.front();
-  return sender.has_room_for(
-      first.begun ? next_chunk(sender.window(), first.rest.size()) : Envelope::wire_size, false);
+  return transport_.sender().has_room_for(
+      first.begun ? transport_.next_chunk(first.rest.size()) : encoded_size(Envelope{}), false);
 }
 
-void Mailbox::feed(SenderProtocol& sender) {
-  while (can_feed(sender) && wants_chunks(sender)) {
+// The caller needs all its receives, so the one that takes longest decides.
+Time Mailbox::coalesce_until() const noexcept {
+  Time latest{};
+  for (const RemoteRank& each : transport_.ranks().all()) {
+    if (inboxes_[each.rank].filling != nullptr)
+      latest = std::max(latest, each.stream.coalesce_until());
+  }
+  return latest;
+}
+
+void Mailbox::append_sends() {
+  while (can_append() && transport_.wants_chunks()) {
     Send& first = *sends_.front();
     if (std::exchange(first.begun, true)) {
-      const std::size_t size = next_chunk(sender.window(), first.rest.size());
-      sender.append(first.rest.first(size), false);
-      first.rest = first.rest.subspan(size);
+      transport_.append_chunk(first.rest);
     } else {
-      std::array<std::byte, Envelope::wire_size> envelope{};
-      store_big(envelope.data(), first.context);
-      store_big<std::uint64_t>(&envelope[8], first.rest.size());
-      envelope[16] = std::byte{first.note};
-      sender.set_share(first.share);
-      sender.append(envelope, false);
+      transport_.sender().set_share(first.share);
+      transport_.sender().append(encode(Envelope{first.context, first.rest.size(), first.note}),
+                                 false);
     }
     if (!first.rest.empty()) continue;
-    fed_.push_back(&first);
+    appended_.push_back(&first);
     sends_.pop_front();
   }
-}
-
-void Mailbox::complete_sends(SenderProtocol& sender) noexcept {
-  if (sends_.empty() && sender.window().waiting() > 0 && sender.backlog() > 0) return;
-  for (Send* const each : fed_) each->done = true;
-  fed_.clear();
 }
 
 void Mailbox::drain(RemoteRank& from) {
@@ -70,14 +81,11 @@ void Mailbox::drain(RemoteRank& from) {
     }
     if (next->kind != Delivery::Kind::message ||
         (inbox.remaining > 0 ? message.size() > inbox.remaining
-                             : message.size() != Envelope::wire_size))
+                             : message.size() != encoded_size(Envelope{})))
       throw broken_protocol(from.rank);
 
     if (inbox.remaining == 0) {
-      const Envelope envelope{load_big<std::uint64_t>(message.data()),
-                              load_big<std::uint64_t>(&message[8]),
-                              load<std::uint8_t>(&message[16])};
-      if (!open(inbox, envelope)) return;
+      if (!open(inbox, decode<Envelope>(message).value_or(Envelope{}))) return;
     } else {
       if (inbox.filling == nullptr) {
         inbox.letter.bytes.insert(inbox.letter.bytes.end(), message.begin(), message.end());
@@ -86,7 +94,7 @@ void Mailbox::drain(RemoteRank& from) {
       }
       inbox.remaining -= message.size();
     }
-    from.pop();
+    transport_.pop(from);
     if (inbox.remaining == 0) close(inbox);
   }
 }

@@ -1,13 +1,12 @@
 // Broadcasts that are matched by a context, as MPI matches them by communicator, and not by their
-// order. So any number of communicators can share one team. No I/O and no clock.
+// order. So any number of communicators can share one team.
 #pragma once
 
 #include <deque>
 #include <list>
 #include <vector>
 
-#include "stream/sender_protocol.hpp"
-#include "team/remote_rank.hpp"
+#include "team/transport.hpp"
 
 namespace verbcast::detail {
 
@@ -26,7 +25,7 @@ class Mailbox {
     std::uint64_t context = 0;
     Bytes rest{};
     std::uint8_t note = 0;  ///< For the caller's own use.
-    double share = 1;       ///< As Collective::share.
+    double share = 1;       ///< As Collective::Step::share.
     bool begun = false;
     bool done = false;
   };
@@ -39,32 +38,34 @@ class Mailbox {
     bool done = false;
   };
 
-  explicit Mailbox(std::size_t ranks) : inboxes_(ranks) {}
+  explicit Mailbox(TeamTransport& transport)
+      : transport_(transport), inboxes_(transport.terms().mail ? transport.self().size : 0) {}
 
   void post(Send& send);
   void post(Receive& receive);
 
+  /// Sends and takes what it can. Throws Error if a rank that is needed has left, or makes no
+  /// sense.
+  void advance(Time now);
+  /// Whether advance() could put more in the send window.
+  [[nodiscard]] bool can_append() const noexcept;
+  /// As in Protocol.
+  [[nodiscard]] Time coalesce_until() const noexcept;
+
   [[nodiscard]] bool has_sent() const noexcept { return has_sent_; }
-  [[nodiscard]] bool can_feed(const SenderProtocol& sender) const noexcept;
-  /// Moves letters into the sender's window.
-  void feed(SenderProtocol& sender);
-  /// After the sender has transmitted: completes the sends that are in its window, unless more of
-  /// them can flow at once.
-  void complete_sends(SenderProtocol& sender) noexcept;
-  /// Takes what it can from a rank's stream. Throws Error if the rank has left or makes no sense.
-  void drain(RemoteRank& from);
-  [[nodiscard]] bool is_filling_a_receive(std::size_t rank) const noexcept {
-    return inboxes_[rank].filling != nullptr;
-  }
+  /// For how long data of this rank has been on its way, while no rank held it up by being late.
+  [[nodiscard]] Duration sending_time() const noexcept { return sending_time_; }
 
  private:
-  /// Goes ahead of a letter, as a message of its own. docs/wire-formats.md has the layout.
+  /// Goes ahead of a letter, as a message of its own.
   struct Envelope {
-    static constexpr std::size_t wire_size = 17;
-
     std::uint64_t context = 0;
     std::uint64_t size = 0;
     std::uint8_t note = 0;
+
+    static constexpr void fields(auto& wire, auto& self) {
+      wire(self.context, self.size, self.note);
+    }
   };
   struct Letter {
     Envelope envelope;
@@ -72,24 +73,30 @@ class Mailbox {
   };
   struct Inbox {
     std::vector<Receive*> posted;
-    std::list<Letter> kept;
+    std::list<Letter> kept;  // MPI's unexpected messages.
     // The letter that is coming goes to a receive, or else into `letter`.
     std::uint64_t remaining = 0;
     Receive* filling = nullptr;
     Letter letter;
   };
 
+  void append_sends();
+  /// Takes what it can from a rank's stream.
+  void drain(RemoteRank& from);
   /// False if the letter is to stay in the window.
   bool open(Inbox& inbox, const Envelope& envelope);
   void close(Inbox& inbox);
   static Receive* take_posted(Inbox& inbox, const Envelope& envelope);
   static void deliver(const Letter& letter, Receive& receive) noexcept;
 
+  TeamTransport& transport_;
   std::deque<Send*> sends_;
-  std::vector<Send*> fed_;
+  std::vector<Send*> appended_;  // They are in the window, and done once that stops flowing.
   std::vector<Inbox> inboxes_;
   std::size_t kept_bytes_ = 0;
   bool has_sent_ = false;
+  Time sending_since_ = never;
+  Duration sending_time_{};
 };
 
 }  // namespace verbcast::detail

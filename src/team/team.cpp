@@ -4,7 +4,6 @@
 
 namespace verbcast {
 
-using detail::Collective;
 using detail::TeamProtocol;
 
 Team::Team(std::size_t rank, std::size_t size, const Exchange& exchange, const TeamOptions& options)
@@ -20,14 +19,16 @@ Team& Team::operator=(Team&& other) noexcept {
 
 Team::~Team() { detail::dispose(driver_); }
 
-std::size_t Team::rank() const noexcept { return driver_->seat().rank; }
-std::size_t Team::size() const noexcept { return driver_->seat().size; }
-const Membership& Team::membership() const noexcept { return driver_->membership(); }
-const Endpoint& Team::endpoint() const noexcept { return driver_->endpoint(); }
+std::size_t Team::rank() const noexcept { return driver_->self().rank; }
+std::size_t Team::size() const noexcept { return driver_->self().size; }
+const Membership& Team::membership() const noexcept {
+  return driver_->driver().port().membership();
+}
+const Endpoint& Team::endpoint() const noexcept { return driver_->driver().port().endpoint(); }
 TeamCounters Team::counters() const { return driver_->get(&TeamProtocol::counters); }
 
 Ticket Team::broadcast(std::span<std::byte> data, std::size_t root) {
-  return driver_->start(Collective::broadcast(driver_->seat(), data, root));
+  return driver_->start(detail::broadcast_schedule(driver_->self(), data, root));
 }
 
 Ticket Team::allgather(Bytes mine, std::span<std::byte> all) {
@@ -35,16 +36,16 @@ Ticket Team::allgather(Bytes mine, std::span<std::byte> all) {
 }
 
 Ticket Team::allgather(Bytes mine, std::span<std::byte> all, std::span<const std::size_t> sizes) {
-  return driver_->start(Collective::allgather(driver_->seat(), mine, all, sizes));
+  return driver_->start(detail::allgather_schedule(driver_->self(), mine, all, sizes));
 }
 
-Ticket Team::barrier() { return driver_->start(Collective::barrier(driver_->seat())); }
+Ticket Team::barrier() { return driver_->start(detail::barrier_schedule(driver_->self())); }
 
 bool Team::wait(Ticket ticket, std::chrono::nanoseconds timeout) {
   return driver_->wait(ticket, timeout);
 }
 bool Team::flush(std::chrono::nanoseconds timeout) { return driver_->flush(timeout); }
-int Team::fd() { return driver_->fd(); }
+int Team::fd() { return driver_->driver().fd(); }
 std::optional<Ticket> Team::degraded_at() const { return driver_->get(&TeamProtocol::degraded_at); }
 
 }  // namespace verbcast

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "support/allocation_count.hpp"
 #include "support/matchers.hpp"
 
 namespace verbcast::test {
@@ -37,9 +38,6 @@ bool is_free(const std::string& address);
 bool kernel_has_joined(const char* address);
 /// Whether a full member makes that so. On shm the kernel knows of no group.
 bool joins_in_the_kernel();
-
-/// How often this thread has called operator new.
-std::size_t allocations() noexcept;
 
 /// A forked process, killed when this is destroyed.
 class Child {

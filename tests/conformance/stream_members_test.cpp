@@ -225,5 +225,50 @@ TEST_F(Stream, TheSenderWaitsForAManualConfirmationAndHearsOfAClosedReceiver) {
   EXPECT_TRUE(sender.wait_finished(patience));
 }
 
+TEST_F(Stream, AJoinThatCannotCarryAStreamFailsWithItsCause) {
+  // The claim of `any` makes the join complete only after the constructor.
+  address = Group::parse("any,payload=100");
+  try {
+    std::ignore = open_sender();
+    ADD_FAILURE() << "it joined";
+  } catch (const Error& error) {
+    EXPECT_THAT(error.what(), testing::HasSubstr("a stream needs datagrams of 256 bytes"));
+  }
+}
+
+// With manual progress all the work is on this thread, whose allocations are counted.
+TEST_F(Stream, AllocatesNothingInItsSteadyState) {
+  sending.endpoint.progress = receiving.endpoint.progress = Progress::manual;
+  StreamSender sender = open_sender();
+  StreamReceiver receiver = open_reader().receiver;
+  const std::string text(20'000, 'x');
+  const auto deliver = [&](int rounds) {
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    for (int round = 0; round < rounds; ++round) {
+      const Bytes message = as_bytes(text).first(round % 2 == 0 ? 100 : text.size());
+      bool sent = false;
+      for (bool taken = false; !taken;) {
+        if (std::chrono::steady_clock::now() > deadline) return false;
+        sent = sent || sender.send(message).status == Status::ok;
+        sender.push();
+        for (const Delivery& each : receiver.receive(100us))
+          taken = taken || each.kind == Got::message;
+      }
+    }
+    return true;
+  };
+  // A buffer is free again only once its block is consumed, so the warm-up fills a few blocks.
+  ASSERT_TRUE(deliver(100));
+  // The control group's announcements allocate now and then, and so the best of a few counts.
+  std::size_t fewest = SIZE_MAX;
+  for (int attempt = 0; attempt < 5 && fewest > 0; ++attempt) {
+    const std::size_t before = allocations();
+    const bool delivered = deliver(20);
+    fewest = std::min(fewest, allocations() - before);
+    ASSERT_TRUE(delivered);
+  }
+  EXPECT_EQ(fewest, 0U);
+}
+
 }  // namespace
 }  // namespace verbcast::test::streams

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from mpi_jobs import LIBERTIES, OPERATIONS, Job, add_hosts
+from mpi_jobs import AUTO, LIBERTIES, OPERATIONS, Job, add_hosts
 from programs import ROOT
 
 CURRENT = ROOT / "build/current"
@@ -39,13 +39,21 @@ def test_the_scenarios_pass(cluster, tmp_path, name, library):
     program = compiled(name, tmp_path, ["g++", "-std=c++20", "-DOMPI_SKIP_MPICXX",
                                         "-DMPICH_SKIP_MPICXX", "-I.", "all.cpp"], f"-l{library}")
     a, b, c = add_hosts(cluster, 3)
-    run(name, [a, b, c], tmp_path, [program, "mix", *LIBERTIES.split()])
+    aliased = ["aliased_allgather"] * (MPIS[name][0] == "openmpi")
+    run(name, [a, b, c], tmp_path, [program, "mix", *LIBERTIES.split(), *aliased])
     scenarios = "threads mix outstanding_messages intercommunicator wrong_arguments"
     scenarios += " large_counts" * (MPIS[name][0] == "mpich")
     run(name, [a, b, b], tmp_path, [program, *scenarios.split()], {"SAME_LAYOUTS": 1})
     mixed = Job(MPIS[name][0], [a, b, b], tmp_path, [program, "eager_after_a_large_one"],
                 {"VERBCAST_MPI": "", "VERBCAST_MPI_MIN_BYTES": 1000}, mpi=CURRENT / name)
     assert mixed.finish().ways() == {"multicast", "too small to gain"}
+    # By default the trial chooses. MPICH's own traffic goes by shared memory here, and so it wins.
+    for host in (a, b, c):
+        host.shape(100)
+    by_default = Job(MPIS[name][0], [a, b, c, *add_hosts(cluster, 1, 100)], tmp_path,
+                     [program, "crossed_idup"], AUTO, mpi=CURRENT / name).finish()
+    assert by_default.report["trial_host_rate"] > 0 and not by_default.said
+    assert MPIS[name][0] == "openmpi" or not by_default.by_multicast()
 
 
 @each_mpi

@@ -5,48 +5,56 @@ pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 
 set(sources
   base/address.cpp
+  base/environment.cpp
   base/errors.cpp
-  base/fork.cpp
   base/group.cpp
   base/mgid.cpp
-  base/slot_pool.cpp
   base/text.cpp
-  endpoint/claim_packet.cpp
-  endpoint/claim_protocol.cpp
-  endpoint/ping_packet.cpp
-  fabric/udp/icrc.cpp
+  runtime/fork.cpp
+  runtime/log.cpp
+  runtime/slot_pool.cpp
   sa/assigner.cpp
   sa/exchange.cpp
+  sa/group_reconciler.cpp
   sa/groups.cpp
   sa/join.cpp
-  sa/keeper.cpp
   sa/listing.cpp
   sa/mad.cpp
   sa/protocol.cpp
-  stream/assembler.cpp
-  stream/audience.cpp
-  stream/congestion.cpp
-  stream/control.cpp
-  stream/follower.cpp
-  stream/packet.cpp
-  stream/parity.cpp
-  stream/receive_window.cpp
-  stream/receiver_protocol.cpp
-  stream/repair_plan.cpp
-  stream/roll_call.cpp
-  stream/send_window.cpp
-  stream/sender_feedback.cpp
-  stream/sender_transmit.cpp
-  team/collective.cpp
+  fabric/udp/icrc.cpp
+  control/claim_packet.cpp
+  control/claim_protocol.cpp
+  control/ping_packet.cpp
+  stream/receive/assembler.cpp
+  stream/receive/inbound_stream.cpp
+  stream/receive/receive_window.cpp
+  stream/receive/receiver_protocol.cpp
+  stream/send/admission.cpp
+  stream/send/congestion.cpp
+  stream/send/heartbeats.cpp
+  stream/send/rate_control.cpp
+  stream/send/receiver_table.cpp
+  stream/send/repair_plan.cpp
+  stream/send/repairer.cpp
+  stream/send/send_window.cpp
+  stream/send/sender_protocol.cpp
+  stream/send/slow_receiver_policy.cpp
+  stream/wire/control.cpp
+  stream/wire/decoder.cpp
+  stream/wire/packet.cpp
+  stream/wire/parity.cpp
+  team/collective_queue.cpp
+  team/failure_notices.cpp
   team/mailbox.cpp
-  team/notice.cpp
-  team/remote_rank.cpp
+  team/schedules.cpp
   team/team_protocol.cpp
+  team/transport.cpp
 )
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${sources} stream_rig.cpp)
+unify_by_layer(fuzzed)
 target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fuzzed PUBLIC fmt::fmt PkgConfig::isal)
+target_link_libraries(fuzzed PUBLIC fmt::fmt-header-only PkgConfig::isal)
 # For tools/fuzz_coverage.sh.
 target_compile_options(fuzzed PUBLIC -fprofile-instr-generate -fcoverage-mapping)
 target_link_options(fuzzed PUBLIC -fprofile-instr-generate)

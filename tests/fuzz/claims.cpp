@@ -1,5 +1,5 @@
 // Claim packets, and a process that holds and claims addresses while they come.
-#include "endpoint/claim_protocol.hpp"
+#include "control/claim_protocol.hpp"
 #include "fuzz.hpp"
 
 using namespace verbcast;

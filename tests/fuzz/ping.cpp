@@ -1,5 +1,5 @@
 // Pings and their answers.
-#include "endpoint/ping_responder.hpp"
+#include "control/ping_responder.hpp"
 #include "fuzz.hpp"
 
 using namespace verbcast;

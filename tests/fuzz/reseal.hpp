@@ -2,25 +2,26 @@
 #pragma once
 
 #include "fuzz.hpp"
-#include "stream/codec.hpp"
+#include "stream/wire/control.hpp"
 
 namespace verbcast::fuzz {
 
 /// Gives an altered packet the checksum that lets it through. Parity has none.
 inline void reseal(Packet& packet, StreamId stream) {
   using namespace detail;
-  if (!PacketHeader::version_of(packet)) return;
-  const auto header = PacketHeader::read(packet);
-  if (header && header->type == PacketType::parity) return;
-  const auto rest = std::span(packet).subspan(PacketHeader::size);
-  if (rest.size() < Symbol::packed_head) return;
-  if (!header || header->type != PacketType::data) {
-    const Bytes covered = Bytes(packet).first(packet.size() - seal_size);
-    return store_big(&packet[covered.size()], checksum(seal_seed, covered));
+  const auto header = decode<PacketHeader>(packet);
+  if (!header || packet.size() < PacketHeader::size + Symbol::packed_head) return;
+  const bool is_ours = header->version() == wire_version;
+  if (is_ours && header->type() == PacketType::parity) return;
+  if (!is_ours || header->type() != PacketType::data) {
+    const Bytes summed = Bytes(packet).first(packet.size() - control_checksum_size);
+    encode(checksum(control_checksum_seed, summed), std::span(packet).last(control_checksum_size));
+    return;
   }
-  const auto length = load_big<std::uint16_t>(&rest[Symbol::packed_head - Symbol::length_size]);
-  const std::size_t size = Symbol{.fragment = length >= 0x8000}.head_size() + (length & 0x7fffU);
-  Symbol::seal(rest.first(std::min(size, rest.size())), {}, stream, header->sequence);
+  const auto symbol = std::span(packet).subspan(PacketHeader::size);
+  const SymbolHead head = decode<SymbolHead>(symbol).value_or(SymbolHead{});
+  const std::size_t size = encoded_size(head) + head.body_size();
+  Symbol::seal(symbol.first(std::min(size, symbol.size())), {}, stream, header->sequence);
 }
 
 }  // namespace verbcast::fuzz

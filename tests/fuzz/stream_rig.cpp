@@ -4,8 +4,8 @@
 #include <map>
 
 #include "reseal.hpp"
-#include "stream/receiver_protocol.hpp"
-#include "stream/sender_protocol.hpp"
+#include "stream/receive/receiver_protocol.hpp"
+#include "stream/send/sender_protocol.hpp"
 
 namespace verbcast::fuzz {
 namespace {
@@ -27,7 +27,7 @@ Bytes contents() {
   return bytes;
 }
 
-class Rig final : PacketSink {
+class Rig final : public PacketSink {
  public:
   Rig(Input& input, Victim victim)
       : input_(input),
@@ -38,8 +38,8 @@ class Rig final : PacketSink {
                  .slow_receiver = static_cast<SlowReceiver>(input.ConsumeIntegralInRange(0, 2)),
                  .deadline = 1s,
                  .window = 1},
-                packet_size, input.ConsumeBool() ? 0xfffffff0 : 0) {
-    for (const std::uint64_t id : {1U, 2U}) receivers_.emplace_back(ReceiverId{id});
+                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0) {
+    for (const std::uint64_t id : {1U, 2U}) receivers_.emplace_back(ReceiverId{id}, *this);
     for (int round = 0; round < 5; ++round) exchange(1ms);
     require(sender_.counters().reports > 0, "the rig connects");
     // Repair is most of the protocol, and chance alone would seldom begin one.
@@ -70,14 +70,14 @@ class Rig final : PacketSink {
 
  private:
   struct Receiver {
-    explicit Receiver(ReceiverId id)
+    Receiver(ReceiverId id, PacketSink& sink)
         : protocol(id,
                    {.name = "r",
                     .max_streams = 2,
                     .deadline = 1s,
                     .window = 1,
                     .max_message = max_message},
-                   packet_size) {}
+                   packet_size, sink) {}
 
     ReceiverProtocol protocol;
     std::map<StreamId, std::uint64_t> next;
@@ -101,23 +101,19 @@ class Rig final : PacketSink {
     } else if (amount < 36) {
       some.protocol.leave(stream, "reason");
     } else if (amount < 38) {
-      sender_.evict(ReceiverId{1});
+      sender_.evict(ReceiverId{1}, "reason");
     } else if (amount < 128 && receivers_.size() < 4) {
-      receivers_.emplace_back(ReceiverId{receivers_.size() + 1});
+      receivers_.emplace_back(ReceiverId{receivers_.size() + 1}, *this);
     }
   }
 
   void exchange(Duration passed) {
     now_ += passed;
-    sender_.transmit(*this, now_);
+    sender_.transmit(now_);
     for (Receiver& receiver : receivers_) {
       if (receiver.stopped) continue;
       if (!receiver.away) take(receiver);
-      receiver.protocol.transmit(
-          [this](const Follower&, Bytes report) {
-            sender_.handle(pass({report.begin(), report.end()}, Victim::sender), {}, now_);
-          },
-          now_);
+      receiver.protocol.transmit(now_);
       std::ignore = receiver.protocol.deadline();
     }
     std::ignore = sender_.deadline();
@@ -125,18 +121,22 @@ class Rig final : PacketSink {
             "only what was sent is released");
   }
 
-  std::size_t send(std::span<const Message> packets) override {
+  SendResult send(const PacketDestination& to, std::span<const Message> packets) override {
     for (const Message& message : packets) {
       require(message.size() <= packet_size, "a packet fits");
       Packet packet(message.size());
       gather(packet.data(), message);
+      if (to.peer) {
+        sender_.handle(pass(std::move(packet), Victim::sender), {}, now_);
+        continue;
+      }
       packet = pass(std::move(packet), Victim::receiver);
       for (Receiver& receiver : receivers_) {
         if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) == 0)
           receiver.protocol.handle(packet, {}, now_);
       }
     }
-    return packets.size();
+    return {packets.size()};
   }
 
   Packet pass(Packet packet, Victim to) {

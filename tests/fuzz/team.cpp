@@ -66,26 +66,22 @@ class TeamRig {
   }
 
  private:
-  struct Rank final : TeamSink {
+  struct Rank final : PacketSink {
     Rank(TeamRig& in, std::size_t rank)
         : rig(in),
-          seat{rank, team_size},
-          protocol(seat, {terms.identity, terms.packet_size, terms.window, in.mail_}, *this) {}
+          self{rank, team_size},
+          protocol(self, {terms.identity, terms.packet_size, terms.window, in.mail_}, *this) {}
 
-    std::size_t send(std::span<const Message> packets) override {
-      for (Rank& to : rig.ranks_) {
-        if (&to != this && !to.deaf) rig.post(*this, to, packets);
+    SendResult send(const PacketDestination& to, std::span<const Message> packets) override {
+      for (Rank& each : rig.ranks_) {
+        if (to.peer ? to.peer->qpn == Qpn(each.self.rank) : &each != this && !each.deaf)
+          rig.post(*this, each, packets);
       }
-      return packets.size();
-    }
-    bool unicast(const Peer& peer, std::span<const Message> packets) override {
-      const auto to = static_cast<std::size_t>(peer.qpn);
-      if (to < team_size) rig.post(*this, rig.ranks_[to], packets);
-      return true;
+      return {packets.size()};
     }
 
     TeamRig& rig;
-    Seat seat;
+    RankInfo self;
     TeamProtocol protocol;
     std::deque<Packet> buffers;
     std::deque<Mailbox::Send> sends;
@@ -100,9 +96,9 @@ class TeamRig {
       require(message.size() <= terms.packet_size, "a packet fits");
       Packet packet(message.size());
       gather(packet.data(), message);
-      const Peer source{.qpn = Qpn(from.seat.rank)};
+      const Peer source{.qpn = Qpn(from.self.rank)};
       if (seen_.size() < 1000) seen_.emplace_back(packet, source);
-      if (forge_after_-- == 0) packet = forged(std::move(packet), from.seat.rank);
+      if (forge_after_-- == 0) packet = forged(std::move(packet), from.self.rank);
       if ((std::exchange(to.losses, to.losses / 2) & 1U) == 0)
         to.inbox.emplace_back(std::move(packet), source);
     }
@@ -122,20 +118,23 @@ class TeamRig {
     const bool by_root = input_.ConsumeBool();
     agreed_ = agreed_ && !disagree;
     for (Rank& rank : ranks_) {
-      const bool differs = disagree && rank.seat.rank == team_size - 1;
+      const bool differs = disagree && rank.self.rank == team_size - 1;
       const std::size_t block = (amount * 4) + (differs && !by_root ? 1 : 0);
       const std::size_t root = (amount + (differs && by_root ? 1 : 0)) % team_size;
       Packet& buffer = rank.buffers.emplace_back(kind == 2 ? 0 : team_size * block);
       for (std::size_t i = 0; i < buffer.size(); ++i) {
-        if ((kind == 0 ? root : i / block) == rank.seat.rank) buffer[i] = byte_at(i);
+        if ((kind == 0 ? root : i / block) == rank.self.rank) buffer[i] = byte_at(i);
       }
-      rank.protocol.start(kind == 0 ? Collective::broadcast(rank.seat, buffer, root)
-                          : kind == 1
-                              ? Collective::allgather(
-                                    rank.seat, Bytes(buffer).subspan(rank.seat.rank * block, block),
-                                    buffer, std::vector(team_size, block))
-                              : Collective::barrier(rank.seat));
+      rank.protocol.start(schedule_of(kind, rank.self, buffer, root));
     }
+  }
+
+  static Collective schedule_of(int kind, RankInfo self, Packet& buffer, std::size_t root) {
+    const std::size_t block = buffer.size() / team_size;
+    if (kind == 0) return broadcast_schedule(self, buffer, root);
+    if (kind == 2) return barrier_schedule(self);
+    return allgather_schedule(self, Bytes(buffer).subspan(self.rank * block, block), buffer,
+                              std::vector(team_size, block));
   }
 
   // Some come before their receive is posted, and the largest are not eager.
@@ -162,20 +161,22 @@ class TeamRig {
 
   // A receiver that is no rank, and has heard that rank's stream.
   void stranger(Rank& to) {
-    Packet packet;
-    write(Report{.stream = StreamId{terms.identity + to.seat.rank},
-                 .receiver = ReceiverId{input_.ConsumeIntegralInRange<std::uint64_t>(team_size,
-                                                                                     UINT64_MAX)},
-                 .state = static_cast<Report::State>(input_.ConsumeIntegralInRange(1, 4)),
-                 .serial = static_cast<std::uint32_t>(first_serial),
-                 .packet_size = min_packet_size},
-          packet);
-    to.inbox.emplace_back(packet, Peer{.qpn = Qpn{99}});
+    ControlEncoder encoder;
+    const Bytes packet = encoder.encode(Report{
+        .stream = StreamId{terms.identity + to.self.rank},
+        .receiver = ReceiverId{input_.ConsumeIntegralInRange<std::uint64_t>(team_size, UINT64_MAX)},
+        .state = static_cast<Report::State>(input_.ConsumeIntegralInRange(1, 4)),
+        .serial = static_cast<std::uint32_t>(first_serial),
+        .packet_size = min_packet_size});
+    to.inbox.emplace_back(Packet(packet.begin(), packet.end()), Peer{.qpn = Qpn{99}});
   }
 
   // Seldom, since little can happen afterwards.
   void end(Rank& some, std::uint8_t amount) {
-    if (amount >= 24) return some.protocol.introduce(now_);
+    if (amount >= 24) {
+      some.protocol.resume(now_);
+      return;
+    }
     honest_ = false;
     if (amount < 12) return some.protocol.close(now_);
     some.protocol.abort({Status::no_resources, "out of memory"});
@@ -187,7 +188,7 @@ class TeamRig {
       for (const auto& [packet, source] : std::exchange(rank.inbox, {}))
         rank.protocol.handle(packet, source, now_);
       rank.protocol.transmit(now_);
-      std::ignore = std::pair(rank.protocol.deadline(), rank.protocol.restful_until());
+      std::ignore = std::pair(rank.protocol.deadline(), rank.protocol.coalesce_until());
       require(rank.protocol.sender().receivers().size() < team_size, "no stranger is admitted");
     }
   }

@@ -7,18 +7,6 @@
 
 namespace {
 
-// The send buffer is the start of the receive buffer, without MPI_IN_PLACE. MPICH refuses that.
-void aliased_allgather() {
-  for (const int count : {1, 40'000}) {
-    const int ranks = size_of(MPI_COMM_WORLD);
-    std::vector<int> all(static_cast<std::size_t>(ranks * count));
-    std::fill_n(all.begin(), count, 100 + rank_in(MPI_COMM_WORLD));
-    MPI_Allgather(all.data(), count, MPI_INT, all.data(), count, MPI_INT, MPI_COMM_WORLD);
-    for (int place = 0; const int value : all)
-      require(value == 100 + (place++ / count), "an allgather ran on its own output");
-  }
-}
-
 /// The last rank enters the broadcasts only once the root has left them all.
 void run_ahead_and_send(MPI_Comm comm, int calls, std::size_t size) {
   const int last = size_of(comm) - 1;
@@ -69,35 +57,9 @@ void opposite_orders() {
   for (MPI_Comm& each : comms) MPI_Comm_free(&each);
 }
 
-void crossed_idup() {
-  MPI_Comm first = MPI_COMM_NULL;
-  MPI_Comm second = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &first);
-  MPI_Request request = MPI_REQUEST_NULL;
-  const bool is_root = rank_in(MPI_COMM_WORLD) == 0;
-  if (is_root) MPI_Comm_idup(MPI_COMM_WORLD, &second, &request);
-  broadcast(1 << 20, 0, first);
-  if (!is_root) MPI_Comm_idup(MPI_COMM_WORLD, &second, &request);
-  MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it does not know MPI_Comm_idup
-  broadcast(1 << 20, 0, second);
-}
-
 int errors = 0;
 // NOLINTNEXTLINE(cert-dcl50-cpp,readability-non-const-parameter): MPI fixes its type
 void count_error(MPI_Comm* /*comm*/, int* /*code*/, ...) { ++errors; }
-
-void later_error_handler() {
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-  broadcast(100'000, 0, comm);
-  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  MPI_Comm_create_errhandler(count_error, &handler);
-  MPI_Comm_set_errhandler(comm, handler);
-  std::vector<char> data(100'000);
-  MPI_Bcast(data.data(), 100'000, MPI_CHAR, 999, comm);
-  require(errors == 1, "the new handler was not called once");
-  broadcast(100'000, 0, comm);
-}
 
 void callback_of_self() {
   const auto communicate = [](MPI_Comm, int, void*, void*) {
@@ -112,6 +74,41 @@ void callback_of_self() {
   MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
 }
 
+// The send count is less than the receive count, as for a string.
+void short_allgather() {
+  constexpr int block = 70'000;
+  const int rank = rank_in(MPI_COMM_WORLD);
+  std::vector<char> all(static_cast<std::size_t>(size_of(MPI_COMM_WORLD)) * block, '.');
+  const std::string name = "rank " + std::to_string(rank);
+  MPI_Allgather(name.c_str(), static_cast<int>(name.size()) + 1, MPI_CHAR, all.data(), block,
+                MPI_CHAR, MPI_COMM_WORLD);
+  for (std::size_t other = 0; other < all.size() / block; ++other) {
+    require(&all[other * block] == "rank " + std::to_string(other) &&
+                all[(other * block) + block - 1] == '.',
+            "a short block was not gathered");
+  }
+}
+
+void callback_of_a_freed_communicator() {
+  const auto communicate = [](MPI_Comm comm, int, void*, void*) {
+    const int ranks = size_of(comm);
+    std::vector<int> data(100'000, rank_in(comm));
+    MPI_Bcast(data.data(), 100'000, MPI_INT, ranks - 1, comm);
+    require(data.back() == ranks - 1, "a broadcast in a delete callback went wrong");
+    return MPI_Barrier(comm);
+  };
+  int key = 0;
+  MPI_Comm_create_keyval(MPI_COMM_DUP_FN, communicate, &key, nullptr);
+  std::array<MPI_Comm, 2> comms{};
+  MPI_Comm_dup(MPI_COMM_WORLD, comms.data());
+  MPI_Comm_set_attr(comms[0], key, nullptr);
+  MPI_Comm_dup(comms[0], &comms[1]);
+  for (MPI_Comm& each : comms) MPI_Comm_free(&each);
+  // The handles are used again.
+  MPI_Comm_dup(MPI_COMM_WORLD, comms.data());
+  broadcast(300'000, 0, comms[0]);
+}
+
 void both_names() {
   std::vector<int> data(100'000, rank_in(MPI_COMM_WORLD));
   (rank_in(MPI_COMM_WORLD) % 2 == 0 ? MPI_Bcast : PMPI_Bcast)(data.data(), 100'000, MPI_INT, 1,
@@ -121,16 +118,60 @@ void both_names() {
 
 }  // namespace
 
+void aliased_allgather(MPI_Comm comm, int count) {
+  std::vector<int> all(static_cast<std::size_t>(size_of(comm) * count));
+  std::fill_n(all.begin(), count, 100 + rank_in(comm));
+  MPI_Allgather(all.data(), count, MPI_INT, all.data(), count, MPI_INT, comm);
+  for (int place = 0; const int value : all)
+    require(value == 100 + (place++ / count), "an allgather ran on its own output");
+}
+
+void crossed_idup(MPI_Comm comm, int root, std::size_t size) {
+  MPI_Comm first = MPI_COMM_NULL;
+  MPI_Comm second = MPI_COMM_NULL;
+  MPI_Comm_dup(comm, &first);
+  MPI_Request request = MPI_REQUEST_NULL;
+  const bool is_root = rank_in(comm) == root;
+  if (is_root) MPI_Comm_idup(comm, &second, &request);
+  broadcast(size, root, first);
+  if (!is_root) MPI_Comm_idup(comm, &second, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);  // NOLINT(*MPI-Checker): it does not know MPI_Comm_idup
+  broadcast(size, root, second);
+  MPI_Comm_free(&first);
+  MPI_Comm_free(&second);
+}
+
+void later_error_handler(MPI_Comm parent, int size) {
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Comm_dup(parent, &comm);
+  std::vector<char> data(static_cast<std::size_t>(size));
+  broadcast(data.size(), 0, comm);
+  MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+  MPI_Comm_create_errhandler(count_error, &handler);
+  MPI_Comm_set_errhandler(comm, handler);
+  errors = 0;
+  MPI_Bcast(data.data(), size, MPI_CHAR, 999, comm);
+  require(errors == 1, "the new handler was not called once");
+  broadcast(data.size(), 0, comm);
+  MPI_Comm_free(&comm);
+  MPI_Errhandler_free(&handler);
+}
+
 const std::map<std::string, std::function<void()>>& liberties() {
   static const std::map<std::string, std::function<void()>> all{
-      {"aliased_allgather", aliased_allgather},
+      {"aliased_allgather",
+       [] {
+         for (const int count : {1, 40'000}) aliased_allgather(MPI_COMM_WORLD, count);
+       }},
       {"eager_broadcasts", eager_broadcasts},
       {"eager_after_a_large_one", eager_after_a_large_one},
       {"many_eager_broadcasts", many_eager_broadcasts},
       {"opposite_orders", opposite_orders},
-      {"crossed_idup", crossed_idup},
-      {"later_error_handler", later_error_handler},
+      {"crossed_idup", [] { crossed_idup(MPI_COMM_WORLD, 0, 1 << 20); }},
+      {"later_error_handler", [] { later_error_handler(MPI_COMM_WORLD, 100'000); }},
       {"callback_of_self", callback_of_self},
+      {"callback_of_a_freed_communicator", callback_of_a_freed_communicator},
+      {"short_allgather", short_allgather},
       {"both_names", both_names}};
   return all;
 }

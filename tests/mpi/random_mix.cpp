@@ -74,7 +74,7 @@ class Mix {
   }
 
   void step() {
-    switch (common_() % 10) {
+    switch (common_() % 11) {
       case 0: return require(MPI_Barrier(comm_) == MPI_SUCCESS, "a barrier failed");
       case 1:
       case 2: return allgather(false);
@@ -83,6 +83,7 @@ class Mix {
       // MPICH's own broadcasts within a node do wait, now and then.
       case 5: return ours_ ? eager_then_send() : bcast();
       case 6: return ours_ ? crossed() : bcast();
+      case 7: return take_a_liberty();
       default: return bcast();
     }
   }
@@ -130,6 +131,19 @@ class Mix {
       broadcast(10 + which, root, comms[which]);
     if (own_() % 2 == 0) std::ranges::reverse(comms);
     for (MPI_Comm& each : comms) MPI_Comm_free(&each);
+  }
+
+  void take_a_liberty() {
+    const int count = 1 + (4 * units());
+    const int root = static_cast<int>(common_() >> 1) % size_of(comm_);
+    switch (common_() % 3) {
+#ifdef OPEN_MPI
+      // Its own algorithm for two ranks gets this wrong.
+      case 0: return size_of(comm_) != 2 ? aliased_allgather(comm_, count) : bcast();
+#endif
+      case 1: return crossed_idup(comm_, root, static_cast<std::size_t>(count));
+      default: return later_error_handler(comm_, count);
+    }
   }
 
   void bcast() {

@@ -34,6 +34,12 @@ inline void broadcast(std::size_t size, int root = 0, MPI_Comm comm = MPI_COMM_W
 
 /// Programs that work on the plain MPIs, though the standard does not promise all that they need.
 const std::map<std::string, std::function<void()>>& liberties();
+/// The send buffer is the start of the receive buffer, without MPI_IN_PLACE. MPICH refuses that.
+void aliased_allgather(MPI_Comm comm, int count);
+/// The root starts MPI_Comm_idup before a broadcast on another communicator, and the others after.
+void crossed_idup(MPI_Comm comm, int root, std::size_t size);
+/// A communicator gets its error handler after its first broadcast.
+void later_error_handler(MPI_Comm parent, int size);
 
 /// Seeded collectives, datatypes and communicators. Each buffer is compared whole, gaps included,
 /// with what the plain MPI gives.

@@ -13,7 +13,7 @@ from testbed.switch import replace_table
 OPERATIONS = {"MPI_Bcast", "MPI_Allgather", "MPI_Allgatherv", "MPI_Barrier"}
 LIBRARY = ROOT / "build/release/lib/libverbcast-mpi.so"
 LIBERTIES = ("eager_broadcasts opposite_orders crossed_idup later_error_handler callback_of_self "
-             "both_names")
+             "callback_of_a_freed_communicator short_allgather both_names")
 AUTO = {"VERBCAST_MPI": ""}
 
 

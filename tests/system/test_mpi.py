@@ -15,6 +15,7 @@ from programs import ROOT, VERBCAST, built, verbcast
 from testbed import wait_until
 from testbed.mpi import FLAVOURS
 
+IDUP = "the communicator was little used"  # The way of a first small call after MPI_Comm_idup.
 both = pytest.mark.parametrize("flavour", FLAVOURS)
 # This host MPI sends a copy to each, so no load on the machine can make it the faster.
 LINEAR = {**AUTO, "OMPI_MCA_coll": "^tuned"}
@@ -30,7 +31,7 @@ def test_a_random_mix_equals_the_plain_mpi(cluster, tmp_path, flavour, placement
         host.offloads(loss == 0)
     job = Job(flavour, [hosts[name] for name in placement], tmp_path, "mix",
               {"SEED": len(placement), "STEPS": 100 if flavour == "openmpi" else 60}).finish()
-    assert job.by_multicast() == OPERATIONS and job.ways() <= {"multicast", "one node"}
+    assert job.by_multicast() == OPERATIONS and job.ways() <= {"multicast", "one node", IDUP}
     if not loss:
         assert multicast_bytes(hosts["b"]) > job.bytes["MPI_Bcast", "multicast"] / 2 > 1000
 
@@ -43,7 +44,7 @@ def test_the_semantics_of_mpi_hold(cluster, tmp_path, flavour):
     scenarios += " large_counts" if flavour == "mpich" else ""
     job = Job(flavour, [a, b, b], tmp_path, scenarios).finish()
     assert job.by_multicast() == OPERATIONS
-    assert job.ways() == {"multicast", "an intercommunicator"}
+    assert job.ways() - {IDUP} == {"multicast", "an intercommunicator"}
 
 
 def test_a_broadcast_may_have_more_than_2_gib(cluster, tmp_path):
@@ -83,10 +84,15 @@ def test_the_threshold_may_be_set_by_hand(cluster, tmp_path):
 
 
 def test_the_host_mpi_keeps_what_it_does_faster(cluster, tmp_path):
-    hosts = add_hosts(cluster, 2)
+    hosts = add_hosts(cluster, 3)
     filter_udp(hosts[1], "ip daddr 224.0.0.0/4 limit rate over 500/second burst 20 packets drop")
     hosts[0].offloads(False)
     job = Job("openmpi", hosts, tmp_path, "broadcast broadcast", AUTO)
+    assert job.finish().calls == {("MPI_Bcast", "multicast was not faster"): 2}
+
+
+def test_two_ranks_stay_with_the_host_mpi(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 2, 100), tmp_path, "broadcast broadcast", AUTO)
     assert job.finish().calls == {("MPI_Bcast", "multicast was not faster"): 2}
 
 
@@ -119,8 +125,8 @@ def test_a_large_buffer_with_gaps_is_not_doubled(cluster, tmp_path):
     assert job.calls == {("MPI_Bcast", "over 64 MiB that are not contiguous"): 1}
 
 
-def test_spawned_processes_need_not_have_the_library(host, tmp_path):
-    job = Job("openmpi", [host], tmp_path, "spawn")
+def test_spawned_processes_need_not_have_the_library(cluster, tmp_path):
+    job = Job("openmpi", add_hosts(cluster, 2), tmp_path, "spawn")
     assert job.finish().ways() == {"processes of another job"}
 
 

@@ -125,7 +125,7 @@ def test_fetch_content_gives_the_library_and_nothing_else(host, tmp_path):
     objects = ROOT / "build/release/src/CMakeFiles/verbcast_objects.dir"
     configure(build, REPOSITORY=origin.as_uri(), COMPONENTS="static", WITH_CXX="ON",
               CMAKE_CXX_COMPILER_LAUNCHER=f"{CONSUMER}/reuse_objects.sh;{objects}",
-              **absent("CLI11", "nlohmann_json", "GTest", "rapidcheck"))
+              **absent("CLI11", "GTest", "rapidcheck"))
     build_and_run(host, build, ["event_loop", "hello"], ["verbcast", "static"])
     made = build / "_deps/verbcast-build"
     assert {path.name.split(".")[0] for path in made.glob("lib/*")} == {"libverbcast"}

@@ -31,7 +31,9 @@ def test_the_example_with_its_own_queue_pair_needs_a_device(roce):
 
 
 def test_the_demonstration_runs(host):
-    output = host.run([ROOT / "tools" / "demo.sh", built("verbcast")]).stdout
+    result = host.run([ROOT / "tools" / "demo.sh", built("verbcast")])
+    output = result.stdout
+    assert result.stderr == "" and "verbcast:" not in output and "was refused" in output
     assert output.count("hello, everyone") == 3 and "is free again" in output
 
 
@@ -151,3 +153,15 @@ def test_dev_unpacks_the_subnet_manager_and_never_installs_it(tmp_path):
     assert "download opensm\ndpkg-deb --extract opensm_" in calls
     wanted = " ".join(re.findall("install -y --no-install-recommends (.*)", calls)).split()
     assert "ibsim-utils" in wanted and "opensm" not in wanted
+
+
+LAYERS = ["base", "runtime stat", "discovery sa", "fabric", "link", "control", "endpoint", "driver",
+          "stream", "team", "transfer", "c"]
+
+
+def test_each_layer_includes_only_those_below_it():
+    height = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+    upward = [f"{path} includes {name}" for path in (ROOT / "src").glob("*/**/*.?pp")
+              for name in re.findall(r'#include "(\w+)/', path.read_text())
+              if height[name] > height[path.relative_to(ROOT / "src").parts[0]]]
+    assert upward == []

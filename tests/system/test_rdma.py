@@ -234,7 +234,7 @@ def as_user():
     nobody = (["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
               if os.geteuid() == 0 else ["unshare", "--user"])
     with tempfile.TemporaryDirectory() as prefix:
-        for part in ("src", "apps/cli", "apps/rdmacm"):
+        for part in ("src", "apps/cli", "shims/rdmacm"):
             run(["cmake", "--install", ROOT / "build/release" / part, "--prefix", prefix])
         run(["chmod", "-R", "a+rX", prefix])
         yield [*nobody, f"{prefix}/bin/verbcast", "rdma"]

@@ -246,12 +246,16 @@ def test_a_receiver_that_comes_too_late_fails_and_harms_nobody(run, host, target
 
 @pytest.mark.parametrize("messages, words", [
     (["a stream of something else"], "not a whole file"),
-    (["header", "cut short"], "not a whole file"),
-    (["header", "body", "", "x" * 24], "does not have the sender's hash"),
-    (["header", "x" * 300_000], "not a whole file")], ids=["other", "short", "hash", "large"])
+    (["header", "\2cut short"], "not a whole file"),
+    (["header", "\2body", "\3" + "x" * 24], "does not have the sender's hash"),
+    (["header", "\2" + "x" * 300_000], "not a whole file"),
+    (["\2a chunk with no offer"], "not a whole file"),
+    (["header", "header"], "not a whole file"),
+    (["header", "\4\4\x1b[2J"], "gave the transfer up: \\x1b[2J")],
+    ids=["other", "short", "hash", "large", "no offer", "two offers", "abort"])
 def test_a_wrong_transfer_leaves_the_old_file(run, host, target, messages, words):
     getting = run(host, "get", GROUP, "-o", target)
-    lines = "".join(line.replace("header", "verbcast file 2|" + "\xff" * 16) + "\n"
+    lines = "".join(line.replace("header", "\1verbcast file 2|" + "\xff" * 10) + "\n"
                     for line in messages)
     sender = [Path(VERBCAST).with_name("line_sender"), GROUP, host.interface]
     subprocess.run(host.command(sender), input=lines.encode("latin-1"), timeout=PATIENCE,

@@ -5,7 +5,7 @@
 #include <queue>
 #include <set>
 
-#include "endpoint/claim_protocol.hpp"
+#include "control/claim_protocol.hpp"
 #include "support/matchers.hpp"
 
 namespace verbcast::test {

@@ -1,4 +1,4 @@
-#include "endpoint/settings.hpp"
+#include "link/settings.hpp"
 #include "support/matchers.hpp"
 #include "unit/hosts.hpp"
 

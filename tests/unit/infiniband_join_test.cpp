@@ -189,10 +189,10 @@ TEST_F(InfinibandJoin, ACallersQueuePairGetsTheMlidAndPath) {
 TEST_F(InfinibandJoin, UnreadEventsAreBoundedAndCounted) {
   sa_answers_at_once = false;
   Endpoint endpoint = open();
-  const Membership keeper = endpoint.join(group("239.1.2.3"));
-  for (int i = 0; i < 65536 + 10; ++i) endpoint.join(keeper.group()).leave();
+  const Membership reconciler = endpoint.join(group("239.1.2.3"));
+  for (int i = 0; i < 65536 + 10; ++i) endpoint.join(reconciler.group()).leave();
   EXPECT_EQ(endpoint.counters().dropped_events, 10U);
-  EXPECT_EQ(next_event(endpoint).id, keeper.id() + 11);
+  EXPECT_EQ(next_event(endpoint).id, reconciler.id() + 11);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <verbcast/verbs.h>
 
 #include "c/boundary.hpp"
-#include "endpoint/ping_packet.hpp"
+#include "control/ping_packet.hpp"
 #include "unit/fake_infiniband.hpp"
 
 namespace verbcast::test {

@@ -1,4 +1,4 @@
-// Teams that carry mail, on the virtual network.
+// Teams that carry mail, on the simulated network.
 #include "support/matchers.hpp"
 
 #include <rapidcheck/gtest.h>
@@ -98,7 +98,7 @@ TEST(Mailbox, TellsTheSizeAndTheNoteOfALetterThatDoesNotFitAndGoesOn) {
 
 TEST(Mailbox, GoesOnByUnicastAndSaysSoAndFailsOnlyIfARankThatLeftIsAwaited) {
   MailNetwork network({{}, {}}, 1);
-  network.ranks[1].hears_multicast = false;
+  network.ranks[1].path.hears_multicast = false;
   network.send(0, 1, payload_of(0, 500'000));
   network.receive(1, 0, 1, payload_of(0, 500'000));
   ASSERT_TRUE(network.delivers_all());

@@ -1,9 +1,9 @@
 // Pings on the wire, and who answers them.
 #include <gmock/gmock.h>
 
-#include "base/json_object.hpp"
-#include "endpoint/claim_packet.hpp"
-#include "endpoint/ping_responder.hpp"
+#include "control/claim_packet.hpp"
+#include "control/ping_responder.hpp"
+#include "stat/snapshot.hpp"
 #include "unit/hosts.hpp"
 
 namespace verbcast::test {
@@ -53,9 +53,9 @@ TEST(Ping, EachEndpointInTheGroupAnswersButAFloodIsNotMultiplied) {
   EXPECT_EQ(responder.answer({1, gid("239.1.2.2")}, later).size(), 0U);
 }
 
-TEST(Report, AnyBytesStayText) {
-  EXPECT_EQ(detail::JsonObject().add("a", "\"\\\n\xff").add("b", 7).text(),
-            R"({"a":"\"\\\\x0a\\xff","b":7})");
+TEST(Snapshot, AnyBytesStayText) {
+  EXPECT_THAT(to_json(detail::EndpointSnapshot{.interface = "\"\\\n\xff"}, 7),
+              testing::HasSubstr(R"("endpoint":7,"interface":"\"\\\\x0a\\xff",)"));
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-#include "endpoint/service_thread.hpp"
+#include "runtime/service_thread.hpp"
 
 #include <atomic>
 #include <thread>
 
-#include "base/poller.hpp"
+#include "runtime/poller.hpp"
 #include "support/matchers.hpp"
 
 namespace verbcast::detail {

@@ -3,8 +3,8 @@
 
 #include <rapidcheck/gtest.h>
 
-#include "stream/codec.hpp"
-#include "unit/stream_network.hpp"
+#include "sim/stream_network.hpp"
+#include "unit/arbitrary_path.hpp"
 
 namespace verbcast::test {
 namespace {
@@ -22,17 +22,17 @@ constexpr std::array troubles{Trouble::killed, Trouble::stopped, Trouble::not_re
 
 void afflict(Receiver& receiver, Trouble trouble) {
   if (trouble == Trouble::killed) receiver.running = false;
-  if (trouble == Trouble::stopped) StreamNetwork::stop(receiver);
+  if (trouble == Trouble::stopped) receiver.stop();
   if (trouble == Trouble::not_reading) receiver.reading = false;
   if (trouble == Trouble::cut_off) receiver.path.cut = true;
-  if (trouble == Trouble::loses_full_packets) receiver.packet_size = 120;
+  if (trouble == Trouble::loses_full_packets) receiver.path.largest_packet = 120;
 }
 
-void heal(StreamNetwork& network, Receiver& receiver) {
-  if (receiver.unread) network.resume(receiver);
+void heal(Receiver& receiver) {
+  receiver.resume();
   receiver.reading = true;
   receiver.path.cut = false;
-  receiver.packet_size = 1448;
+  receiver.path.largest_packet = 1448;
 }
 
 /// 1,000 messages a second, of 100 bytes each.
@@ -86,7 +86,7 @@ TEST_P(OneInTrouble, CatchesUpOnAFeedWithoutInterruptingIt) {
   network.run(1s);
   afflict(troubled, GetParam());
   network.run(8s);
-  heal(network, troubled);
+  heal(troubled);
   troubled.running = true;
   ASSERT_TRUE(network.run_to_end(sender));
   EXPECT_TRUE(got_all(healthy, sender) && got_all(troubled, sender));
@@ -113,7 +113,7 @@ RC_GTEST_PROP(Stream, NeitherEvictsNorStarvesAReceiverWhosePathWorks,
     network.run(1ms * *rc::gen::inRange(0, feed ? 500 : 100));
     Receiver& victim = network.receivers[*rc::gen::inRange(healthy, network.receivers.size())];
     switch (*rc::gen::inRange(0, 4)) {
-      case 0: heal(network, victim); break;
+      case 0: heal(victim); break;
       case 1: victim.running = false; [[fallthrough]];  // It is started again.
       case 2: add(); break;                             // A stranger comes.
       default: afflict(victim, *rc::gen::elementOf(troubles));
@@ -174,7 +174,8 @@ TEST(Stream, AReceiverThatWasRunAheadOfForLongerThanTheDeadlineSeesAGapAndThenFr
     network.run(1s);
     afflict(sleeper, trouble);
     network.run(12s);
-    network.resume(sleeper);
+    sleeper.resume();
+    sleeper.running = true;
     network.run(1s);
     const auto& account = sleeper.accounts[sender.id];
     EXPECT_GT(account.next + 100, sender.appended);
@@ -191,7 +192,7 @@ TEST(Stream, AnEvictionByTheProgramIsForGoodWhateverThePolicyAndCarriesItsReason
   auto& sender = add_feed(network, 3s, {.slow_receiver = SlowReceiver::run_ahead});
   network.run(1s);
   receiver.path.cut = true;
-  sender.protocol.evict(sender.events.front().receiver);
+  sender.protocol.evict(sender.events.front().receiver, "the sender evicted it");
   network.run(1s);
   receiver.path.cut = false;
   network.run(500ms);
@@ -222,12 +223,12 @@ TEST(Stream, AReceiverThatSleptThroughTheRollCallOrTheDeadlineBeforeTheStartJoin
     auto& sleeper = network.add_receiver();
     auto& sender = network.add_sender({.min_receivers = 2}, {100'000});
     network.run(1s);
-    StreamNetwork::stop(sleeper);
+    sleeper.stop();
     network.run(alone);
     auto& other = network.add_receiver();
     network.run(3s);
     EXPECT_EQ(sender.appended, 0U);
-    network.resume(sleeper);
+    sleeper.resume();
     ASSERT_TRUE(network.run_to_end(sender));
     EXPECT_TRUE(got_all(sleeper, sender) && got_all(other, sender));
   }
@@ -235,18 +236,20 @@ TEST(Stream, AReceiverThatSleptThroughTheRollCallOrTheDeadlineBeforeTheStartJoin
 
 TEST(Stream, EitherEndSaysWhoSpeaksAnotherVersion) {
   const Peer peer{IpAddress::from_ipv4(0x0a000007).gid};
-  std::vector<std::byte> packet;
-  write(detail::Heartbeat{}, packet);
+  detail::ControlEncoder encoder;
+  const Bytes ours = encoder.encode(detail::Heartbeat{});
+  std::vector packet(ours.begin(), ours.end());
   packet[1] ^= std::byte{0x30};
   StreamNetwork network;
   auto& receiver = network.add_receiver();
   auto& sender = network.add_sender({.min_receivers = 2}, {});
   for (const bool damaged : {true, false, false}) {
-    const Bytes covered = Bytes(packet).first(packet.size() - detail::seal_size);
+    const Bytes covered = Bytes(packet).first(packet.size() - detail::control_checksum_size);
     if (!damaged)
-      detail::store_big(&packet[covered.size()], detail::checksum(detail::seal_seed, covered));
-    receiver.handle(packet, peer);
-    sender.handle(packet, peer);
+      detail::store_big(&packet[covered.size()],
+                        detail::checksum(detail::control_checksum_seed, covered));
+    receiver.protocol.handle(packet, peer, network.now);
+    sender.protocol.handle(packet, peer, network.now);
     network.run(10ms);
     EXPECT_EQ(receiver.accounts.size(), damaged ? 1U : 2U);
     EXPECT_EQ(sender.count(Event::left), damaged ? 0U : 1U);

@@ -1,6 +1,6 @@
 // How well a stream uses a link. Time is virtual here, so these figures are exact.
+#include "sim/stream_network.hpp"
 #include "support/matchers.hpp"
-#include "unit/stream_network.hpp"
 
 namespace verbcast::test {
 namespace {

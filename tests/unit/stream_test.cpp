@@ -3,7 +3,8 @@
 
 #include <rapidcheck/gtest.h>
 
-#include "unit/stream_network.hpp"
+#include "sim/stream_network.hpp"
+#include "unit/arbitrary_path.hpp"
 
 namespace verbcast::test {
 namespace {
@@ -73,7 +74,7 @@ TEST(Stream, PacksSmallMessagesButSendsALoneOneAtOnce) {
   network.run(1s);
   EXPECT_LT(sender.protocol.counters().packets, 130U);
   sender.sizes.push_back(8);
-  network.run(60us);
+  network.run(70us);
   EXPECT_EQ(receiver.accounts[sender.id].delivered, 2101U);
 }
 
@@ -97,7 +98,7 @@ TEST(Stream, RepairsALostTailWithinAFewRoundTrips) {
     network.run(1s);
     receiver.path.cut = true;
     sender.sizes.push_back(10);
-    network.run(5us);
+    network.run(50us);
     receiver.path.cut = false;
     EXPECT_TRUE(
         network.run_until([&] { return receiver.accounts[sender.id].delivered == 2; }, 8 * delay));
@@ -118,9 +119,11 @@ TEST(Stream, MembersAgreeOnTheSmallestPacket) {
   network.add_receiver({}, {}, 4096);
   auto& small = network.add_receiver({}, {}, 1024);
   auto& sender = network.add_sender({}, {100'000});
+  std::size_t largest = 0;
+  network.tap = [&](Host&, auto, Bytes packet) { largest = std::max(largest, packet.size()); };
   ASSERT_TRUE(network.run_to_end(sender));
   EXPECT_TRUE(got_all(small, sender));
-  EXPECT_EQ(sender.largest_packet, 1024U);
+  EXPECT_EQ(largest, 1024U);
 }
 
 TEST(Stream, ALateJoinerStartsAtAMessageBoundaryEvenWithSmallerPackets) {
@@ -279,11 +282,14 @@ TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
       network.add_receiver({.loss = 0.02}, {.window = small_window}, 256);
     auto& sender = network.add_sender({}, Sizes(600, 100));
     sender.pace = 2ms;
+    std::vector<Time> times;
+    network.tap = [&](Host& from, auto, Bytes) {
+      if (&from != &sender) times.push_back(network.now);
+    };
     EXPECT_TRUE(network.run_to_end(sender));
     EXPECT_EQ(sender.count(Event::confirmed), count);
     EXPECT_TRUE(
         std::ranges::all_of(network.receivers, [&](auto& each) { return got_all(each, sender); }));
-    const auto& times = network.reports_arrived;
     std::ptrdiff_t most = 0;
     for (auto first = times.begin(); first != times.end(); ++first)
       most = std::max(most, std::lower_bound(first, times.end(), *first + 1s) - first);
@@ -291,6 +297,18 @@ TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
   };
   // Joining and confirming are included.
   EXPECT_LT(busiest_second(1000), 1.25 * busiest_second(10));
+}
+
+TEST(Stream, AThousandReceiversGetSeveralWindowsOfDataUnderLoss) {
+  StreamNetwork network;
+  for (int i = 0; i < 1000; ++i)
+    network.add_receiver({.loss = 0.01}, {.window = small_window}, 256);
+  auto& sender = network.add_sender({.window = small_window}, Sizes(12, 15'000), 256);
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_GT(sender.protocol.window().sent() - detail::first_sequence,
+            3 * sender.protocol.window().slots());
+  EXPECT_TRUE(
+      std::ranges::all_of(network.receivers, [&](auto& each) { return got_all(each, sender); }));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <rapidcheck/gtest.h>
 
-#include "stream/receiver_protocol.hpp"
+#include "stream/receive/receiver_protocol.hpp"
 #include "unit/team_network.hpp"
 
 namespace verbcast::test {
@@ -30,17 +30,17 @@ bool all_fail(TeamNetwork& network, Duration within) {
 
 /// Answers some multicasts with a report in any state, from an id that is no rank's.
 void add_strangers(TeamNetwork& network, std::uint64_t seed) {
-  network.eavesdropper = [random = std::mt19937_64(seed)](Rank& from, Bytes packet) mutable {
-    detail::Heartbeat heartbeat;
-    if (!read(packet, heartbeat)) return;
-    std::vector<std::byte> report;
-    write(detail::Report{.stream = heartbeat.stream,
-                         .receiver = ReceiverId{random() % 2 == 0 ? from.seat.size : random()},
-                         .state = static_cast<detail::Report::State>(1 + (random() % 4)),
-                         .serial = heartbeat.serial - 1,
-                         .packet_size = 256},
-          report);
-    from.handle(report, {.qpn = Qpn{9999}});
+  network.tap = [&network, random = std::mt19937_64(seed)](Host& host, auto, Bytes packet) mutable {
+    detail::Decoder decoder;
+    if (decoder.decode(packet, {}) != detail::PacketType::heartbeat) return;
+    const detail::Report report{
+        .stream = decoder.heartbeat().stream,
+        .receiver = ReceiverId{random() % 2 == 0 ? network.ranks.size() : random()},
+        .state = static_cast<detail::Report::State>(1 + (random() % 4)),
+        .serial = decoder.heartbeat().serial - 1,
+        .packet_size = 256};
+    dynamic_cast<Rank&>(host).protocol.handle(detail::ControlEncoder().encode(report),
+                                              {.qpn = Qpn{9999}}, host.read_clock());
   };
 }
 
@@ -59,9 +59,9 @@ RC_GTEST_PROP(Team, WaitsForStoppedRanksAndStaysOnMulticastUnderLossAndAmongStra
     }
     network.run(1ms * *rc::gen::inRange(0, 60));
     Rank& sleeper = network.ranks[*rc::gen::inRange<std::size_t>(0, paths.size())];
-    TeamNetwork::stop(sleeper);
+    sleeper.stop();
     network.run(1ms * *rc::gen::element(50, 2000, 60'000));
-    network.resume(sleeper);
+    sleeper.resume();
   }
   for (Rank& rank : network.ranks) rank.barrier();
   if (const auto settled = network.settles_right(); !settled) RC_FAIL(settled.message());
@@ -75,7 +75,7 @@ RC_GTEST_PROP(Team, WaitsForStoppedRanksAndStaysOnMulticastUnderLossAndAmongStra
 TEST(Team, AStoppedRankDoesNotKeepABroadcastFromTheOthers) {
   TeamNetwork network(Paths(4, {.loss = 0.02, .mbit = 100}));
   ASSERT_TRUE(network.settle());
-  TeamNetwork::stop(network.ranks[3]);
+  network.ranks[3].stop();
   for (Rank& rank : network.ranks) rank.broadcast(0, 1 << 20);
   network.run(1s);
   for (const std::size_t rank : {1U, 2U}) EXPECT_TRUE(network.ranks[rank].is_right()) << rank;
@@ -83,15 +83,20 @@ TEST(Team, AStoppedRankDoesNotKeepABroadcastFromTheOthers) {
 
 TEST(Team, IsNotJoinedByAStreamReceiverOnItsGroup) {
   TeamNetwork network(Paths(2, {.loss = 0.1}));
-  detail::ReceiverProtocol receiver(ReceiverId{77}, {}, 1448);
-  network.eavesdropper = [&](Rank&, Bytes packet) {
-    receiver.handle(packet, {}, network.now);
-    receiver.transmit([](const auto&, Bytes) {}, network.now);
-  };
+  struct Listener final : Host {
+    explicit Listener(Network& on) : Host(on, {}, {}, true) {}
+    Sleep run(bool /*woken*/) override {
+      pump.receive();
+      pump.transmit();
+      return {pump.deadline()};
+    }
+    detail::ReceiverProtocol protocol{ReceiverId{77}, {}, 1448, *this};
+    detail::Pump pump{*this, &protocol};
+  } receiver(network);
   for (Rank& rank : network.ranks) rank.broadcast(0, 500'000);
   ASSERT_TRUE(network.settles_right());
-  EXPECT_GT(receiver.counters().dropped_foreign, 300U);
-  EXPECT_EQ(receiver.counters().reports, 0U);
+  EXPECT_GT(receiver.protocol.counters().dropped_foreign, 300U);
+  EXPECT_EQ(receiver.protocol.counters().reports, 0U);
 }
 
 TEST(Team, FailsAtEveryRankWhenOneFailsAndThenFallsSilent) {
@@ -100,15 +105,15 @@ TEST(Team, FailsAtEveryRankWhenOneFailsAndThenFallsSilent) {
     ASSERT_TRUE(network.settle());
     for (Rank& rank : network.ranks) {
       rank.path.loss = loss;
-      rank.broadcast(0, rank.seat.rank == 1 ? 10 : 5000);
-      if (rank.seat.rank != 3) rank.barrier();  // The last is computing.
+      rank.broadcast(0, rank.self.rank == 1 ? 10 : 5000);
+      if (rank.self.rank != 3) rank.barrier();  // The last is computing.
     }
-    network.ranks[2].hears_multicast = false;
+    network.ranks[2].path.hears_multicast = false;
     ASSERT_TRUE(all_fail(network, loss == 0 ? 20ms : 10s));
     const std::string cause =
         "rank 0 sent 5000 bytes for broadcast 1, where rank 1 awaits 10 bytes for broadcast 1";
     for (const Rank& rank : network.ranks)
-      EXPECT_EQ(error_of(rank), rank.seat.rank == 1 ? cause : "rank 1 has failed: " + cause);
+      EXPECT_EQ(error_of(rank), rank.self.rank == 1 ? cause : "rank 1 has failed: " + cause);
     network.run(1min);
     for (Rank& rank : network.ranks) EXPECT_EQ(rank.protocol.deadline(), detail::never);
   }
@@ -141,7 +146,7 @@ RC_GTEST_PROP(Team, FailsAtEveryRankWhenRanksNameDifferentRoots, (std::uint64_t 
   RC_ASSERT(network.settle());
   const std::size_t size = *rc::gen::element(0U, 100U, 1'000'000U);
   for (Rank& rank : network.ranks) {
-    rank.broadcast(roots[rank.seat.rank], size);
+    rank.broadcast(roots[rank.self.rank], size);
     network.run(1ms * *rc::gen::element(0, 1, 5000));
   }
   RC_ASSERT(all_fail(network, 20s));
@@ -152,7 +157,7 @@ TEST(Team, SaysInWordsThatTwoRanksNameEachOtherOrThemselvesAsRoot) {
     TeamNetwork network(Paths(2));
     ASSERT_TRUE(network.settle());
     for (Rank& rank : network.ranks)
-      rank.broadcast(themselves ? rank.seat.rank : 1 - rank.seat.rank, 10);
+      rank.broadcast(themselves ? rank.self.rank : 1 - rank.self.rank, 10);
     ASSERT_TRUE(all_fail(network, 200ms));
     for (const Rank& rank : network.ranks) {
       EXPECT_THAT(error_of(rank),

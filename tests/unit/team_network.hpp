@@ -1,4 +1,4 @@
-// Team protocols on a seeded virtual network, in virtual time.
+// Simulated hosts that are the ranks of a team.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -6,41 +6,23 @@
 #include <deque>
 #include <numeric>
 
+#include "sim/network.hpp"
 #include "team/team_protocol.hpp"
-#include "unit/virtual_network.hpp"
+#include "unit/arbitrary_path.hpp"
 
 namespace verbcast::test {
 
-class TeamNetwork : public VirtualNetwork {
+class TeamNetwork : public Network {
  public:
-  struct Rank final : Station, detail::TeamSink {
-    Rank(TeamNetwork& on, detail::Seat where, const Path& link, const detail::TeamTerms& terms)
-        : Station(link), network(on), seat(where), protocol(seat, terms, *this) {}
+  /// Its program waits in the library for whatever a test has started.
+  struct Rank final : Host {
+    Rank(TeamNetwork& on, detail::RankInfo where, const Path& link, const detail::TeamTerms& terms)
+        : Host(on, link, {}, true), self(where), protocol(self, terms, *this) {}
 
-    void handle(Bytes packet, const Peer& source) override {
-      protocol.handle(packet, source, network.now);
-    }
-    Time step() override {
-      protocol.transmit(network.now);
-      return protocol.deadline();
-    }
-    std::size_t send(std::span<const Message> packets) override {
-      for (const Message& message : packets) {
-        const Packet packet = packet_of(message);
-        for (Rank& to : network.ranks) {
-          if (&to != this && to.hears_multicast && packet->size() <= to.largest_packet)
-            network.send(to, packet, Qpn(seat.rank));
-        }
-        if (network.eavesdropper) network.eavesdropper(*this, *packet);
-      }
-      return packets.size();
-    }
-    bool unicast(const Peer& peer, std::span<const Message> packets) override {
-      for (const Message& message : packets) {
-        network.send(network.ranks[static_cast<std::size_t>(peer.qpn)], packet_of(message),
-                     Qpn(seat.rank));
-      }
-      return true;
+    Sleep run(bool /*woken*/) override {
+      pump.receive();
+      pump.transmit();
+      return pump.plan_sleep(detail::never);
     }
 
     /// A buffer that must come to hold `expected`.
@@ -50,37 +32,35 @@ class TeamNetwork : public VirtualNetwork {
       return std::as_writable_bytes(std::span(actual));
     }
     void broadcast(std::size_t root, std::size_t size) {
-      protocol.start(detail::Collective::broadcast(
-          seat, expect(payload_of(protocol.started(), size), root == seat.rank), root));
+      protocol.start(detail::broadcast_schedule(
+          self, expect(payload_of(protocol.started(), size), root == self.rank), root));
     }
     void allgather(const std::vector<std::size_t>& sizes) {
       const Bytes all = payload_of(protocol.started(), std::reduce(sizes.begin(), sizes.end()));
-      const std::size_t offset = std::reduce(sizes.data(), sizes.data() + seat.rank);
-      protocol.start(detail::Collective::allgather(seat, all.subspan(offset, sizes[seat.rank]),
-                                                   expect(all, false), sizes));
+      const std::size_t offset = std::reduce(sizes.data(), sizes.data() + self.rank);
+      protocol.start(detail::allgather_schedule(self, all.subspan(offset, sizes[self.rank]),
+                                                expect(all, false), sizes));
     }
-    void barrier() { protocol.start(detail::Collective::barrier(seat)); }
+    void barrier() { protocol.start(detail::barrier_schedule(self)); }
     [[nodiscard]] bool is_right() const {
       return !protocol.error() && std::ranges::all_of(results, [](const auto& each) {
         return each.first == as_text(each.second);
       });
     }
 
-    TeamNetwork& network;
-    detail::Seat seat;
+    detail::RankInfo self;
     detail::TeamProtocol protocol;
+    detail::Pump pump{*this, &protocol};
     std::deque<std::pair<std::string, Bytes>> results;
-    bool hears_multicast = true;
-    std::size_t largest_packet = SIZE_MAX;
   };
 
   explicit TeamNetwork(const std::vector<Path>& paths, std::size_t window = 4 << 20,
                        std::uint64_t seed = 1, std::size_t packet_size = 1448, bool mail = false)
-      : VirtualNetwork(seed) {
+      : Network(seed) {
     // The ranks' tags pass 2^32.
     const detail::TeamTerms terms{random() | 0xfffffffe, packet_size, window, mail};
     for (const Path& path : paths)
-      add(ranks.emplace_back(*this, detail::Seat{ranks.size(), paths.size()}, path, terms));
+      ranks.emplace_back(*this, detail::RankInfo{ranks.size(), paths.size()}, path, terms);
   }
 
   bool settle(Duration limit = std::chrono::minutes(5)) {
@@ -97,7 +77,7 @@ class TeamNetwork : public VirtualNetwork {
     testing::AssertionResult failure = testing::AssertionFailure();
     for (const Rank& rank : ranks) {
       const std::optional<Error>& error = rank.protocol.error();
-      failure << "\nrank " << rank.seat.rank << " completed " << rank.protocol.completed() << " of "
+      failure << "\nrank " << rank.self.rank << " completed " << rank.protocol.completed() << " of "
               << rank.protocol.started() << ' ' << (error ? error->what() : "");
     }
     return failure;
@@ -117,7 +97,6 @@ class TeamNetwork : public VirtualNetwork {
   }
 
   std::deque<Rank> ranks;
-  std::function<void(Rank& from, Bytes packet)> eavesdropper;  ///< It hears every multicast.
 };
 
 }  // namespace verbcast::test

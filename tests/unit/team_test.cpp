@@ -1,4 +1,4 @@
-// Teams on the virtual network.
+// Teams on the simulated network.
 #include "support/matchers.hpp"
 
 #include <rapidcheck/gtest.h>
@@ -30,16 +30,41 @@ RC_GTEST_PROP(Team, GetsAnyMixOfCollectivesRightOnAnyNetwork, (std::uint64_t see
       if (kind == 2) rank.barrier();
       if (random() % 8 == 0) network.run(1ms * (random() % 50));
     }
-    if (random() % 16 == 0) network.ranks[root].hears_multicast = false;
+    if (random() % 16 == 0) network.ranks[root].path.hears_multicast = false;
   }
   if (const auto settled = network.settles_right(); !settled) RC_FAIL(settled.message());
   for (const Rank& rank : network.ranks)
     RC_ASSERT(rank.protocol.degraded_at() == network.ranks[0].protocol.degraded_at());
 }
 
+// Down a binary tree and back up, in steps that pass on what they have received.
+RC_GTEST_PROP(Team, RunsAScheduleOfSeveralStepsOverATree, (std::uint64_t seed)) {
+  using detail::Collective;
+  const auto ranks = *rc::gen::inRange(2U, 8U);
+  const auto size = *rc::gen::element(0U, 100U, 500'000U);
+  TeamNetwork network(Paths(ranks, {.loss = 0.02}), 1, seed);
+  RC_ASSERT(network.settle());
+  for (Rank& rank : network.ranks) {
+    const auto own = static_cast<std::uint32_t>(rank.self.rank);
+    const std::span<std::byte> data = rank.expect(payload_of(7, size), own == 0);
+    Collective tree{Collective::Kind::broadcast, std::vector<Collective::Step>(3)};
+    if (own > 0) tree.steps[0].receives.push_back({(own - 1) / 2, data});
+    for (const std::uint32_t child : {(2 * own) + 1, (2 * own) + 2}) {
+      if (child >= ranks) continue;
+      tree.steps[1].sends.push_back({data, child});
+      tree.steps[1].receives.push_back({child, rank.expect(payload_of(child, 8), false)});
+    }
+    if (own > 0) tree.steps[2].sends.push_back({payload_of(own, 8), (own - 1) / 2});
+    rank.protocol.start(std::move(tree));
+    rank.broadcast(ranks - 1, 5000);
+    network.run(1ms * *rc::gen::element(0, 0, 300));
+  }
+  if (const auto settled = network.settles_right(); !settled) RC_FAIL(settled.message());
+}
+
 TEST(Team, Of256RanksWorksUnderLossAndItsRootSendsOnce) {
   TeamNetwork network(Paths(256, {.loss = 0.005}), 1, 1, 512);
-  for (Rank& rank : network.ranks) rank.batching = 5ms;
+  for (Rank& rank : network.ranks) rank.machine = {.receive_ring = 4096, .wake_latency = 2ms};
   ASSERT_TRUE(network.settle());
   const std::uint64_t before = network.ranks[200].protocol.counters().sent.packet_bytes;
   for (Rank& rank : network.ranks) rank.broadcast(200, 100'000);
@@ -98,7 +123,7 @@ TEST(Team, NoRankLeavesABarrierBeforeTheLastHasEnteredAndAnIdleTeamIsSilent) {
 TEST(Team, GoesOnByUnicastWhenMulticastStopsAndAllAgreeOnWhen) {
   TeamNetwork network(Paths(4));
   ASSERT_TRUE(network.settle());
-  network.ranks[2].hears_multicast = false;
+  network.ranks[2].path.hears_multicast = false;
   EXPECT_LT(network.time_of([](Rank& rank) { rank.broadcast(1, 6 << 20); }), 3s);
   for (Rank& rank : network.ranks) {
     rank.broadcast(2, 10);
@@ -111,17 +136,20 @@ TEST(Team, GoesOnByUnicastWhenMulticastStopsAndAllAgreeOnWhen) {
 
 TEST(Team, IsNotProvenWhileOneRankHearsNoMulticast) {
   TeamNetwork network(Paths(3));
-  network.ranks[1].hears_multicast = false;
+  network.ranks[1].path.hears_multicast = false;
   network.run(1min);
-  EXPECT_EQ(network.ranks[1].protocol.doubt(), "multicast from rank 0 does not arrive");
-  EXPECT_NE(network.ranks[0].protocol.doubt(), "");
+  EXPECT_EQ(network.ranks[1].protocol.probe_failure().reason,
+            "multicast from rank 0 does not arrive");
+  using Lacking = detail::ProbeFailure::Kind;
+  EXPECT_EQ(network.ranks[1].protocol.probe_failure().kind, Lacking::no_multicast);
+  EXPECT_EQ(network.ranks[0].protocol.probe_failure().kind, Lacking::no_unicast);
 }
 
 TEST(Team, IsNotProvenWhileOnlySmallPacketsArrive) {
   TeamNetwork network(Paths(2));
-  network.ranks[1].largest_packet = 1400;
+  network.ranks[1].path.largest_packet = 1400;
   network.run(1min);
-  EXPECT_EQ(network.ranks[1].protocol.doubt(),
+  EXPECT_EQ(network.ranks[1].protocol.probe_failure().reason,
             "multicast from rank 0 does not arrive in packets of 1448 bytes");
 }
 
@@ -129,7 +157,7 @@ TEST(Team, UnicastIsRepairedToo) {
   for (std::uint64_t seed = 0; seed < 10; ++seed) {
     TeamNetwork network(Paths(2, {.loss = 0.1, .burst_loss = 0.8}), 4 << 20, seed);
     ASSERT_TRUE(network.settle());
-    network.ranks[1].hears_multicast = false;
+    network.ranks[1].path.hears_multicast = false;
     for (Rank& rank : network.ranks) rank.broadcast(0, 2 << 20);
     ASSERT_TRUE(network.settles_right()) << seed;
   }
@@ -138,7 +166,7 @@ TEST(Team, UnicastIsRepairedToo) {
 TEST(Team, ARankThatLeavesIsNotWaitedForEvenWithoutMulticast) {
   TeamNetwork network(Paths(2));
   ASSERT_TRUE(network.settle());
-  network.ranks[0].hears_multicast = false;
+  network.ranks[0].path.hears_multicast = false;
   EXPECT_LT(network.time_of([](Rank& rank) { rank.broadcast(0, 10); }), 1ms);
   network.ranks[1].protocol.close(network.now);
   network.ranks[1].running = false;

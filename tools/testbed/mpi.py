@@ -25,11 +25,13 @@ def _write_agent(path: Path, nodes: Sequence[Node]) -> None:
 
 def _open_mpi_options(slots: Sequence[Node], folder: Path, version: int) -> list[str]:
     hosts, interface = folder / "hosts", slots[0].interface
-    hosts.write_text("".join(f"{node.name}\n" for node in slots))
+    # Open MPI 4's sequential mapper cannot place spawned processes, so it is used only if needed.
+    in_turn = version == 4 and len(set(slots)) == len(slots) <= 2
+    hosts.write_text("".join(f"{node.name}{' slots=1' * in_turn}\n" for node in slots))
     # In sessions of their own, the kernel would not let waiting ranks yield to each other.
     options = ["--leave-session-attached", "--allow-run-as-root", "--bind-to", "none",
                "--hostfile", str(hosts)]
-    mapping = "seq" if len(slots) > 1 else "round_robin"
+    mapping = "round_robin" if in_turn else "seq"
     library = {"pml": "ob1", "btl_tcp_if_include": interface, "mpi_yield_when_idle": "1"}
     if version == 4:
         options.append("--oversubscribe")

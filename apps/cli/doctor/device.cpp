@@ -16,10 +16,7 @@ using verbcast::FabricKind;
 
 /// 0 or an errno. Unlike access(), this meets a container's device rules too.
 int try_to_open(const std::string& node) {
-  const int fd = open(node.c_str(), O_RDWR | O_CLOEXEC);
-  if (fd < 0) return errno;
-  close(fd);
-  return 0;
+  return verbcast::detail::Descriptor(open(node.c_str(), O_RDWR | O_CLOEXEC)) ? 0 : errno;
 }
 
 Finding lacks_module(const char* module) {

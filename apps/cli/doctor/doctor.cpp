@@ -88,7 +88,7 @@ void run_trial(const Subject& subject, bool asked_for, Report& report) {
              joined.verdict == Verdict::ok ? trial.send() : Finding::skipped("nothing is joined"));
 }
 
-Exit examine(const Arguments& arguments) {
+Exit examine(const CommonArguments& arguments) {
   Report report(arguments.json);
   const verbcast::EndpointOptions options = with_interface_named(arguments.endpoint);
   Subject subject;
@@ -106,12 +106,17 @@ Exit examine(const Arguments& arguments) {
   return report.has_failure() ? Exit::failed : Exit::done;
 }
 
+// A signal is no bill of health, so it does not end this command with 0 as it does others.
+Exit run_doctor(const CommonArguments& arguments) try {
+  return examine(arguments);
+} catch (const CutShort& when) {
+  return transfer_cut_short(when.what());
+}
+
 }  // namespace
 }  // namespace cli::doctor
 
-// A signal is no bill of health, so it does not end this command with 0 as it does others.
-cli::Exit cli::run_doctor(const Arguments& arguments) try {
-  return doctor::examine(arguments);
-} catch (const CutShort& when) {
-  return transfer_cut_short(when.what());
+void cli::declare_doctor(CommandSet& commands) {
+  commands.add("doctor", "Find out why multicast does not work here", doctor::run_doctor)
+      .first.endpoint_options();
 }

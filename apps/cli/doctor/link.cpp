@@ -14,10 +14,10 @@ using verbcast::FabricKind;
 
 // Interface::up also needs a carrier, and the two have different cures.
 bool switched_on(const std::string& name) {
-  const DatagramSocket socket(AF_INET);
+  const auto socket = open_udp_socket(AF_INET);
   ifreq request{};
   name.copy(request.ifr_name, IFNAMSIZ - 1);
-  return ioctl(socket.fd(), SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_UP) != 0;
+  return ioctl(socket.get(), SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_UP) != 0;
 }
 
 std::string link_command(const Subject& subject, std::string_view setting) {

@@ -13,14 +13,14 @@ namespace {
 
 /// 0 or an errno. It binds as the fabric does, so it can share the port with running members.
 int try_to_bind(int family, std::uint16_t port) {
-  const DatagramSocket socket(family);
-  socket.set(SOL_SOCKET, SO_REUSEADDR, 1);
+  const auto socket = open_udp_socket(family);
+  set_socket_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   const auto bind_to = [&](const auto& wildcard) {
     const auto* const address = reinterpret_cast<const sockaddr*>(&wildcard);
-    return bind(socket.fd(), address, sizeof wildcard) == 0 ? 0 : errno;
+    return bind(socket.get(), address, sizeof wildcard) == 0 ? 0 : errno;
   };
   if (family == AF_INET) return bind_to(sockaddr_in{AF_INET, htons(port), {}, {}});
-  socket.set(IPPROTO_IPV6, IPV6_V6ONLY, 1);
+  set_socket_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 1);
   return bind_to(sockaddr_in6{AF_INET6, htons(port), 0, {}, 0});
 }
 
@@ -37,11 +37,11 @@ Finding check_socket_buffers(const Subject& subject) {
     return Finding::skipped("only the udp fabric uses them");
   // Asked of a socket, since older kernels show net.core.rmem_max in the first namespace only.
   const int wanted = static_cast<int>(subject.options.receive_depth) * 8192;
-  const DatagramSocket socket(AF_INET);
-  socket.set(SOL_SOCKET, SO_RCVBUF, wanted);
+  const auto socket = open_udp_socket(AF_INET);
+  set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUF, wanted);
   int granted = 0;
   socklen_t size = sizeof granted;
-  getsockopt(socket.fd(), SOL_SOCKET, SO_RCVBUF, &granted, &size);
+  getsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &granted, &size);
   granted /= 2;  // The kernel doubles it, for its own bookkeeping.
   if (granted >= wanted) return Finding::ok(fmt::format("{} KiB to receive into", granted / 1024));
   return Finding::warning(

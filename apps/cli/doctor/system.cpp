@@ -52,14 +52,14 @@ std::string shell_word(std::string_view text) {
   return "$'" + word + "'";
 }
 
-DatagramSocket::DatagramSocket(int family) : fd_(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0)) {
-  if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "cannot open a UDP socket");
+verbcast::detail::Descriptor open_udp_socket(int family) {
+  verbcast::detail::Descriptor opened(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!opened) throw std::system_error(errno, std::generic_category(), "cannot open a UDP socket");
+  return opened;
 }
 
-DatagramSocket::~DatagramSocket() { close(fd_); }
-
-void DatagramSocket::set(int level, int option, int value) const {
-  if (setsockopt(fd_, level, option, &value, sizeof value) < 0)
+void set_socket_option(int socket, int level, int option, int value) {
+  if (setsockopt(socket, level, option, &value, sizeof value) < 0)
     throw std::system_error(errno, std::generic_category(), "cannot set a socket option");
 }
 

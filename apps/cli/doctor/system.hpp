@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor.hpp"
+
 namespace cli::doctor {
 
 /// Of a file in /proc or /sys. Empty if it cannot be read.
@@ -18,19 +20,8 @@ std::string error_text(int error);
 /// but a slash, a colon or white space.
 std::string shell_word(std::string_view text);
 
-class DatagramSocket {
- public:
-  /// Throws std::system_error.
-  explicit DatagramSocket(int family);
-  DatagramSocket(const DatagramSocket&) = delete;
-  DatagramSocket& operator=(const DatagramSocket&) = delete;
-  ~DatagramSocket();
-
-  [[nodiscard]] int fd() const noexcept { return fd_; }
-  void set(int level, int option, int value) const;
-
- private:
-  int fd_;
-};
+/// These two throw std::system_error.
+verbcast::detail::Descriptor open_udp_socket(int family);
+void set_socket_option(int socket, int level, int option, int value);
 
 }  // namespace cli::doctor

@@ -11,6 +11,12 @@
 namespace cli {
 namespace {
 
+struct StatArguments : CommonArguments {
+  std::chrono::nanoseconds interval = std::chrono::seconds(1);
+  bool watch = false;
+  bool prometheus = false;
+};
+
 /// Or until a stop.
 void sleep_until(std::chrono::steady_clock::time_point time) {
   using std::chrono::milliseconds;
@@ -23,7 +29,7 @@ void sleep_until(std::chrono::steady_clock::time_point time) {
   }
 }
 
-void print_survey(const Survey& survey, const Arguments& arguments, Output& output) {
+void print_survey(const Survey& survey, const StatArguments& arguments, Output& output) {
   if (arguments.prometheus) {
     print_for_prometheus(survey, output);
   } else if (arguments.json) {
@@ -50,9 +56,7 @@ void print_survey(const Survey& survey, const Arguments& arguments, Output& outp
   output.flush();
 }
 
-}  // namespace
-
-Exit run_stat(const Arguments& arguments) {
+Exit run_stat(const StatArguments& arguments) {
   Output output;
   Survey earlier = take_survey();
   // Prometheus works out its own rates.
@@ -68,6 +72,18 @@ Exit run_stat(const Arguments& arguments) {
     earlier = std::move(survey);
   } while (arguments.watch && !stop::requested());
   return Exit::done;
+}
+
+}  // namespace
+
+void declare_stat(CommandSet& commands) {
+  auto [command, to] = commands.add(
+      "stat", "Show the endpoints, groups and streams of this user's processes", run_stat);
+  command.without_interface()
+      .flag("--watch", "Again after each interval, until --timeout or a signal", to.watch)
+      .flag("--prometheus", "Print Prometheus's text format", to.prometheus)
+      .excludes("--json")
+      .interval("The time over which rates are taken [1]", to.interval);
 }
 
 }  // namespace cli

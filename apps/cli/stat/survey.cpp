@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +14,9 @@
 #include <system_error>
 
 #include <fmt/core.h>
+
+#include "base/abstract_address.hpp"
+#include "base/descriptor.hpp"
 
 namespace cli {
 namespace {
@@ -38,30 +40,24 @@ std::set<std::string> socket_names() {
 class Question {
  public:
   explicit Question(const std::string& name)
-      : fd_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+      : socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
         number_(static_cast<std::uint32_t>(std::hash<std::string>{}(name))) {
-    if (fd_ < 0) throw std::system_error(errno, std::generic_category(), "cannot open a socket");
-    sockaddr_un address{};
-    address.sun_family = AF_UNIX;
-    const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-    const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+    if (!socket_) throw std::system_error(errno, std::generic_category(), "cannot open a socket");
+    const verbcast::detail::AbstractAddress address(name);
     socklen_t peer_size = sizeof peer_;
-    if (connect(fd_, reinterpret_cast<sockaddr*>(&address), size) < 0) {
+    if (connect(socket_.get(), address.get(), address.size()) < 0) {
       backlogged_ = errno == EAGAIN;
-    } else if (getsockopt(fd_, SOL_SOCKET, SO_PEERCRED, &peer_, &peer_size) == 0) {
+    } else if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer_, &peer_size) == 0) {
       open_ = peer_.uid == geteuid() || geteuid() == 0;  // Anybody can take such a name.
     }
   }
-  Question(const Question&) = delete;
-  Question& operator=(const Question&) = delete;
-  ~Question() { close(fd_); }
 
-  [[nodiscard]] int fd() const noexcept { return open_ ? fd_ : -1; }
+  [[nodiscard]] int fd() const noexcept { return open_ ? socket_.get() : -1; }
 
   void read() {
     constexpr std::size_t longest = std::size_t{64} << 20;
     std::array<char, 65536> buffer{};
-    const ssize_t size = recv(fd_, buffer.data(), buffer.size(), 0);
+    const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), 0);
     if (size > 0) text_.append(buffer.data(), static_cast<std::size_t>(size));
     open_ = (size > 0 || (size < 0 && errno == EAGAIN)) && text_.size() < longest;
   }
@@ -95,7 +91,7 @@ class Question {
     });
   }
 
-  int fd_;
+  verbcast::detail::Descriptor socket_;
   std::uint32_t number_;
   ucred peer_{};
   bool open_ = false;

@@ -9,7 +9,7 @@ std::size_t interest_bit(const Gid& group) noexcept {
   constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
   const std::uint64_t folded = (load_big<std::uint64_t>(group.bytes.data()) * golden) ^
                                load_big<std::uint64_t>(&group.bytes[8]);
-  return (folded * golden >> 32) % (64 * Listing::interest_words);
+  return (folded * golden >> 32) % (64 * DirectoryRow::interest_words);
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ Directory::Directory(int socket, std::uint64_t name)
   qpn_ = Qpn{static_cast<std::uint32_t>((generation * max_endpoints) + table_->own_row())};
   own_.name = 0;
   for (auto& word : own_.interest) word = 0;
-  own_.nap = 0;
+  own_.sleep_count = 0;
   own_.qpn = static_cast<std::uint32_t>(qpn_);
   own_.name = name;
   ++header_.epoch;

@@ -9,20 +9,22 @@
 
 namespace verbcast::detail::shm {
 
-/// One endpoint's row. Only that endpoint writes it, but for `knocks`.
-struct Listing {
+/// One endpoint's row. Only that endpoint writes it, but for `rings_offered`.
+struct DirectoryRow {
   static constexpr std::size_t interest_words = 112;
 
   std::atomic<std::uint64_t> name;  ///< Of its socket; 0 while the row is vacant.
   std::atomic<std::uint32_t> qpn;
-  /// Odd while it wants to be woken. A sender never resets it, for it might die before it has rung.
-  alignas(cache_line) std::atomic<std::uint64_t> nap;
-  /// Counts rings that were handed to its socket, so that it need not ask while it spins.
-  std::atomic<std::uint64_t> knocks;
+  /// Odd while the endpoint wants to be woken. A sender never resets it, since the sender might die
+  /// before it has sent the wake-up.
+  alignas(cache_line) std::atomic<std::uint64_t> sleep_count;
+  /// Counts rings that were handed to its socket, so that it need not poll that while it spins.
+  std::atomic<std::uint64_t> rings_offered;
   /// A bit for each group that it has joined. Groups may share a bit.
   alignas(cache_line) std::array<std::atomic<std::uint64_t>, interest_words> interest;
 };
-static_assert(sizeof(Listing) == table_row_size && std::atomic<std::uint64_t>::is_always_lock_free);
+static_assert(sizeof(DirectoryRow) == table_row_size &&
+              std::atomic<std::uint64_t>::is_always_lock_free);
 
 /// Whoever changes a row counts the epoch up afterwards, and a sender reads rows after it has
 /// loaded the epoch with acquire. So a send that follows a join finds the joiner.
@@ -40,17 +42,17 @@ class Directory {
   [[nodiscard]] std::size_t rows() const noexcept {
     return std::min<std::size_t>(header_.rows.load(), max_endpoints);
   }
-  [[nodiscard]] Listing& operator[](std::size_t row) const noexcept {
-    return *reinterpret_cast<Listing*>(table_->row(row));
+  [[nodiscard]] DirectoryRow& operator[](std::size_t row) const noexcept {
+    return *reinterpret_cast<DirectoryRow*>(table_->row(row));
   }
   [[nodiscard]] bool may_want(std::size_t row, const Gid& group) const noexcept;
   static std::size_t row_of(Qpn qpn) noexcept {
     return static_cast<std::size_t>(qpn) % max_endpoints;
   }
 
-  [[nodiscard]] Listing& own() const noexcept { return own_; }
+  [[nodiscard]] DirectoryRow& own() const noexcept { return own_; }
   [[nodiscard]] Qpn qpn() const noexcept { return qpn_; }
-  /// These return the epoch from which senders know.
+  /// Each returns the first epoch in which senders see the change.
   std::uint64_t add_interest(const Gid& group) noexcept { return change_interest(group, 1); }
   std::uint64_t drop_interest(const Gid& group) noexcept { return change_interest(group, -1); }
 
@@ -59,9 +61,9 @@ class Directory {
 
   std::unique_ptr<TableFile> table_;
   TableHeader& header_;
-  Listing& own_;
+  DirectoryRow& own_;
   Qpn qpn_{};
-  std::array<int, 64 * Listing::interest_words> groups_by_bit_{};
+  std::array<int, 64 * DirectoryRow::interest_words> groups_by_bit_{};
 };
 
 }  // namespace verbcast::detail::shm

@@ -17,13 +17,13 @@ struct Destination {
 };
 
 struct FrameHeader {
-  std::uint32_t word = 0;  ///< The ring's. In a receiver's copy, the sender's QPN.
+  std::uint32_t word = 0;  ///< The ring's size word. In a receiver's copy, the sender's QPN.
   std::uint32_t count = 0;
   Destination to{};
   QKey qkey{};
   std::uint64_t epoch =
-      0;  ///< The directory's, so that nobody gets what was sent before it joined.
-  std::uint64_t first = 0;  ///< How many its sender had sent there before.
+      0;  ///< The directory's epoch, so that nobody gets what was sent before it joined.
+  std::uint64_t first = 0;  ///< The datagrams that its sender had sent to that destination before.
 };
 
 /// Goes before each payload, which is padded to a multiple of its size.

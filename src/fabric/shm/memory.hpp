@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/fd.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail::shm {
 

@@ -11,7 +11,7 @@ Receiver::Receiver(Directory& directory, int listener, std::size_t retainable, C
     : directory_(directory),
       listener_(listener),
       counters_(counters),
-      knocks_(directory.own().knocks - 1),
+      rings_offered_(directory.own().rings_offered - 1),
       pool_(std::make_shared<SlotPool>(segment_size, 1 + retainable, retainable)),
       slot_(pool_->take().value_or(0)) {
   arrivals_.watch(listener);
@@ -19,7 +19,7 @@ Receiver::Receiver(Directory& directory, int listener, std::size_t retainable, C
 }
 
 void Receiver::join(const Gid& group) {
-  Span& span = wanted_[{group}];
+  EpochRange& span = wanted_[{group}];
   span = {directory_.add_interest(group)};
   for (Source& source : sources_) {
     source.expected.erase({group});
@@ -27,12 +27,12 @@ void Receiver::join(const Gid& group) {
   }
 }
 
-// Its span stays for a while, so that what was sent before now is counted as dropped.
+// The epoch range stays for a while, so that what was sent before now is counted as dropped.
 
 void Receiver::leave(const Gid& group) noexcept {
   wanted_.find({group})->second.until = directory_.drop_interest(group);
   any_left_ = true;
-  // Rings that were kept for this group can go. One who is armed will be here anyway.
+  // Rings that were kept for this group can go. An armed receiver is woken for that anyway.
   if (!armed_) answer_lines();
   drop_finished();
 }
@@ -48,7 +48,7 @@ void Receiver::forget_left_groups() noexcept {
 }
 
 void Receiver::answer_lines() noexcept {
-  knocks_ = directory_.own().knocks.load(std::memory_order_acquire);
+  rings_offered_ = directory_.own().rings_offered.load(std::memory_order_acquire);
   if (std::exchange(listener_muted_, false)) arrivals_.rewatch(listener_, EPOLLIN);
   constexpr int most_rounds = 1024;
   std::array<epoll_event, 32> events{};
@@ -56,13 +56,13 @@ void Receiver::answer_lines() noexcept {
     const auto ready = arrivals_.ready(events);
     bool more = ready.size() == events.size();
     for (const epoll_event& event : ready) {
-      const auto source = std::ranges::find(sources_, event.data.fd,
-                                            [](const Source& each) { return each.line.get(); });
+      const auto source = std::ranges::find(
+          sources_, event.data.fd, [](const Source& each) { return each.connection.get(); });
       try {
         more = more || source == sources_.end();
-        source == sources_.end() ? accept() : read_notes(*source);
+        source == sources_.end() ? accept() : read_control(*source);
       } catch (const std::exception&) {
-        // Out of descriptors or memory. A sender whose line we close calls again.
+        // Out of descriptors or memory. A sender whose connection we close calls again.
         ++counters_.dropped_overflow;
         if (source == sources_.end()) {
           arrivals_.rewatch(listener_, 0);
@@ -77,39 +77,39 @@ void Receiver::answer_lines() noexcept {
 }
 
 void Receiver::accept() {
-  std::optional<Fd> line = accept_line(listener_);
-  if (!line) {
+  std::optional<Fd> connection = accept_connection(listener_);
+  if (!connection) {
     ++counters_.dropped_foreign;
     return;
   }
-  arrivals_.watch(line->get());
-  departures_.watch(line->get(), EPOLLRDHUP | EPOLLONESHOT);
-  read_notes(sources_.emplace_back(std::move(*line)));
+  arrivals_.watch(connection->get());
+  departures_.watch(connection->get(), EPOLLRDHUP | EPOLLONESHOT);
+  read_control(sources_.emplace_back(std::move(*connection)));
 }
 
-void Receiver::read_notes(Source& source) {
-  constexpr int most_notes = 1024;
-  for (int i = 0; i < most_notes; ++i) {
-    const Heard heard = receive_note(source.line.get());
-    if (heard.what == Heard::What::end) source.gone = any_gone_ = true;
-    if (heard.what != Heard::What::note) return;
-    take_note(source, heard);
+void Receiver::read_control(Source& source) {
+  constexpr int most_messages = 1024;
+  for (int i = 0; i < most_messages; ++i) {
+    const ControlRead result = receive_control(source.connection.get());
+    if (result.what == ControlRead::What::end) source.gone = any_gone_ = true;
+    if (result.what != ControlRead::What::message) return;
+    take_control(source, result);
   }
 }
 
-void Receiver::take_note(Source& source, const Heard& heard) {
-  const Note& note = heard.note;
-  if (note.kind == Note::Kind::ring && !source.ring) {
-    if (!heard.file) throw Error(Status::no_resources, "no descriptor is left for a ring");
+void Receiver::take_control(Source& source, const ControlRead& result) {
+  const ControlMessage& message = result.message;
+  if (message.kind == ControlMessage::Kind::ring && !source.ring) {
+    if (!result.file) throw Error(Status::no_resources, "no descriptor is left for a ring");
     for (Source& earlier : sources_) {
-      if (earlier.qpn == note.about.qpn) source.held_back = earlier.gone = any_gone_ = true;
+      if (earlier.qpn == message.about.qpn) source.held_back = earlier.gone = any_gone_ = true;
     }
-    source.qpn = note.about.qpn;
-    source.ring.emplace(heard.file->get(), note.number);
-  } else if (note.kind == Note::Kind::tally) {
-    const auto wanted = wanted_.find(note.about);
-    if (wanted != wanted_.end() && note.epoch >= wanted->second.from)
-      source.expected.try_emplace(note.about, note.number);
+    source.qpn = message.about.qpn;
+    source.ring.emplace(result.file->get(), message.number);
+  } else if (message.kind == ControlMessage::Kind::tally) {
+    const auto wanted = wanted_.find(message.about);
+    if (wanted != wanted_.end() && message.epoch >= wanted->second.from)
+      source.expected.try_emplace(message.about, message.number);
   }
 }
 
@@ -117,8 +117,8 @@ void Receiver::see_to_departures() noexcept {
   std::array<epoll_event, 32> events{};
   for (const epoll_event& event : departures_.ready(events)) {
     for (Source& source : sources_) {
-      // One with no ring yet has it in a note that receive() will read.
-      if (source.line.get() == event.data.fd && source.ring) source.gone = any_gone_ = true;
+      // A source with no ring yet has it in a message that receive() will read.
+      if (source.connection.get() == event.data.fd && source.ring) source.gone = any_gone_ = true;
     }
   }
   drop_finished();
@@ -134,8 +134,8 @@ void Receiver::drop_finished() noexcept try {
       continue;
     }
     const Qpn qpn = each->qpn;
-    arrivals_.forget(each->line.get());
-    departures_.forget(each->line.get());
+    arrivals_.forget(each->connection.get());
+    departures_.forget(each->connection.get());
     each = sources_.erase(each);
     const auto next = std::ranges::find(sources_, qpn, &Source::qpn);
     if (next != sources_.end()) next->held_back = false;
@@ -158,7 +158,8 @@ bool Receiver::is_ours(Source& source, const FrameHeader& header) {
 bool Receiver::find(Source& source, Found& found) {
   if (!source.ring || source.held_back) return false;
   RingReader& ring = *source.ring;
-  // A sender that is faster than this loop must not hold us here. It rings for what is ours.
+  // A sender that is faster than this loop must not hold us here. It sends a wake-up for what is
+  // ours.
   constexpr int most_frames = 1 << 20;
   for (int i = 0; i < most_frames; ++i) {
     found.frame = ring.peek();
@@ -166,9 +167,9 @@ bool Receiver::find(Source& source, Found& found) {
     if (has_frame) found.header = load<FrameHeader>(found.frame.data());
     if (!ring.is_intact()) [[unlikely]] {
       ring.catch_up();
-      // For the tallies. Another bell will follow those that this swallows, or arm() finds the
+      // Reads the tallies. Another wake-up will follow any that this swallows, or arm() finds the
       // frame.
-      if (!armed_) read_notes(source);
+      if (!armed_) read_control(source);
     } else if (!has_frame) {
       return false;
     } else {
@@ -265,10 +266,11 @@ std::size_t Receiver::take_records(std::span<Packet> packets) noexcept {
 std::size_t Receiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
   if (armed_) [[unlikely]] {
     armed_ = false;
-    directory_.own().nap.fetch_add(1, std::memory_order_relaxed);
+    directory_.own().sleep_count.fetch_add(1, std::memory_order_relaxed);
   }
   if (unread_.empty()) {
-    if (directory_.own().knocks.load(std::memory_order_relaxed) != knocks_) [[unlikely]]
+    if (directory_.own().rings_offered.load(std::memory_order_relaxed) != rings_offered_)
+        [[unlikely]]
       answer_lines();
     if (any_gone_) [[unlikely]]
       drop_finished();
@@ -293,8 +295,9 @@ bool Receiver::arm() noexcept try {
   if (!unread_.empty()) return false;
   answer_lines();
   if (any_gone_) drop_finished();
-  // A new number, since the bells for the last one have just been taken.
-  directory_.own().nap.fetch_add(std::exchange(armed_, true) ? 2 : 1, std::memory_order_relaxed);
+  // A new number, since the wake-ups for the last one have just been taken.
+  directory_.own().sleep_count.fetch_add(std::exchange(armed_, true) ? 2 : 1,
+                                         std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);  // Sender::send() says why.
   Found found;
   return std::ranges::none_of(sources_, [&](Source& each) { return find(each, found); });

@@ -5,10 +5,10 @@
 #include <map>
 #include <optional>
 
-#include "base/poller.hpp"
 #include "fabric/fabric.hpp"
+#include "fabric/shm/connection.hpp"
 #include "fabric/shm/directory.hpp"
-#include "fabric/shm/line.hpp"
+#include "runtime/poller.hpp"
 
 namespace verbcast::detail::shm {
 
@@ -20,7 +20,7 @@ class Receiver {
   void join(const Gid& group);
   void leave(const Gid& group) noexcept;
 
-  /// As Fabric has them.
+  /// These are as in Fabric.
   std::size_t receive(std::span<Packet> packets, QKey qkey) noexcept;
   bool arm() noexcept;
   [[nodiscard]] int fd() const noexcept { return arrivals_.fd(); }
@@ -32,22 +32,22 @@ class Receiver {
 
  private:
   /// The epochs in which a destination is ours.
-  struct Span {
+  struct EpochRange {
     std::uint64_t from = 0;
     std::uint64_t until = UINT64_MAX;
   };
   struct Source {
-    explicit Source(Fd socket) : line(std::move(socket)) {}
+    explicit Source(Fd socket) : connection(std::move(socket)) {}
 
-    Fd line;
+    Fd connection;
     std::optional<RingReader> ring;
     Qpn qpn{};
     bool gone = false;
     bool held_back = false;  // Until its endpoint's earlier ring is read.
     std::map<Destination, std::uint64_t> expected;
-    // Those of the last frame that was ours.
+    // Cached from the last frame that was ours.
     Destination last_to{};
-    const Span* last_span = nullptr;
+    const EpochRange* last_span = nullptr;
     std::uint64_t* last_expected = nullptr;
   };
   /// A frame that is ours, as it was when its header was copied.
@@ -58,8 +58,8 @@ class Receiver {
 
   void answer_lines() noexcept;
   void accept();
-  void read_notes(Source& source);
-  void take_note(Source& source, const Heard& heard);
+  void read_control(Source& source);
+  void take_control(Source& source, const ControlRead& result);
   void drop_finished() noexcept;
 
   /// Passes over what is not ours. False if the ring has no more.
@@ -76,8 +76,8 @@ class Receiver {
   Poller arrivals_;
   Poller departures_;
   std::list<Source> sources_;
-  std::map<Destination, Span> wanted_;
-  std::uint64_t knocks_;
+  std::map<Destination, EpochRange> wanted_;
+  std::uint64_t rings_offered_;
   bool any_left_ = false;
   bool any_gone_ = false;
   bool listener_muted_ = false;
@@ -87,7 +87,7 @@ class Receiver {
   std::shared_ptr<SlotPool> pool_;
   SlotPool::Slot slot_;
   Bytes unread_;
-  const std::byte* frame_ = nullptr;  // The header of the one that `unread_` begins in.
+  const std::byte* frame_ = nullptr;  // The header of the frame that `unread_` begins in.
   std::uint32_t left_in_frame_ = 0;
 };
 

@@ -14,12 +14,11 @@ constexpr std::size_t offset_of_segment(std::size_t index) noexcept {
 }
 
 int create_ring(std::size_t segments) {
-  const int fd = ::open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-  if (fd < 0) throw memory_error("create a ring");
-  const bool sized = ftruncate(fd, static_cast<off_t>(offset_of_segment(segments))) == 0;
-  const int error = sized ? reserve(fd, 0, offset_of_segment(first_segments)) : errno;
-  if (error == 0) return fd;
-  close(fd);
+  Descriptor file(::open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+  if (!file) throw memory_error("create a ring");
+  const bool sized = ftruncate(file.get(), static_cast<off_t>(offset_of_segment(segments))) == 0;
+  const int error = sized ? reserve(file.get(), 0, offset_of_segment(first_segments)) : errno;
+  if (error == 0) return file.release();
   throw memory_error("create a ring", error);
 }
 
@@ -82,8 +81,8 @@ std::span<const std::byte> RingReader::follow(std::uint32_t word) noexcept {
   return {at_, size <= max_frame_size ? size : 0};
 }
 
-// One that was only away loses as little as can be. One that is too slow would lose the oldest
-// segment again while it reads it, so it takes a lead.
+// A reader that was only away loses as little as can be. A reader that is too slow would lose the
+// oldest segment again while it reads it, so it takes a lead.
 void RingReader::catch_up() noexcept {
   const std::uint64_t oldest = header_.oldest.load(std::memory_order_acquire);
   const std::uint64_t segments = header_.segments.load(std::memory_order_relaxed);

@@ -9,12 +9,12 @@ namespace verbcast::detail::shm {
 Sender::Channel& Sender::open(const Gid& group) {
   Channel& channel = groups_[group];
   channel.to_.group = group;
-  ++channel.links_;
+  ++channel.joins_;
   return channel;
 }
 
 bool Sender::close(Channel& channel) noexcept {
-  if (--channel.links_ == 0) groups_.erase(Gid(channel.to_.group));
+  if (--channel.joins_ == 0) groups_.erase(Gid(channel.to_.group));
   return !groups_.empty();
 }
 
@@ -39,16 +39,17 @@ SendResult Sender::send(Channel& channel, QKey qkey, std::span<const Message> ba
   if (channel.readers_.empty()) return {batch.size()};
   write(channel, qkey, epoch, batch);
 
-  // We store a frame and then load the nap; a receiver stores its nap and then loads the frame.
-  // With a full fence in both, one sees the other's store. x86-64 needs it too, since its loads may
-  // pass its stores; on ARM it is dmb ish.
+  // We store a frame and then load the sleep_count; a receiver stores its sleep_count and then
+  // loads the frame. With a full fence in both, one sees the other's store. x86-64 needs it too,
+  // since its loads may pass its stores; on ARM it is dmb ish.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (const Channel::Reader& reader : channel.readers_) {
-    Line& line = *reader.line;
-    const std::uint64_t nap = line.nap->load(std::memory_order_relaxed);
-    if (nap % 2 == 1 && std::exchange(line.rung_for, nap) != nap) [[unlikely]] {
-      wake(line);
-      if (!line.socket) channel.epoch_ = 0;
+    Connection& connection = *reader.connection;
+    const std::uint64_t sleep_count = connection.sleep_count->load(std::memory_order_relaxed);
+    if (sleep_count % 2 == 1 && std::exchange(connection.woken_for, sleep_count) != sleep_count)
+        [[unlikely]] {
+      wake(connection);
+      if (!connection.socket) channel.epoch_ = 0;
     }
   }
   return {batch.size()};
@@ -87,19 +88,19 @@ void Sender::write(Channel& channel, QKey qkey, std::uint64_t epoch,
   }
 }
 
-// A full socket already has a bell in it.
-void Sender::wake(Line& line) noexcept {
-  const int error = line.socket ? send_note(line.socket->get(), {}) : 0;
+// A full socket already has a wake-up in it.
+void Sender::wake(Connection& connection) noexcept {
+  const int error = connection.socket ? send_control(connection.socket->get(), {}) : 0;
   if (error == EPIPE || error == ECONNRESET) {
-    line.socket.reset();
+    connection.socket.reset();
   } else if (error != 0 && error != EAGAIN) {
-    line.rung_for = 0;
+    connection.woken_for = 0;
   }
 }
 
 bool Sender::find_readers(Channel& channel, std::uint64_t epoch) {
-  for (auto& [row, line] : lines_) {
-    if (directory_[row].name != line.name) line.socket.reset();
+  for (auto& [row, connection] : connections_) {
+    if (directory_[row].name != connection.name) connection.socket.reset();
   }
   const bool is_reply = channel.to_.group == Gid{};
   const std::vector<Channel::Reader> before = std::exchange(channel.readers_, {});
@@ -109,42 +110,44 @@ bool Sender::find_readers(Channel& channel, std::uint64_t epoch) {
     const bool wanted = is_reply ? Qpn{directory_[row].qpn.load()} == channel.to_.qpn
                                  : directory_.may_want(row, channel.to_.group);
     if (name == 0 || !wanted) continue;
-    Line& line = reach(row, name);
-    reached_all = reached_all && (line.socket || line.retry == never);
-    if (!line.socket) continue;
-    channel.readers_.push_back({&line, name});
+    Connection& connection = reach(row, name);
+    reached_all = reached_all && (connection.socket || connection.retry == never);
+    if (!connection.socket) continue;
+    channel.readers_.push_back({&connection, name});
     // So that it can count what it misses, even if that is the very first.
     if (std::ranges::count(before, name, &Channel::Reader::name) == 0) {
-      send_note(line.socket->get(), {Note::Kind::tally, channel.to_, epoch, channel.sent_});
+      send_control(connection.socket->get(),
+                   {ControlMessage::Kind::tally, channel.to_, epoch, channel.sent_});
     }
   }
   channel.epoch_ = reached_all ? epoch : 0;
   return reached_all;
 }
 
-Sender::Line& Sender::reach(std::size_t row, std::uint64_t name) {
-  Line& line = lines_[row];
-  if (std::exchange(line.name, name) != name) {
-    line.socket.reset();
-    line.retry = {};
+Sender::Connection& Sender::reach(std::size_t row, std::uint64_t name) {
+  Connection& connection = connections_[row];
+  if (std::exchange(connection.name, name) != name) {
+    connection.socket.reset();
+    connection.retry = {};
   }
-  if (line.socket || Clock::now() < line.retry) return line;
-  line.nap = &directory_[row].nap;
-  line.rung_for = 0;
-  line.retry = Clock::now() + std::chrono::milliseconds(10);
+  if (connection.socket || Clock::now() < connection.retry) return connection;
+  connection.sleep_count = &directory_[row].sleep_count;
+  connection.woken_for = 0;
+  connection.retry = Clock::now() + std::chrono::milliseconds(10);
   try {
-    std::optional<Fd> socket = connect_line(name);
+    std::optional<Fd> socket = connect_to(name);
     if (!socket) {
-      line.retry = never;  // It died, and its row is not yet taken again.
-    } else if (send_note(socket->get(),
-                         {Note::Kind::ring, {{}, directory_.qpn()}, 0, ring_.position()},
-                         ring_.fd()) == 0) {
-      line.socket.emplace(std::move(*socket));
-      ++directory_[row].knocks;
+      connection.retry = never;  // It died, and its row is not yet taken again.
+    } else if (send_control(
+                   socket->get(),
+                   {ControlMessage::Kind::ring, {{}, directory_.qpn()}, 0, ring_.position()},
+                   ring_.fd()) == 0) {
+      connection.socket.emplace(std::move(*socket));
+      ++directory_[row].rings_offered;
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the datagrams are counted as unsent
   }
-  return line;
+  return connection;
 }
 
 }  // namespace verbcast::detail::shm

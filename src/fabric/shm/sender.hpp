@@ -1,4 +1,4 @@
-// Writes an endpoint's datagrams into its one ring, and sees to it that their receivers have that.
+// Writes an endpoint's datagrams into its one ring, and hands the ring to their receivers.
 #pragma once
 
 #include <map>
@@ -8,25 +8,25 @@
 #include <verbcast/datagram.hpp>
 
 #include "base/clock.hpp"
+#include "fabric/shm/connection.hpp"
 #include "fabric/shm/directory.hpp"
-#include "fabric/shm/line.hpp"
 
 namespace verbcast::detail::shm {
 
 class Sender {
-  struct Line;
+  struct Connection;
 
  public:
-  /// What it knows of one destination.
+  /// What the sender knows of one destination.
   class Channel {
     friend Sender;
     struct Reader {
-      Line* line;
+      Connection* connection;
       std::uint64_t name;
     };
 
     Destination to_;
-    std::size_t links_ = 0;
+    std::size_t joins_ = 0;
     std::uint64_t sent_ = 0;
     std::uint64_t epoch_ = 0;  // Of `readers_`; 0 if they must be looked for again.
     std::vector<Reader> readers_;
@@ -45,28 +45,28 @@ class Sender {
   SendResult reply(Qpn peer, QKey qkey, std::span<const Message> batch);
 
  private:
-  /// To one row of the directory.
-  struct Line {
+  /// To the endpoint in one row of the directory.
+  struct Connection {
     std::uint64_t name = 0;
     std::optional<Fd> socket;
-    const std::atomic<std::uint64_t>* nap = nullptr;
-    std::uint64_t rung_for = 0;
+    const std::atomic<std::uint64_t>* sleep_count = nullptr;
+    std::uint64_t woken_for = 0;
     Time retry{};  // Without a socket: when to try again.
   };
 
-  /// Returns whether it reached them all.
+  /// Returns whether every receiver of the channel was reached.
   bool find_readers(Channel& channel, std::uint64_t epoch);
-  Line& reach(std::size_t row, std::uint64_t name);
+  Connection& reach(std::size_t row, std::uint64_t name);
   void write(Channel& channel, QKey qkey, std::uint64_t epoch,
              std::span<const Message> batch) noexcept;
-  void wake(Line& line) noexcept;
+  void wake(Connection& connection) noexcept;
 
   Directory& directory_;
   RingWriter ring_;
   Counters& counters_;
   std::map<Gid, Channel> groups_;
   std::map<std::size_t, Channel> peers_;  // These two are by row.
-  std::map<std::size_t, Line> lines_;
+  std::map<std::size_t, Connection> connections_;
 };
 
 }  // namespace verbcast::detail::shm

@@ -21,11 +21,11 @@ class ShmFabric final : public Fabric {
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return group.address().gid;
   }
-  std::unique_ptr<Link> join(const Group& group, Role role) override {
-    return std::make_unique<GroupLink>(*this, mgid_of(group), role);
+  std::unique_ptr<GroupJoin> join(const Group& group, Role role) override {
+    return std::make_unique<ShmJoin>(*this, mgid_of(group), role);
   }
   [[nodiscard]] int progress_fd() const noexcept override { return receiver_.departures_fd(); }
-  void progress(std::vector<Link*>& /*changed*/) override { receiver_.see_to_departures(); }
+  void progress(std::vector<GroupJoin*>& /*changed*/) override { receiver_.see_to_departures(); }
   void set_qkey(QKey qkey) override { qkey_ = qkey; }
 
   std::size_t receive(std::span<Packet> packets) noexcept override {
@@ -65,9 +65,9 @@ class ShmFabric final : public Fabric {
  private:
   static constexpr PayloadLimits limits{shm::largest_payload, shm::largest_payload};
 
-  class GroupLink final : public Link {
+  class ShmJoin final : public GroupJoin {
    public:
-    GroupLink(ShmFabric& fabric, const Gid& group, Role role)
+    ShmJoin(ShmFabric& fabric, const Gid& group, Role role)
         : fabric_(fabric),
           sender_(fabric.sender()),
           channel_(sender_.open(group)),
@@ -76,10 +76,10 @@ class ShmFabric final : public Fabric {
       if (role == Role::full) fabric.receiver_.join(group);
       complete({group, shm::peer_of(fabric.directory_.qpn()), limits});
     }
-    GroupLink(const GroupLink&) = delete;
-    GroupLink& operator=(const GroupLink&) = delete;
+    ShmJoin(const ShmJoin&) = delete;
+    ShmJoin& operator=(const ShmJoin&) = delete;
 
-    ~GroupLink() override {
+    ~ShmJoin() override {
       if (role_ == Role::full) fabric_.receiver_.leave(group_);
       // Receivers keep the ring until they have read it.
       if (!sender_.close(channel_)) fabric_.sender_.reset();

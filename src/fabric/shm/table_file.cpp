@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t table_size = TableHeader::room + (max_endpoints * table_row_size);
 
-/// With the version of all that lies in shared memory.
+/// The name includes the version of all that lies in shared memory.
 std::string users_prefix() { return fmt::format("{}/verbcast-1-{}-", folder, geteuid()); }
 
 std::string random_name() { return fmt::format("{:016x}", random_value<std::uint64_t>()); }
@@ -52,8 +52,8 @@ std::optional<Fd> open_table(const std::string& path, int flags) {
 TableFile::TableFile(Fd file, std::string path)
     : file_(std::move(file)), path_(std::move(path)), memory_(file_.get(), table_size, true) {}
 
-// One who joins takes a row and then counts the epoch up. So either we see its lock, or the epoch
-// has changed, or it sees the end.
+// A process that joins takes a row and then counts the epoch up. So either we see its lock, or the
+// epoch has changed, or it sees the end.
 TableFile::~TableFile() {
   flock none = lock_on(0, 0, F_UNLCK);
   fcntl(file_.get(), F_OFD_SETLK, &none);
@@ -103,7 +103,7 @@ std::unique_ptr<TableFile> TableFile::open_in(const std::string& home) {
     return nullptr;
   }
   std::optional<Fd> file = open_table(first->path(), 0);
-  // One that is too short is still being made.
+  // A file that is too short is still being made.
   if (!file || fstat(file->get(), &status) < 0 ||
       static_cast<std::size_t>(status.st_size) < table_size)
     return nullptr;

@@ -8,10 +8,10 @@
 #include <memory>
 #include <span>
 
-#include "base/poller.hpp"
-#include "base/slot_pool.hpp"
 #include "base/socket_address.hpp"
 #include "fabric/fabric.hpp"
+#include "runtime/poller.hpp"
+#include "runtime/slot_pool.hpp"
 
 namespace verbcast::detail {
 
@@ -65,7 +65,7 @@ class UdpReceiver {
 
   int busy_socket_ = -1;
   Qpn addressee_{};
-  std::uint64_t streak_ = 0;  // Reads that it has had in a row.
+  std::uint64_t streak_ = 0;  // The reads in a row that the same socket has had.
   unsigned reads_since_poll_ = 0;
   Time polled_at_{};
 

@@ -31,11 +31,12 @@ SendResult UdpReplies::send(const Peer& peer, QKey qkey, std::span<const Message
     result.sent = sent += result.sent;
     if (result.status != Status::queue_full) return result;
     if (set_dead_hosts_aside()) continue;
-    // Only now, or the ICMP answer of a peer that has gone would wake the program for nothing.
+    // The socket is watched only now, or the ICMP answer of a peer that has gone would wake the
+    // program for nothing.
     writable_.watch(answering_->fd(), EPOLLONESHOT);
     return result;
   }
-  // They go on asking the kernel for the host, and arrive if it answers.
+  // Replies to silent hosts go on prompting ARP, and arrive if it answers.
   counters_.dropped_unsent +=
       batch.size() - sent - send_on(*for_dead_, peer, qkey, batch.subspan(sent)).sent;
   return {batch.size()};

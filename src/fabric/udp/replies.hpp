@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "base/poller.hpp"
 #include "fabric/udp/sender.hpp"
+#include "runtime/poller.hpp"
 
 namespace verbcast::detail {
 

@@ -94,7 +94,8 @@ SendResult UdpSender::send(const Route& route, QKey qkey, std::span<const Messag
     seal(route, run);
     const int error = transmit(route, run);
     if (error == 0 || error == ENOBUFS) {
-      // A queue further down dropped it, but after this host's members got it: no second try.
+      // A queue further down dropped the packet, but only after this host's members got it, so it
+      // is not sent again.
       if (error == ENOBUFS) {
         counters_.dropped_unsent += run.frames;
         fit_device_queue();

@@ -3,12 +3,12 @@
 
 #include <span>
 
-#include "base/fd.hpp"
-#include "base/slot_pool.hpp"
 #include "base/socket_address.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/udp/frame.hpp"
 #include "fabric/udp/icrc.hpp"
+#include "runtime/fd.hpp"
+#include "runtime/slot_pool.hpp"
 
 namespace verbcast::detail {
 

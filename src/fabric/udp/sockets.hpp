@@ -1,8 +1,8 @@
 // How the `udp` fabric's sockets are set up.
 #pragma once
 
-#include "base/fd.hpp"
 #include "fabric/fabric.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 

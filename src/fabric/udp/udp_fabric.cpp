@@ -28,11 +28,11 @@ class UdpFabric final : public Fabric {
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return group.address().gid;
   }
-  std::unique_ptr<Link> join(const Group& group, Role role) override {
-    return std::make_unique<GroupLink>(*this, group.address(), role);
+  std::unique_ptr<GroupJoin> join(const Group& group, Role role) override {
+    return std::make_unique<UdpJoin>(*this, group.address(), role);
   }
   [[nodiscard]] int progress_fd() const noexcept override { return -1; }
-  void progress(std::vector<Link*>& /*changed*/) override {}
+  void progress(std::vector<GroupJoin*>& /*changed*/) override {}
   void set_qkey(QKey qkey) override { qkey_ = qkey; }
 
   [[nodiscard]] bool sends_from(const IpAddress& address) const noexcept override {
@@ -105,9 +105,9 @@ class UdpFabric final : public Fabric {
   }
 
  private:
-  class GroupLink final : public Link {
+  class UdpJoin final : public GroupJoin {
    public:
-    GroupLink(UdpFabric& fabric, const IpAddress& group, Role role)
+    UdpJoin(UdpFabric& fabric, const IpAddress& group, Role role)
         : fabric_(fabric),
           mgid_(group.gid),
           carrier_(fabric.carrier_of(group)),
@@ -156,7 +156,7 @@ class UdpFabric final : public Fabric {
     return kept;
   }
 
-  /// Those whose room and queue the program is told of; null until they are opened.
+  /// The senders whose room and queue the program is told of; null until they are opened.
   std::array<UdpSender*, 4> sockets() noexcept {
     const auto of = [](const auto& replies) { return replies ? &replies->socket() : nullptr; };
     return {senders_[0].get(), senders_[1].get(), of(replies_[0]), of(replies_[1])};

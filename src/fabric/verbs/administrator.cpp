@@ -27,7 +27,7 @@ Administrator::Hold Administrator::join(const Group& group, Role role, Observer 
   return join;
 }
 
-void Administrator::forsake() noexcept {
+void Administrator::abort() noexcept {
   if (agent_) agent_->forgo_lingering();
 }
 

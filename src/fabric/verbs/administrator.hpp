@@ -7,7 +7,7 @@
 
 #include <verbcast/options.hpp>
 
-#include "base/poller.hpp"
+#include "runtime/poller.hpp"
 #include "sa/join.hpp"
 
 namespace verbcast::detail {
@@ -18,7 +18,7 @@ class Agent;
 
 class Administrator {
  public:
-  /// Destroying it leaves, and must come before the administrator's own end.
+  /// Destroying a Hold leaves its group, and must come before the administrator's own end.
   using Hold = std::unique_ptr<sa::Join, std::function<void(sa::Join*)>>;
   /// Called only from progress().
   using Observer = std::function<void(EventKind, const sa::Join&)>;
@@ -33,8 +33,9 @@ class Administrator {
   /// Throws Error.
   Hold join(const Group& group, Role role, Observer observer);
   void progress();
-  /// Its end will not wait. What it fails to leave is reclaimed as if the process had been killed.
-  void forsake() noexcept;
+  /// The destructor will not wait. What it fails to leave is reclaimed as if the process had been
+  /// killed.
+  void abort() noexcept;
 
  private:
   RdmaPort port_;

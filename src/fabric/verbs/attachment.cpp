@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "base/errors.hpp"
-#include "base/fork.hpp"
+#include "runtime/fork.hpp"
 
 namespace verbcast::detail {
 namespace {

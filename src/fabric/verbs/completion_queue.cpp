@@ -1,7 +1,7 @@
 #include "fabric/verbs/completion_queue.hpp"
 
 #include "base/errors.hpp"
-#include "base/fd.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "base/errors.hpp"
-#include "base/fd.hpp"
 #include "base/socket_address.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 namespace {

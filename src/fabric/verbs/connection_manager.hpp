@@ -5,9 +5,9 @@
 #include <memory>
 #include <optional>
 
-#include "base/fork.hpp"
 #include "base/rdma_core.hpp"
 #include "fabric/fabric.hpp"
+#include "runtime/fork.hpp"
 
 namespace verbcast::detail {
 
@@ -29,7 +29,7 @@ class CmRequest {
   ~CmRequest();
 
   void ignore_events() noexcept { handler_ = nullptr; }
-  /// librdmacm's own, for the whole process.
+  /// librdmacm's device context, which the whole process shares.
   [[nodiscard]] const ibv_context* context() const noexcept { return id_->verbs; }
 
  private:
@@ -52,7 +52,7 @@ class ConnectionManager {
                                   Role role, CmRequest::Handler handler);
   std::unique_ptr<CmRequest> resolve(const IpAddress& source, const IpAddress& neighbour,
                                      CmRequest::Handler handler);
-  /// It hears only of what happens to the device.
+  /// A request that joins nothing, and hears only of what happens to the device.
   std::unique_ptr<CmRequest> bind(const IpAddress& source, rdma_port_space space,
                                   CmRequest::Handler handler);
 

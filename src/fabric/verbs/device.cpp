@@ -7,8 +7,8 @@
 
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
-#include "base/fd.hpp"
 #include "base/mgid.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 namespace {

@@ -6,10 +6,10 @@
 #include <memory>
 #include <optional>
 
-#include "base/fork.hpp"
 #include "base/rdma_core.hpp"
 #include "discovery/rdma_ports.hpp"
 #include "fabric/fabric.hpp"
+#include "runtime/fork.hpp"
 
 namespace verbcast::detail {
 

@@ -1,6 +1,6 @@
 #include "fabric/verbs/removal_watch.hpp"
 
-#include "base/fd.hpp"
+#include "runtime/fd.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -8,10 +8,9 @@ namespace {
 // librdmacm closes a removed device only when it next lists the devices, and never the last one.
 // So we close the files under its descriptors, and leave it numbers that it can close later.
 void revoke(const ibv_context& context) noexcept {
-  const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-  if (nothing < 0) return;
-  for (const int fd : {context.cmd_fd, context.async_fd}) dup3(nothing, fd, O_CLOEXEC);
-  close(nothing);
+  const Descriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  if (!nothing) return;
+  for (const int fd : {context.cmd_fd, context.async_fd}) dup3(nothing.get(), fd, O_CLOEXEC);
 }
 
 }  // namespace

@@ -87,7 +87,8 @@ SendResult SendQueue::post_chain(const Destination& to, QKey qkey, std::span<con
     request.wr.ud = {to.handle, static_cast<std::uint32_t>(to.qpn),
                      static_cast<std::uint32_t>(qkey)};
   }
-  // So the end of every call can be waited for. Destroying a queue pair loses an unsignalled tail.
+  // The last request of each call is signalled, so that it can be waited for. Destroying a queue
+  // pair loses an unsignalled tail.
   requests_[chain.size() - 1].next = nullptr;
   requests_[chain.size() - 1].send_flags |= IBV_SEND_SIGNALED;
 

@@ -6,7 +6,7 @@
 #include "base/mgid.hpp"
 #include "fabric/idle_fabric.hpp"
 #include "fabric/verbs/peer_book.hpp"
-#include "fabric/verbs/verbs_link.hpp"
+#include "fabric/verbs/verbs_join.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -20,7 +20,7 @@ class JoiningFabric : public IdleFabric {
         manager_(config),
         administrator_(device_.infiniband() ? std::make_unique<Administrator>(port, news_)
                                             : nullptr),
-        links_{device_, manager_, administrator_.get(), nullptr,
+        joins_{device_, manager_, administrator_.get(), nullptr,
                IpMemberships(config.interface.index)} {
     news_.watch(device_.events_fd());
     news_.watch(manager_.fd());
@@ -29,16 +29,16 @@ class JoiningFabric : public IdleFabric {
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return mgid_on(device_.port(), group);
   }
-  std::unique_ptr<Link> join(const Group& group, Role role) override {
-    return std::make_unique<VerbsLink>(links_, group, role);
+  std::unique_ptr<GroupJoin> join(const Group& group, Role role) override {
+    return std::make_unique<VerbsJoin>(joins_, group, role);
   }
   [[nodiscard]] int progress_fd() const noexcept override { return news_.fd(); }
-  void progress(std::vector<Link*>& changed) override {
+  void progress(std::vector<GroupJoin*>& changed) override {
     device_.take_events();
     manager_.dispatch();
     if (administrator_) administrator_->progress();
-    changed.insert(changed.end(), links_.changed.begin(), links_.changed.end());
-    links_.changed.clear();
+    changed.insert(changed.end(), joins_.changed.begin(), joins_.changed.end());
+    joins_.changed.clear();
   }
 
   [[nodiscard]] std::optional<Error> fault() const override { return device_.fault(); }
@@ -46,8 +46,8 @@ class JoiningFabric : public IdleFabric {
     return device_.sends_from(address.gid);
   }
   void readdress(const std::vector<Prefix>& addresses) override { device_.readdress(addresses); }
-  void forsake() noexcept override {
-    if (administrator_) administrator_->forsake();
+  void abort() noexcept override {
+    if (administrator_) administrator_->abort();
   }
 
   std::unique_ptr<Registration> register_memory(Bytes /*memory*/) override {
@@ -55,33 +55,33 @@ class JoiningFabric : public IdleFabric {
   }
 
  protected:
-  [[nodiscard]] VerbsLinkContext& links() noexcept { return links_; }
+  [[nodiscard]] VerbsJoinContext& joins() noexcept { return joins_; }
 
  private:
   Poller news_;
   Device device_;
   ConnectionManager manager_;
   std::unique_ptr<Administrator> administrator_;
-  VerbsLinkContext links_;
+  VerbsJoinContext joins_;
 };
 
 class VerbsFabric final : public JoiningFabric {
  public:
   VerbsFabric(const FabricConfig& config, const RdmaPort& port)
       : JoiningFabric(config, port),
-        qp_(links().device, counters_),
-        peers_(links().device, links().manager, qp_, counters_),
+        qp_(joins().device, counters_),
+        peers_(joins().device, joins().manager, qp_, counters_),
         enough_room_(std::max<std::size_t>(config.send_depth / 4, 1)) {
-    links().qp = &qp_;
+    joins().qp = &qp_;
   }
 
-  void progress(std::vector<Link*>& changed) override {
+  void progress(std::vector<GroupJoin*>& changed) override {
     JoiningFabric::progress(changed);
     peers_.release_waiting();
   }
   void set_qkey(QKey qkey) override { qp_.set_qkey(qkey); }
-  void forsake() noexcept override {
-    JoiningFabric::forsake();
+  void abort() noexcept override {
+    JoiningFabric::abort();
     qp_.sends().stop();
     qp_.receives().stop();
     counters_.dropped_unsent += peers_.waiting();
@@ -102,7 +102,7 @@ class VerbsFabric final : public JoiningFabric {
     return peers_.send(peer, batch);
   }
   std::unique_ptr<Registration> register_memory(Bytes memory) override {
-    return links().device.register_memory(memory, 0);
+    return joins().device.register_memory(memory, 0);
   }
   [[nodiscard]] std::uint64_t send_mark() const noexcept override { return qp_.sends().posted(); }
   std::uint64_t completed_mark() noexcept override { return qp_.reap(); }

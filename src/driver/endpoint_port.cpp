@@ -1,0 +1,60 @@
+#include "driver/endpoint_port.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+#include "endpoint/internal.hpp"
+
+namespace verbcast::detail {
+
+EndpointPort::EndpointPort(const Group& group, const EndpointOptions& options, Role role,
+                           std::size_t max_reply_groups)
+    : endpoint_(options),
+      member_(endpoint_.join(group, {.role = role, .loopback = false})),
+      reply_groups_(endpoint_, member_, max_reply_groups) {}
+
+SendResult EndpointPort::send(const PacketDestination& to, std::span<const Message> packets) {
+  if (!to.peer) return multicast(packets);
+  const SendResult result = endpoint_.reply(*to.peer, packets);
+  if (result.status != Status::unsupported) return result;
+  Membership* const group = reply_groups_.join(to.reply_group);
+  return group != nullptr ? group->send(packets) : result;
+}
+
+// A call sends from one region, so the packets go in runs that share theirs.
+SendResult EndpointPort::multicast(std::span<const Message> packets) {
+  std::size_t sent = 0;
+  while (sent < packets.size()) {
+    Region* const region = region_for(packets[sent]);
+    std::size_t end = regions_.empty() ? packets.size() : sent + 1;
+    while (end < packets.size() && region_for(packets[end]) == region) ++end;
+    const auto run = packets.subspan(sent, end - sent);
+    const SendResult result = region != nullptr ? member_.send(run, *region) : member_.send(run);
+    if (result.status == Status::queue_full) return {sent + result.sent, Status::queue_full};
+    // Any other failure counts as loss, since the link may well come back in time.
+    sent = end;
+  }
+  return {sent};
+}
+
+std::size_t EndpointPort::queued_bytes() { return bytes_in_shared_queue(endpoint_); }
+
+void EndpointPort::register_memory(Bytes memory) {
+  Region region = endpoint_.register_memory(memory);
+  if (endpoint_.fabric() == FabricKind::verbs) regions_.push_back({memory, std::move(region)});
+}
+
+void EndpointPort::try_to_register(Bytes memory) try {
+  register_memory(memory);
+} catch (const Error& error) {
+  if (error.status() != Status::no_resources) throw;
+}
+
+Region* EndpointPort::region_for(const Message& packet) noexcept {
+  const Bytes bulk = packet.rest.empty() ? packet.payload : packet.rest.front();
+  const auto found = std::ranges::find_if(
+      regions_, [bulk](const Registered& each) { return contains(each.memory, bulk); });
+  return found == regions_.end() ? nullptr : &found->region;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,49 @@
+// The real network and clock of a protocol: an endpoint of its own, joined to one group.
+#pragma once
+
+#include <vector>
+
+#include <verbcast/endpoint.hpp>
+
+#include "driver/pump.hpp"
+#include "driver/reply_groups.hpp"
+
+namespace verbcast::detail {
+
+class EndpointPort final : public PacketPort {
+ public:
+  /// Starts the join. Throws Error.
+  EndpointPort(const Group& group, const EndpointOptions& options, Role role,
+               std::size_t max_reply_groups);
+
+  SendResult send(const PacketDestination& to, std::span<const Message> packets) override;
+  std::size_t queued_bytes() override;
+  IpAddress reply_group() override { return reply_groups_.own(); }
+  std::span<const Datagram> receive() override { return endpoint_.receive_batch(); }
+  Time read_clock() override { return Clock::now(); }
+
+  /// Lets a device send from `memory` in place. The memory must outlive this. Throws Error.
+  void register_memory(Bytes memory);
+  /// The same, but if locked memory is short, the fabric copies.
+  void try_to_register(Bytes memory);
+
+  [[nodiscard]] Endpoint& endpoint() noexcept { return endpoint_; }
+  [[nodiscard]] const Membership& membership() const noexcept { return member_; }
+  [[nodiscard]] ReplyGroups& reply_groups() noexcept { return reply_groups_; }
+
+ private:
+  struct Registered {
+    Bytes memory;
+    Region region;
+  };
+
+  SendResult multicast(std::span<const Message> packets);
+  Region* region_for(const Message& packet) noexcept;
+
+  Endpoint endpoint_;
+  Membership member_;
+  ReplyGroups reply_groups_;
+  std::vector<Registered> regions_;
+};
+
+}  // namespace verbcast::detail

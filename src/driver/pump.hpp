@@ -1,0 +1,78 @@
+// Moves packets between a port and a protocol, and decides how to sleep in between. It does no I/O
+// itself, so the simulator runs these same decisions.
+#pragma once
+
+#include "driver/protocol.hpp"
+
+namespace verbcast::detail {
+
+/// A host's network and clock, real or simulated.
+class PacketPort : public PacketSink {
+ public:
+  /// The next batch, without waiting. It is valid until the next call.
+  virtual std::span<const Datagram> receive() = 0;
+  virtual Time read_clock() = 0;
+};
+
+class Pump {
+ public:
+  struct Sleep {
+    Time until{};
+    bool wakes_for_packets = true;
+  };
+
+  /// While there is no protocol, packets are dropped.
+  explicit Pump(PacketPort& port, Protocol* protocol = nullptr) noexcept
+      : port_(port), protocol_(protocol) {}
+  void set_protocol(Protocol* protocol) noexcept { protocol_ = protocol; }
+
+  /// Gives the protocol what has arrived. Returns whether there was anything.
+  bool receive() {
+    // Bounded, so that a flood does not keep us from answering it.
+    constexpr int max_batches = 8;
+    int batches = 0;
+    for (; batches < max_batches; ++batches) {
+      const std::span<const Datagram> batch = port_.receive();
+      read_clock();
+      if (batch.empty()) break;
+      if (protocol_ == nullptr) continue;
+      for (const Datagram& each : batch) protocol_->handle(each.payload, each.source, now_);
+    }
+    last_receive_ = now_;
+    return batches > 0;
+  }
+  void transmit() {
+    ++transmissions_;
+    if (protocol_ != nullptr) protocol_->transmit(now_);
+  }
+
+  [[nodiscard]] Time deadline() const {
+    return protocol_ != nullptr ? protocol_->deadline() : never;
+  }
+  /// How a program that waits until `limit` sleeps. While a protocol coalesces, packets do not wake
+  /// it, as with a NIC's interrupt moderation.
+  [[nodiscard]] Sleep plan_sleep(Time limit) const {
+    const Time until = std::min(limit, deadline());
+    const Time coalesced = protocol_ != nullptr ? protocol_->coalesce_until() : Time{};
+    if (std::min(until, coalesced) > now_) return {std::min(until, coalesced), false};
+    return {until, true};
+  }
+  /// Whether receive() last ran `longest` ago or more. It reads the clock.
+  bool is_unread_for(Duration longest) { return read_clock() - last_receive_ >= longest; }
+
+  Time read_clock() { return now_ = port_.read_clock(); }
+  /// What read_clock() last gave.
+  [[nodiscard]] Time now() const noexcept { return now_; }
+  [[nodiscard]] Time last_receive() const noexcept { return last_receive_; }
+  /// Counts the calls of transmit().
+  [[nodiscard]] std::uint64_t transmissions() const noexcept { return transmissions_; }
+
+ private:
+  PacketPort& port_;
+  Protocol* protocol_;
+  Time now_{};
+  Time last_receive_{};
+  std::uint64_t transmissions_ = 0;
+};
+
+}  // namespace verbcast::detail

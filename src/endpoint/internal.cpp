@@ -1,0 +1,29 @@
+#include "endpoint/internal.hpp"
+
+#include "endpoint/access.hpp"
+#include "endpoint/core.hpp"
+
+namespace verbcast::detail {
+
+void replace_qkey(Endpoint& endpoint, QKey qkey) {
+  Call(Access::core(endpoint)).require_open().keys().replace_qkey(qkey);
+}
+
+std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept {
+  const Call call(Access::core(endpoint));
+  return call ? call->fabric().bytes_in_shared_queue() : 0;
+}
+
+void defer_stat(Endpoint& endpoint, bool deferred) {
+  if (const Call call(Access::core(endpoint)); call) call->defer_stat(deferred);
+}
+
+bool stat_is_waiting(const Endpoint& endpoint) noexcept {
+  return Access::core(endpoint)->stat_is_waiting();
+}
+
+void answer_stat(Endpoint& endpoint, std::vector<StreamSnapshot> streams) {
+  if (const Call call(Access::core(endpoint)); call) call->answer_stat(std::move(streams));
+}
+
+}  // namespace verbcast::detail

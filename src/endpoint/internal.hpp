@@ -1,0 +1,23 @@
+// What the layers above may ask of an Endpoint beyond its public API.
+#pragma once
+
+#include <vector>
+
+#include <verbcast/endpoint.hpp>
+
+#include "stat/snapshot.hpp"
+
+namespace verbcast::detail {
+
+/// As ibv_modify_qp() may. Memberships go on, and still name the Q_Key that they began with.
+void replace_qkey(Endpoint& endpoint, QKey qkey);
+
+/// As Fabric::bytes_in_shared_queue().
+std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept;
+
+/// As in OpenEndpoint: for a stream that adds its own counters to its endpoint's.
+void defer_stat(Endpoint& endpoint, bool deferred);
+bool stat_is_waiting(const Endpoint& endpoint) noexcept;
+void answer_stat(Endpoint& endpoint, std::vector<StreamSnapshot> streams);
+
+}  // namespace verbcast::detail

@@ -1,0 +1,104 @@
+#include "link/settings.hpp"
+
+#include <cstdlib>
+
+#include "base/environment.hpp"
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "runtime/log.hpp"
+
+namespace verbcast::detail {
+namespace {
+
+// Soft-RoCE takes 4791 on every interface of its host, and `local` must work there too.
+constexpr std::uint16_t local_port = 4792;
+constexpr std::uint32_t max_depth = 65536;
+// Receive buffers that Endpoint::retain() may hold; beyond these it copies.
+constexpr std::uint32_t retainable = 128;
+
+void check_range(const Prefix& range) {
+  const bool ipv4 = range.address.is_ipv4();
+  if (!range.address.is_multicast() || range.length < (ipv4 ? 4 : 8) ||
+      (ipv4 && range.length > 32)) {
+    throw make_error(Status::invalid_argument, "the range {} does not lie within multicast's {}",
+                     range.to_string(), ipv4 ? "224.0.0.0/4" : "ff00::/8");
+  }
+  if (!ipv4 && (range.length < 16 || range.length > 48)) {
+    throw make_error(
+        Status::invalid_argument,
+        "the IPv6 range {} must be /16 to /48, to fix the scope and leave 80 random bits",
+        range.to_string());
+  }
+}
+
+void check(const EndpointOptions& options) {
+  require_within<std::int64_t>("send_depth", options.send_depth, 1, max_depth);
+  require_within<std::int64_t>("receive_depth", options.receive_depth, 1, max_depth);
+  require_within<std::int64_t>("the claim time in ms", options.claim_time.count(), 1, 60'000);
+  require_within<std::int64_t>("the hop limit", options.hop_limit, 1, 255);
+  require_within<std::int64_t>("the service level", options.service_level.value_or(0), 0, 15);
+  if (options.range) check_range(*options.range);
+}
+
+Prefix range_for(const EndpointOptions& options, const FabricConfig& config) {
+  const bool ip_network = config.on_ip_network();
+  if (ip_network && options.range) return *options.range;
+  const bool ipv4 = ip_network && config.interface.addresses.front().address.is_ipv4();
+  return Prefix::parse(ipv4 ? "239.192.0.0/14" : "ff15::/16");
+}
+
+}  // namespace
+
+Settings settle(const EndpointOptions& options) {
+  read_log_level();
+  EndpointOptions named = options;
+  if (named.interface.empty()) named.interface = environment::text("VERBCAST_INTERFACE");
+  if (named.interface.empty()) named.interface = "local";
+  Settings settings = settle(named, read_topology(named.interface));
+  FabricConfig& config = settings.fabric;
+  config.watched = config.kind != FabricKind::shm && config.interface.index != 0;
+  // `auto` chooses once. Another interface would be another network, with other groups.
+  const bool chosen =
+      names_local(named.interface) || lower_case(trimmed(named.interface)) == "auto";
+  config.given_name = chosen ? config.interface.name : std::string(trimmed(named.interface));
+  config.find_again = [name = config.given_name] { return read_topology(name).find_usable(name); };
+  return settings;
+}
+
+Settings settle(const EndpointOptions& options, const Topology& topology) {
+  check(options);
+  Interface interface = topology.find_usable(options.interface);
+  const bool local = interface.fabric == FabricKind::shm;
+  const FabricKind kind = options.fabric.value_or(interface.fabric);
+  if (local && kind == FabricKind::udp) interface = topology.find_usable(interface.name);
+  if (kind == FabricKind::shm && !interface.loopback) {
+    throw make_error(Status::unsupported,
+                     "the shm fabric stays on this host, and cannot use {}; name 'local'",
+                     interface.name);
+  }
+  if (kind == FabricKind::udp && interface.addresses.empty()) {
+    throw make_error(Status::unsupported, "the udp fabric needs an IP interface, and {} has none",
+                     interface.name);
+  }
+  const std::uint16_t default_port = local ? local_port : roce_port;
+  FabricConfig config{
+      .interface = std::move(interface),
+      .kind = kind,
+      .hop_limit = options.hop_limit,
+      .traffic_class = options.traffic_class,
+      .service_level = options.service_level,
+      .udp_port =
+          kind == FabricKind::udp && options.udp_port != 0 ? options.udp_port : default_port,
+      .udp_offload = options.udp_offload,
+      .send_depth = options.send_depth,
+      .receive_depth = options.receive_depth,
+      .retainable = retainable,
+  };
+  config.given_name = config.interface.name;
+  config.find_again = [same = config.interface] { return same; };
+  const Prefix range = range_for(options, config);
+  return {std::move(config),  options.qkey,        options.loopback, options.progress, range,
+          options.claim_time, options.answer_pings};
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,156 @@
+#include "runtime/service_thread.hpp"
+
+#include <pthread.h>
+
+#include <array>
+#include <condition_variable>
+#include <csignal>
+#include <map>
+#include <memory>
+#include <memory_resource>
+#include <mutex>
+#include <thread>
+
+#include "runtime/poller.hpp"
+
+namespace verbcast::detail {
+
+class ServiceThread {
+ public:
+  ServiceThread() {
+    poller_.watch(stop_.fd());
+    // A thread starts with its creator's mask, so there is no moment at which it could take a
+    // signal.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = 0;
+    try {
+      thread_ = std::thread([this] { run(); });
+    } catch (const std::system_error& failure) {
+      error = failure.code().value();
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (error != 0)
+      throw errno_error("start the service thread (manual progress needs none)", error);
+    pthread_setname_np(thread_.native_handle(), "verbcast");
+  }
+  ServiceThread(const ServiceThread&) = delete;
+  ServiceThread& operator=(const ServiceThread&) = delete;
+
+  ~ServiceThread() {
+    stop_.set(true);
+    thread_.join();
+  }
+
+  void add(Service& service) {
+    const std::scoped_lock lock(mutex_);
+    for (const int fd : service.fds_) {
+      poller_.watch(fd, once);
+      services_[fd] = &service;
+    }
+  }
+
+  void listen(int fd, bool wanted) noexcept { poller_.rewatch(fd, wanted ? once : EPOLLONESHOT); }
+
+  /// Returns whether any service is left.
+  bool remove(const Service& service) noexcept {
+    std::unique_lock lock(mutex_);
+    for (const int fd : service.fds_) poller_.forget(fd);
+    served_.wait(lock, [&] { return serving_ != &service; });
+    for (const int fd : service.fds_) services_.erase(fd);
+    return !services_.empty();
+  }
+
+ private:
+  // One shot, so that a service that cannot work now does not make us spin.
+  static constexpr std::uint32_t once = EPOLLIN | EPOLLONESHOT;
+
+  void run() {
+    std::array<epoll_event, 16> events{};
+    std::pmr::unsynchronized_pool_resource nodes;  // So that a retry allocates nothing.
+    std::pmr::multimap<Time, int> postponed(&nodes);
+    while (true) {
+      const auto ready =
+          poller_.ready(events, postponed.empty() ? -1 : ms_until(postponed.begin()->first));
+      const auto no_fork = hold_off_fork_to_serve();
+      std::unique_lock lock(mutex_);
+      const Time now = Clock::now();
+      while (!postponed.empty() && postponed.begin()->first <= now) {
+        const int fd = postponed.begin()->second;
+        postponed.erase(postponed.begin());
+        if (services_.contains(fd)) poller_.rewatch(fd, once);  // Or it may be closed by now.
+      }
+      for (const epoll_event& event : ready) {
+        const int fd = event.data.fd;
+        if (fd == stop_.fd()) return;
+        const auto service = services_.find(fd);
+        if (service == services_.end()) continue;
+        if (serve(*service->second, lock)) {
+          poller_.rewatch(fd, once);
+        } else {
+          postponed.emplace(now + service->second->retry_, fd);
+        }
+      }
+    }
+  }
+
+  static int ms_until(Time time) noexcept {
+    const Duration left = std::max(time - Clock::now(), Duration::zero());
+    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
+  }
+
+  // Without the lock: a stream's service takes its endpoint's, under which a join adds a service.
+  bool serve(const Service& service, std::unique_lock<std::mutex>& lock) {
+    serving_ = &service;
+    lock.unlock();
+    const bool worked = service.serve_();
+    lock.lock();
+    serving_ = nullptr;
+    served_.notify_all();
+    return worked;
+  }
+
+  std::mutex mutex_;
+  std::condition_variable served_;
+  const Service* serving_ = nullptr;
+  Poller poller_;
+  Flag stop_;
+  std::map<int, Service*> services_;
+  std::thread thread_;
+};
+
+namespace {
+
+struct Running {
+  std::mutex mutex;
+  std::unique_ptr<ServiceThread> thread;
+};
+
+}  // namespace
+
+Service::Service(std::vector<int> fds, std::function<bool()> serve, Duration retry)
+    : fds_(std::move(fds)), serve_(std::move(serve)), retry_(retry) {
+  std::erase(fds_, -1);
+  auto& running = per_process<Running>();
+  const std::scoped_lock lock(running.mutex);
+  if (!running.thread) running.thread = std::make_unique<ServiceThread>();
+  thread_ = running.thread.get();
+  try {
+    running.thread->add(*this);
+  } catch (...) {
+    if (!running.thread->remove(*this)) running.thread.reset();
+    throw;
+  }
+}
+
+void Service::listen(int fd, bool wanted) noexcept { thread_->listen(fd, wanted); }
+
+Service::~Service() {
+  auto& running = per_process<Running>();
+  const std::scoped_lock lock(running.mutex);
+  if (!running.thread->remove(*this)) running.thread.reset();
+}
+
+}  // namespace verbcast::detail

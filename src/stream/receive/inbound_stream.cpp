@@ -1,0 +1,339 @@
+#include "stream/receive/inbound_stream.hpp"
+
+#include <utility>
+
+#include "runtime/log.hpp"
+
+const char* verbcast::to_string(Delivery::Kind kind) noexcept {
+  switch (kind) {
+    case Delivery::Kind::message: return "message";
+    case Delivery::Kind::started: return "started";
+    case Delivery::Kind::gap: return "gap";
+    case Delivery::Kind::slow: return "slow";
+    case Delivery::Kind::ended: return "ended";
+    case Delivery::Kind::lost: return "lost";
+    case Delivery::Kind::evicted: return "evicted";
+    case Delivery::Kind::refused: return "refused";
+  }
+  return "unknown";
+}
+
+namespace verbcast::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using State = Report::State;
+
+// So that every keepalive is answered.
+constexpr Duration idle_report_period = keepalive / 2;
+// Above what 65,536 receivers need. It bounds the arithmetic on a forged heartbeat.
+constexpr Duration max_spacing = 20s;
+// The end of the deadline, which must pass while this process runs. It has two keepalives in it.
+constexpr Duration last_chance = 5 * keepalive / 2;
+
+}  // namespace
+
+void InboundStream::note_packet(std::uint32_t serial, Time now) noexcept {
+  serial_ = serial;
+  last_heard_ = now;
+  last_chance_ends_ = never;
+  ++heard_;
+}
+
+// A loss is reported once its block is complete, when one parity can mend it along with others'; or
+// at once if the sender pauses.
+void InboundStream::note_sent(Sequence end, bool pause) noexcept {
+  sent_ = std::max(sent_, end);
+  const Sequence edge = pause ? end : block_start(sent_);
+  if (edge <= ask_before_) return;
+  ask_before_ = edge;
+  urgent_ = urgent_ || (buffers_ && buffers_->window.acknowledged() < edge);
+}
+
+void InboundStream::note_unreported(Time now) noexcept {
+  if (state_ == State::following) unreported_since_ = std::min(unreported_since_, now);
+}
+
+void InboundStream::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now) {
+  if (std::exchange(timed_out_, false)) {
+    // The sender was only cut off, and may still be waiting for us.
+    sender_done_ = false;
+    if (state_ < State::confirmed) {
+      state_ = State::leaving;
+      leave_reason_ = "it lost contact with the sender";
+    }
+  }
+  if (sender_done_) {
+    last_heard_ = now;
+    return;
+  }
+  note_packet(heartbeat.serial, now);
+  sender_ = {source, heartbeat.reply_group};
+  spacing_ = std::min<Duration>(std::chrono::microseconds(heartbeat.spacing_us), max_spacing);
+  const bool poll = (heartbeat.flags & Heartbeat::poll) != 0;
+  urgent_ =
+      urgent_ || poll || state_ != State::following || now - last_report_ >= idle_report_period;
+  for (const Verdict& verdict : heartbeat.verdicts) {
+    if (verdict.receiver == context_.id) on_verdict(verdict);
+  }
+  if (buffers_ && !over_) note_senders_window(*buffers_, heartbeat);
+  if ((heartbeat.flags & Heartbeat::closed) != 0) lose_sender(Delivery::Kind::lost, Status::closed);
+}
+
+void InboundStream::note_senders_window(Buffers& buffers, const Heartbeat& heartbeat) {
+  note_sent(heartbeat.sent, (heartbeat.flags & Heartbeat::poll) != 0);
+  ReceiveWindow& window = buffers.window;
+  // We have been evicted, and have missed the verdict.
+  if (heartbeat.oldest > window.acknowledged() && state_ == State::following &&
+      (heartbeat.flags & Heartbeat::runs_ahead) == 0) {
+    if (senders_reason_.empty()) senders_reason_ = "it lacks packets that the sender has let go";
+    lose_sender(Delivery::Kind::evicted, Status::closed);
+  }
+  // Once a whole window behind, to chase the oldest packet would only fall behind again.
+  if (heartbeat.oldest > window.acknowledged() && !final_delivery_) {
+    window.give_up(heartbeat.oldest >= window.limit() ? heartbeat.sent : heartbeat.oldest);
+    ++overruns_;
+  }
+  if (!final_delivery_) buffers.assembler.mark(heartbeat.sent, heartbeat.messages);
+  if ((heartbeat.flags & Heartbeat::finished) != 0) end_ = heartbeat.sent;
+}
+
+void InboundStream::on_verdict(const Verdict& verdict) {
+  using Kind = Verdict::Kind;
+  if (verdict.kind == Kind::welcome && state_ == State::hello) {
+    on_welcome(verdict);
+  } else if (verdict.kind == Kind::refused && state_ == State::hello) {
+    senders_reason_ = verdict.reason;
+    lose_sender(started_ ? Delivery::Kind::evicted : Delivery::Kind::refused,
+                started_ ? Status::closed : Status::no_resources);
+  } else if (verdict.kind == Kind::dismissed) {
+    senders_reason_ = verdict.reason;
+    lose_sender(Delivery::Kind::evicted, Status::closed);
+  } else if (verdict.kind == Kind::lapsed && state_ == State::following && !over_) {
+    state_ = State::hello;
+    urgent_ = true;
+  } else if (verdict.kind == Kind::slow && !over_ && !std::exchange(told_slow_, true)) {
+    notices_.push_back({.kind = Delivery::Kind::slow, .stream = stream_});
+  }
+}
+
+void InboundStream::on_welcome(const Verdict& welcome) {
+  state_ = State::following;
+  if (buffers_) {
+    // We have joined again. What we lack from before the new start is a gap.
+    if (welcome.first_packet > buffers_->window.acknowledged()) ++overruns_;
+    buffers_->window.give_up(welcome.first_packet);
+    buffers_->assembler.mark(welcome.first_packet, welcome.first_message);
+    sent_ = std::max(sent_, welcome.first_packet);
+    return;
+  }
+  buffers_.emplace(welcome, stream_, context_);
+  started_ = true;
+  if (sender_.peer) {
+    log_line(LogLevel::info, "stream {}: receiving from {}, starting at message {}", stream_,
+             *sender_.peer, welcome.first_message);
+  }
+  sent_ = ask_before_ = reported_consumed_ = welcome.first_packet;
+  notices_.push_back(
+      {.kind = Delivery::Kind::started, .stream = stream_, .number = welcome.first_message});
+}
+
+void InboundStream::on_other_version(std::string reason) {
+  senders_reason_ = std::move(reason);
+  lose_sender(Delivery::Kind::refused, Status::unsupported);
+}
+
+void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
+  sender_done_ = true;
+  // A stream that never started needs no end.
+  if (!started_ && kind == Delivery::Kind::lost) over_ = true;
+  if (!over_ && !final_delivery_)
+    final_delivery_ = {.kind = kind, .status = status, .stream = stream_};
+}
+
+void InboundStream::on_data(const PacketHeader& header, Bytes body, Time now) {
+  const Sequence sequence = widen(header.sequence, sent_);
+  if (!buffers_ || over_ || final_delivery_ || !buffers_->window.wants(sequence)) {
+    ++context_.counters.dropped_unneeded;
+  } else if (accept(*buffers_, sequence, body)) {
+    sender_paused_ = (header.flags & PacketHeader::pause) != 0;
+    note_sent(sequence + 1, sender_paused_);
+    if ((header.flags & PacketHeader::resent) != 0) ++context_.counters.retransmissions;
+    restore_block(*buffers_, block_start(sequence));
+  } else {
+    return;
+  }
+  note_packet(header.serial, now);
+  note_unreported(now);
+}
+
+void InboundStream::on_parity(const PacketHeader& header, Bytes body, Time now) {
+  note_packet(header.serial, now);
+  note_unreported(now);
+  const Sequence block = block_start(widen(header.sequence, sent_));
+  if (!buffers_ || over_ || final_delivery_ || body.size() < Symbol::packed_head ||
+      !buffers_->window.store_parity(block, header.row, body)) {
+    ++context_.counters.dropped_unneeded;
+    return;
+  }
+  ++context_.counters.parities;
+  restore_block(*buffers_, block);
+}
+
+bool InboundStream::accept(Buffers& buffers, Sequence sequence, Bytes bytes) {
+  std::optional<Symbol> symbol = Symbol::read(bytes, stream_, sequence);
+  if (!symbol) {
+    ++context_.counters.dropped_malformed;
+    return false;
+  }
+  if (sequence >= sent_) {
+    const std::size_t size = symbol->body.size();
+    fragments_to_come_ = symbol->fragment ? (symbol->total - symbol->offset - 1) / size : 0;
+  }
+  std::shared_ptr<void> owner = buffers.assembler.place(*symbol);
+  buffers.window.store(sequence, bytes, *symbol, std::move(owner));
+  return true;
+}
+
+// A damaged parity restores symbols with wrong checksums. They are dropped, and asked for again.
+void InboundStream::restore_block(Buffers& buffers, Sequence block) {
+  BlockSet missing;
+  auto restored = buffers.window.restore(block, context_.coder, missing);
+  for (std::size_t i = 0; !restored.empty(); ++i) {
+    if (!missing[i]) continue;
+    accept(buffers, block + i, restored.front());
+    restored = restored.subspan(1);
+  }
+}
+
+void InboundStream::release() noexcept {
+  if (over_) buffers_.reset();
+  if (buffers_) buffers_->assembler.release(buffers_->window);
+}
+
+bool InboundStream::has_work() const noexcept {
+  return !over_ && (!notices_.empty() || final_delivery_ || at_end() ||
+                    (buffers_ && buffers_->assembler.has_work(buffers_->window)));
+}
+
+void InboundStream::take(std::vector<Delivery>& out) {
+  if (over_ || out.capacity() - out.size() <= notices_.size()) return;
+  out.insert(out.end(), notices_.begin(), notices_.end());
+  notices_.clear();
+  if (buffers_) {
+    buffers_->assembler.take(buffers_->window, out);
+    if (buffers_->assembler.has_work(buffers_->window)) return;
+  }
+  if ((!at_end() && !final_delivery_) || out.size() == out.capacity()) return;
+  // Whatever became of the sender, a stream that is all here has ended well.
+  out.push_back(at_end() ? Delivery{.kind = Delivery::Kind::ended, .stream = stream_}
+                         : final_delivery_.value_or(Delivery{}));
+  out.back().number = buffers_ ? buffers_->assembler.next_message() : 0;
+  log_line(LogLevel::info, "stream {}: {} at message {}{}{}", stream_, to_string(out.back().kind),
+           out.back().number, senders_reason_.empty() ? "" : ": ", senders_reason_);
+  over_ = urgent_ = true;
+  if (out.back().kind != Delivery::Kind::ended) end_.reset();
+  if (context_.options.confirm_at_end) confirm();
+}
+
+void InboundStream::confirm() noexcept {
+  if (!over_ || !end_ || state_ != State::following) return;
+  state_ = State::confirmed;
+  urgent_ = true;
+}
+
+void InboundStream::leave(std::string_view reason) {
+  if (state_ >= State::confirmed) return;
+  state_ = State::leaving;
+  leave_reason_ = reason.substr(0, max_text_size);
+  over_ = urgent_ = true;
+}
+
+Time InboundStream::report_due() const noexcept {
+  if (sender_done_) return never;
+  // The sender widens the spacing as hellos come in, so those of a crowd spread themselves out.
+  // They take four spacings, which leaves most of the reports' budget to those already welcomed.
+  if (state_ == State::hello && urgent_) {
+    return std::max(first_heard_ + std::chrono::duration_cast<Duration>(4 * jitter_ * spacing_),
+                    last_report_ + (4 * spacing_));
+  }
+  const Sequence freed = buffers_ ? buffers_->window.consumed() - reported_consumed_ : 0;
+  const Duration jittered = spacing_ + std::chrono::duration_cast<Duration>(jitter_ / 4 * spacing_);
+  // As with TCP's window update, room is told of early once there is enough to matter.
+  if (urgent_ || freed >= context_.slots() / 4) return last_report_ + jittered;
+  // A delayed acknowledgement: to report at once would delay the message that has just come.
+  return unreported_since_ == never
+             ? never
+             : std::max(last_report_ + jittered, unreported_since_ + report_period);
+}
+
+Time InboundStream::deadline() const noexcept {
+  return sender_done_ ? never : std::min(report_due(), silence_due());
+}
+
+Time InboundStream::silence_due() const noexcept {
+  return last_chance_ends_ != never ? last_chance_ends_
+                                    : last_heard_ + context_.options.deadline - last_chance;
+}
+
+// In two steps, so that a receiver which was stopped itself listens before it blames the sender.
+void InboundStream::check_silence(Time now) noexcept {
+  if (sender_done_ || now < silence_due()) return;
+  if (last_chance_ends_ == never) {
+    last_chance_ends_ = now + last_chance;
+    return;
+  }
+  lose_sender(Delivery::Kind::lost, Status::timed_out);
+  timed_out_ = true;
+}
+
+// Waking for each packet costs more than all the rest of the work, and slows the sender's host too.
+Time InboundStream::coalesce_until() const noexcept {
+  // Few enough for any receive queue to hold.
+  constexpr Duration::rep most_packets = 32;
+  // The delay that a small message may suffer when the sender has more waiting behind it.
+  constexpr Duration behind_a_backlog = 200us;
+  const Duration to_message_end = static_cast<Duration::rep>(fragments_to_come_) * packet_gap_;
+  const Duration rest = std::min({std::max(to_message_end / 2, behind_a_backlog),
+                                  most_packets * packet_gap_, report_period / 2});
+  return sender_paused_ || rest < 2 * packet_gap_ ? Time{} : last_heard_ + rest;
+}
+
+bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
+  check_silence(now);
+  // A sender that only seemed dead would go on counting us.
+  if (at_once ? sender_done_ && !timed_out_ : now < report_due()) return false;
+  report.stream = stream_;
+  report.receiver = context_.id;
+  report.state = state_;
+  report.serial = serial_;
+  report.held_us = static_cast<std::uint32_t>(std::chrono::duration_cast<std::chrono::microseconds>(
+                                                  std::min(now - last_heard_, max_spacing))
+                                                  .count());
+  report.heard = heard_;
+  report.overruns = overruns_;
+  report.acknowledged = report.consumed = over_ ? end_.value_or(0) : 0;
+  report.slots = static_cast<std::uint32_t>(context_.slots());
+  report.packet_size = static_cast<std::uint16_t>(context_.packet_size);
+  report.text = state_ == State::hello ? context_.options.name : leave_reason_;
+  report.needs.clear();
+  if (buffers_ && !over_ && state_ != State::hello) {
+    report.acknowledged = buffers_->window.acknowledged();
+    report.consumed = buffers_->window.consumed();
+    const std::size_t most = room_left(report, context_.packet_size) / encoded_size(Need{});
+    buffers_->window.list_needs(ask_before_, most, report.needs);
+  }
+  if (buffers_ && buffers_->window.consumed() > reported_consumed_) {
+    reported_consumed_ = buffers_->window.consumed();
+    told_slow_ = false;
+  }
+  if (const std::uint32_t packets = heard_ - std::exchange(reported_heard_, heard_)) {
+    packet_gap_ = (now - last_report_) / packets;
+  }
+  last_report_ = now;
+  unreported_since_ = never;
+  urgent_ = false;
+  return true;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,145 @@
+// A receiver's side of one stream, from its hello to its last report.
+#pragma once
+
+#include <memory_resource>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "driver/protocol.hpp"
+#include "stream/receive/assembler.hpp"
+#include "stream/receive/receive_window.hpp"
+
+namespace verbcast::detail {
+
+/// What the inbound streams of one receiver share.
+struct ReceiverContext {
+  ReceiverId id{};
+  ReceiverOptions options{};
+  std::size_t packet_size = 0;
+  ParityCoder coder{};
+  StreamCounters counters{};
+  /// For parities and bookkeeping, so that steady loss allocates nothing.
+  std::pmr::unsynchronized_pool_resource pool{
+      std::pmr::pool_options{.max_blocks_per_chunk = 0, .largest_required_pool_block = 16384}};
+
+  [[nodiscard]] std::size_t slots() const noexcept {
+    return slots_for(options.window, packet_size);
+  }
+};
+
+class InboundStream {
+ public:
+  /// `jitter` is from 0 to 1, and spreads receivers that would otherwise all report at once.
+  InboundStream(ReceiverContext& context, StreamId stream, double jitter, Time now)
+      : context_(context), stream_(stream), jitter_(jitter), first_heard_(now), last_heard_(now) {}
+
+  void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
+  void on_verdict(const Verdict& verdict);
+  /// In place of all else: the sender has another wire version.
+  void on_other_version(std::string reason);
+  /// `body` follows the header.
+  void on_data(const PacketHeader& header, Bytes body, Time now);
+  void on_parity(const PacketHeader& header, Bytes body, Time now);
+
+  /// Frees the messages that take() gave.
+  void release() noexcept;
+  /// Appends to `out` while it has spare capacity.
+  void take(std::vector<Delivery>& out);
+  [[nodiscard]] bool has_work() const noexcept;
+  /// It has an effect only once the end has been taken.
+  void confirm() noexcept;
+  void leave(std::string_view reason);
+
+  /// Fills in `report` if one is due; with `at_once`, however recent the last was.
+  bool poll_report(Report& report, Time now, bool at_once = false);
+  [[nodiscard]] Time deadline() const noexcept;
+  /// As in Protocol.
+  [[nodiscard]] Time coalesce_until() const noexcept;
+
+  [[nodiscard]] StreamId stream() const noexcept { return stream_; }
+  /// Where reports go.
+  [[nodiscard]] const PacketDestination& sender() const noexcept { return sender_; }
+  /// Why this receiver was refused or evicted.
+  [[nodiscard]] const std::string& senders_reason() const noexcept { return senders_reason_; }
+  /// Whether the stream has, or may yet need, a window.
+  [[nodiscard]] bool is_active() const noexcept { return !over_ || buffers_.has_value(); }
+  /// Whether the sender has yet to hear that we have confirmed or left.
+  [[nodiscard]] bool owes_final_report() const noexcept {
+    return state_ >= Report::State::confirmed && !sender_done_;
+  }
+  /// The program knows nothing of such a stream, so it may as well be joined afresh.
+  [[nodiscard]] bool timed_out_before_welcome() const noexcept {
+    return timed_out_ && state_ == Report::State::hello && !started_;
+  }
+  [[nodiscard]] Time last_heard() const noexcept { return last_heard_; }
+
+ private:
+  /// They exist from the welcome until the program has released the last message.
+  struct Buffers {
+    Buffers(const Verdict& welcome, StreamId stream, ReceiverContext& context)
+        : window(welcome.first_packet, context.slots(), context.packet_size, context.pool),
+          assembler(stream, welcome, context.options, context.slots() * context.packet_size,
+                    context.pool) {}
+
+    ReceiveWindow window;
+    Assembler assembler;
+  };
+
+  void on_welcome(const Verdict& welcome);
+  void note_senders_window(Buffers& buffers, const Heartbeat& heartbeat);
+  void note_packet(std::uint32_t serial, Time now) noexcept;
+  void note_unreported(Time now) noexcept;
+  /// The sender has sent all packets before `end`.
+  void note_sent(Sequence end, bool pause) noexcept;
+  bool accept(Buffers& buffers, Sequence sequence, Bytes bytes);
+  void restore_block(Buffers& buffers, Sequence block);
+  void lose_sender(Delivery::Kind kind, Status status) noexcept;
+  [[nodiscard]] bool at_end() const noexcept {
+    return buffers_ && end_ && buffers_->assembler.cursor() >= *end_;
+  }
+  [[nodiscard]] Time report_due() const noexcept;
+  /// When the silence of the sender must next be looked at.
+  [[nodiscard]] Time silence_due() const noexcept;
+  void check_silence(Time now) noexcept;
+
+  ReceiverContext& context_;
+  StreamId stream_;
+  double jitter_;
+  PacketDestination sender_;
+  Report::State state_ = Report::State::hello;
+  std::string leave_reason_;
+  std::string senders_reason_;
+  std::optional<Buffers> buffers_;
+
+  std::vector<Delivery> notices_;           // They go ahead of messages.
+  std::optional<Delivery> final_delivery_;  // It goes after all that can still be delivered.
+  std::optional<Sequence> end_;
+  bool started_ = false;      // We have been welcomed, at least once.
+  bool over_ = false;         // The program has had its final delivery, or has left.
+  bool sender_done_ = false;  // The sender no longer listens to us.
+  bool timed_out_ = false;
+  bool told_slow_ = false;
+
+  Sequence sent_ = 0;        // How far the sender is known to have come.
+  Sequence ask_before_ = 0;  // Missing packets before this are asked for.
+  Duration spacing_{};
+  std::uint32_t serial_ = 0;
+  std::uint32_t heard_ = 0;
+  std::uint8_t overruns_ = 0;
+  Time first_heard_;
+  Time last_heard_;
+  Time last_chance_ends_ = never;  // Set once the sender has been silent for most of the deadline.
+
+  bool urgent_ = false;  // A report is due as soon as the spacing allows.
+  Time last_report_{};
+  Time unreported_since_ = never;
+  std::uint32_t reported_heard_ = 0;
+  Sequence reported_consumed_ = 0;
+
+  Duration packet_gap_{};              // The mean between the last two reports.
+  std::size_t fragments_to_come_ = 0;  // Of the message that the last packet belongs to.
+  bool sender_paused_ = true;          // The sender had nothing waiting behind the last packet.
+};
+
+}  // namespace verbcast::detail

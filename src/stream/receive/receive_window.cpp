@@ -1,0 +1,95 @@
+#include "stream/receive/receive_window.hpp"
+
+#include <array>
+#include <utility>
+
+namespace verbcast::detail {
+
+ReceiveWindow::ReceiveWindow(Sequence first, std::size_t slots, std::size_t packet_size,
+                             std::pmr::memory_resource& pool)
+    : slots_(slots),
+      buffers_(packet_size - PacketHeader::size, slots, 0),
+      start_(block_start(first)),
+      whole_from_(first),
+      consumed_(first),
+      acknowledged_(first) {
+  blocks_.reserve(slots / block_size);
+  while (blocks_.size() < slots / block_size)
+    blocks_.push_back({{}, std::pmr::vector<Parity>(&pool)});
+}
+
+void ReceiveWindow::store(Sequence sequence, Bytes bytes, const Symbol& symbol,
+                          std::shared_ptr<void> owner) noexcept {
+  std::byte* const buffer = buffer_of(sequence);
+  Slot& slot = slots_[sequence % slots_.size()];
+  slot.symbol = symbol;
+  append(buffer, bytes.first(symbol.head_size() + (owner ? 0 : symbol.body.size())));
+  if (!owner) slot.symbol.body = {buffer + symbol.head_size(), symbol.body.size()};
+  slot.owner = std::move(owner);
+  block_of(sequence).held.set(sequence % block_size);
+  while (holds(acknowledged_)) ++acknowledged_;
+}
+
+bool ReceiveWindow::store_parity(Sequence block, std::uint8_t row, Bytes bytes) {
+  if (!is_whole(block) || row >= parity_rows) return false;
+  auto& [held, parities] = block_of(block);
+  if (held.all() || std::ranges::count(parities, row, &Parity::row) > 0) return false;
+  // Parities of one block have one size, so either the old or the new are damaged. Try the new.
+  if (!parities.empty() && parities.front().bytes.size() != bytes.size()) parities.clear();
+  parities.push_back({row, {bytes.begin(), bytes.end(), parities.get_allocator()}});
+  return true;
+}
+
+std::span<const Bytes> ReceiveWindow::restore(Sequence block, ParityCoder& coder,
+                                              BlockSet& missing) {
+  auto& [held, parities] = block_of(block);
+  if (parities.empty() || held.count() + parities.size() < block_size) return {};
+  const std::pmr::vector<Parity> used = std::exchange(parities, {});
+  missing = ~held;
+  if (missing.none() || !is_whole(block)) return {};
+  std::array<SymbolPieces, block_size> symbols;
+  for (std::size_t i = 0; i < block_size; ++i) {
+    if (!held[i]) continue;
+    const Symbol& each = symbol(block + i);
+    const std::byte* const head = buffer_of(block + i);
+    // In one piece where possible, since the coder is slow on a piece as short as a head.
+    symbols[i] = each.body.data() == head + each.head_size()
+                     ? SymbolPieces{{head, each.head_size() + each.body.size()}}
+                     : SymbolPieces{{head, each.head_size()}, each.body};
+  }
+  return coder.decode(symbols, missing, std::span(used).first(missing.count()));
+}
+
+void ReceiveWindow::give_up(Sequence before) noexcept {
+  if (before <= acknowledged_) return;
+  whole_from_ = acknowledged_ = before;
+  while (holds(acknowledged_)) ++acknowledged_;
+}
+
+void ReceiveWindow::consume(Sequence before) noexcept {
+  consumed_ = before;
+  const Sequence end = std::min(block_start(before), limit());
+  for (Sequence sequence = start_; sequence < end; ++sequence) {
+    slots_[sequence % slots_.size()].owner.reset();
+    if (sequence % block_size == 0) block_of(sequence) = {};
+  }
+  start_ = block_start(before);
+}
+
+void ReceiveWindow::list_needs(Sequence edge, std::size_t most, std::vector<Need>& needs) const {
+  edge = std::min(edge, limit());
+  for (Sequence block = block_start(acknowledged_); block < edge && needs.size() < most;
+       block += block_size) {
+    const auto& [held, parities] = block_of(block);
+    const std::size_t before = acknowledged_ - std::min(block, acknowledged_);
+    const std::size_t after = block + block_size - std::min(block + block_size, edge);
+    const BlockSet missing = ~held & (~BlockSet{} << before) & (~BlockSet{} >> after);
+    if (missing.none()) continue;
+    const bool by_parity = after == 0 && is_whole(block);
+    needs.push_back({static_cast<std::uint32_t>(block),
+                     static_cast<std::uint8_t>(by_parity ? missing.count() - parities.size() : 0),
+                     missing});
+  }
+}
+
+}  // namespace verbcast::detail

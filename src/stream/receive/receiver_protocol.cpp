@@ -1,0 +1,140 @@
+#include "stream/receive/receiver_protocol.hpp"
+
+#include <functional>
+
+namespace verbcast::detail {
+
+ReceiverProtocol::ReceiverProtocol(ReceiverId id, const ReceiverOptions& options,
+                                   std::size_t packet_size, PacketSink& sink)
+    : context_{id, options, packet_size}, sink_(sink), random_(static_cast<std::uint64_t>(id)) {
+  batch_.reserve(max_batch);
+}
+
+InboundStream* ReceiverProtocol::find(StreamId stream) noexcept {
+  const auto found = std::ranges::find(streams_, stream, &InboundStream::stream);
+  return found == streams_.end() ? nullptr : &*found;
+}
+
+void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
+  StreamCounters& counters = context_.counters;
+  const PacketType type = decoder_.decode(packet, source);
+  if (type == PacketType::malformed || type == PacketType::other_version) {
+    ++counters.dropped_malformed;
+    if (type == PacketType::other_version) on_other_version(decoder_.version_mismatch(source), now);
+    return;
+  }
+  ++counters.packets;
+  counters.packet_bytes += packet.size();
+  if (type == PacketType::heartbeat) return on_heartbeat(decoder_.heartbeat(), source, now);
+
+  const PacketHeader& header = decoder_.header();
+  const auto stream = std::ranges::find_if(streams_, [&](const InboundStream& each) {
+    return tag_of(each.stream()) == header.tag && each.is_active();
+  });
+  if (stream == streams_.end()) {
+    ++counters.dropped_foreign;
+  } else if (packet.size() > context_.packet_size) {
+    ++counters.dropped_unneeded;  // The packet was built before the sender knew of us.
+  } else if (type == PacketType::data) {
+    stream->on_data(header, decoder_.body(), now);
+  } else if (type == PacketType::parity) {
+    stream->on_parity(header, decoder_.body(), now);
+  }
+}
+
+InboundStream* ReceiverProtocol::add(StreamId stream, Time now) {
+  constexpr std::size_t most_remembered = 64;  // Streams that are over. Packets search this list.
+  const auto active =
+      static_cast<std::size_t>(std::ranges::count_if(streams_, &InboundStream::is_active));
+  if (active >= context_.options.max_streams) return nullptr;
+  if (streams_.size() - active >= most_remembered) {
+    streams_.erase(std::ranges::min_element(streams_, {}, [](const InboundStream& each) {
+      return each.is_active() ? never : each.last_heard();
+    }));
+  }
+  return &streams_.emplace_front(context_, stream, std::uniform_real_distribution()(random_), now);
+}
+
+void ReceiverProtocol::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now) {
+  constexpr std::uint8_t not_joinable = Heartbeat::finished | Heartbeat::closed | Heartbeat::fixed;
+  streams_.remove_if(std::mem_fn(&InboundStream::timed_out_before_welcome));
+  InboundStream* stream = find(heartbeat.stream);
+  if (stream == nullptr && (heartbeat.flags & not_joinable) == 0)
+    stream = add(heartbeat.stream, now);
+  if (stream != nullptr) {
+    stream->on_heartbeat(heartbeat, source, now);
+  } else {
+    ++context_.counters.dropped_foreign;
+  }
+}
+
+void ReceiverProtocol::on_other_version(std::string reason, Time now) {
+  // The stream's own id cannot be read. With one made from the reason, which names the sender, the
+  // program hears once of each such sender.
+  const StreamId id{std::hash<std::string>()(reason)};
+  if (find(id) != nullptr) return;
+  if (InboundStream* const stream = add(id, now)) stream->on_other_version(std::move(reason));
+}
+
+std::span<const Delivery> ReceiverProtocol::take() {
+  batch_.clear();
+  for (InboundStream& stream : streams_) {
+    stream.release();
+    stream.take(batch_);
+  }
+  // A stream that can fill every batch must not starve the others.
+  if (batch_.size() + 2 >= max_batch) streams_.splice(streams_.end(), streams_, streams_.begin());
+  for (const Delivery& each : batch_) {
+    context_.counters.messages += each.kind == Delivery::Kind::message ? 1 : 0;
+    context_.counters.message_bytes += each.payload.size();
+  }
+  return batch_;
+}
+
+std::string ReceiverProtocol::reason(StreamId stream) {
+  const InboundStream* const found = find(stream);
+  return found != nullptr ? found->senders_reason() : "";
+}
+
+void ReceiverProtocol::confirm(StreamId stream) noexcept {
+  if (InboundStream* const found = find(stream)) found->confirm();
+}
+
+void ReceiverProtocol::leave(StreamId stream, std::string_view reason) {
+  if (InboundStream* const found = find(stream)) found->leave(reason);
+}
+
+// A report that the sink refuses is not retried, since the next one says it all again.
+void ReceiverProtocol::send_report(InboundStream& stream, Time now, bool at_once) {
+  if (!stream.poll_report(report_, now, at_once)) return;
+  ++context_.counters.reports;
+  sink_.send_one(stream.sender(), encoder_.encode(report_));
+}
+
+void ReceiverProtocol::transmit(Time now) {
+  for (InboundStream& stream : streams_) send_report(stream, now, false);
+}
+
+void ReceiverProtocol::close(Time now) {
+  constexpr int copies = 3;  // We do not wait for an answer.
+  for (InboundStream& stream : streams_) {
+    stream.leave("the receiver was closed");
+    for (int copy = 0; copy < copies; ++copy) send_report(stream, now, true);
+  }
+}
+
+Time ReceiverProtocol::deadline() noexcept {
+  Time earliest = never;
+  for (const InboundStream& stream : streams_) earliest = std::min(earliest, stream.deadline());
+  return earliest;
+}
+
+Time ReceiverProtocol::coalesce_until() const noexcept {
+  Time earliest = never;
+  for (const InboundStream& stream : streams_) {
+    if (stream.is_active()) earliest = std::min(earliest, stream.coalesce_until());
+  }
+  return earliest == never ? Time{} : earliest;
+}
+
+}  // namespace verbcast::detail

@@ -1,0 +1,70 @@
+// The receiving side of all the streams on a group.
+#pragma once
+
+#include <list>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "stream/receive/inbound_stream.hpp"
+#include "stream/wire/decoder.hpp"
+
+namespace verbcast::detail {
+
+class ReceiverProtocol final : public Protocol {
+ public:
+  /// The most deliveries from one take(): 20 KiB, which stay in the first-level cache.
+  static constexpr std::size_t max_batch = 512;
+  /// A receive() takes what is here without reading the network, unless that has gone unread for so
+  /// long. At a quarter of a report period, reports stay on time.
+  static constexpr Duration longest_unread = report_period / 4;
+
+  ReceiverProtocol(ReceiverId id, const ReceiverOptions& options, std::size_t packet_size,
+                   PacketSink& sink);
+
+  /// The deliveries are valid until the next call.
+  std::span<const Delivery> take();
+  [[nodiscard]] bool has_work() const noexcept {
+    return std::ranges::any_of(streams_, &InboundStream::has_work);
+  }
+  /// As in StreamReceiver.
+  [[nodiscard]] std::string reason(StreamId stream);
+  void confirm(StreamId stream) noexcept;
+  void leave(StreamId stream, std::string_view reason);
+
+  void handle(Bytes packet, const Peer& source, Time now) override;
+  /// Sends the reports that are due.
+  void transmit(Time now) override;
+  [[nodiscard]] Time deadline() noexcept override;
+  [[nodiscard]] Time coalesce_until() const noexcept override;
+  /// Leaves every stream that is not confirmed, and says so at once.
+  void close(Time now) override;
+  [[nodiscard]] std::vector<StreamSnapshot> snapshot() const override {
+    return {{static_cast<std::uint64_t>(context_.id), counters()}};
+  }
+
+  [[nodiscard]] bool flushed() const noexcept {
+    return std::ranges::none_of(streams_, &InboundStream::owes_final_report);
+  }
+  [[nodiscard]] const StreamCounters& counters() const noexcept { return context_.counters; }
+
+ private:
+  InboundStream* find(StreamId stream) noexcept;
+  /// Null if there is no room for another stream.
+  InboundStream* add(StreamId stream, Time now);
+  void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
+  void on_other_version(std::string reason, Time now);
+  void send_report(InboundStream& stream, Time now, bool at_once);
+
+  ReceiverContext context_;
+  PacketSink& sink_;
+  std::mt19937_64 random_;
+  // Streams that are over stay for a while, so that none is joined a second time.
+  std::list<InboundStream> streams_;
+  std::vector<Delivery> batch_;
+  Decoder decoder_;
+  Report report_;
+  ControlEncoder encoder_;
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,46 @@
+// Which receivers may join a stream, and when it has enough of them to start.
+#pragma once
+
+#include <optional>
+
+#include "stream/send/receiver_table.hpp"
+
+namespace verbcast::detail {
+
+/// A receiver that was killed and started again is in the table twice, under two ids. So before the
+/// start there is a roll call: the receiver that would complete the set is held back, until every
+/// other has answered a heartbeat that the latest to come has heard too. All of those were alive at
+/// the same moment.
+class Admission {
+ public:
+  Admission(const SenderOptions& options, ReceiverTable& receivers) noexcept
+      : receivers_(receivers),
+        min_receivers_(options.min_receivers),
+        max_receivers_(options.max_receivers),
+        started_(options.min_receivers == 0) {}
+
+  [[nodiscard]] bool started() const noexcept { return started_; }
+  [[nodiscard]] bool is_calling_roll() const noexcept { return held_.has_value(); }
+
+  /// For a hello. False if the receiver is refused, or must say hello again later.
+  bool has_place_for(ReceiverId id, bool stream_ended);
+  /// `first_heard` is the first packet that the receiver heard, and `spacing` that of reports.
+  void admit(ReceiverState receiver, Serial first_heard, Duration spacing, Time now);
+  /// Ends the roll call, if all have answered or its time is up.
+  void poll(Time now);
+  /// A receiver that is not in the table has left.
+  void forget(ReceiverId id) noexcept;
+
+ private:
+  void welcome(ReceiverState receiver);
+
+  ReceiverTable& receivers_;
+  std::size_t min_receivers_;
+  std::size_t max_receivers_;
+  bool started_;
+  Serial must_have_heard_ = 0;
+  std::optional<ReceiverState> held_;
+  Time roll_call_ends_{};
+};
+
+}  // namespace verbcast::detail

@@ -1,0 +1,64 @@
+#include "stream/send/heartbeats.hpp"
+
+namespace verbcast::detail {
+
+Time Heartbeats::due(const Activity& activity) noexcept {
+  using namespace std::chrono_literals;
+  // A receiver needs about this long to wake and answer.
+  constexpr Duration least_gap = 200us;
+  // Every receiver hears every verdict, so for a crowd several share a heartbeat. The wait stays
+  // below a report period, after which a receiver would ask again.
+  if (!receivers_.verdicts().empty() || window_unannounced_)
+    return last_heartbeat_ + std::clamp<Duration>(activity.report_spacing / 8, least_gap, 1500us);
+  if (!activity.awaits_reports && is_dormant()) return never;
+  if (!activity.seeks_receivers && !activity.awaits_reports) return last_heartbeat_ + keepalive;
+
+  // The first poll follows the last data closely. The rest back off from the round trip, until
+  // they reach the keepalive; ten doublings are enough for that.
+  const Duration base = activity.seeks_receivers
+                            ? report_period
+                            : std::max(receivers_.summary().round_trip, least_gap);
+  const Duration wait = unanswered_ == 0 && last_data_ > last_heartbeat_
+                            ? std::max(style_.least_poll_delay, std::min(base, report_period))
+                            : (base + activity.report_spacing) * (1 << std::min(unanswered_, 10U));
+  return std::min(std::max(last_data_, last_heartbeat_) + wait, last_heartbeat_ + keepalive);
+}
+
+bool Heartbeats::send_if_due(const Activity& activity, Time now) {
+  if (now < due(activity)) return false;
+  // Where a block takes longer than a keepalive to fill, a loss should not wait for its end.
+  const bool slow_block = window_.sent() < heartbeat_.sent + block_size &&
+                          now - last_heartbeat_ >= keepalive &&
+                          receivers_.summary().acknowledged < window_.sent();
+  ++unanswered_;
+  const bool poll = activity.awaits_reports || activity.calls_roll || slow_block;
+  send(poll ? Heartbeat::poll : 0, activity, now);
+  return true;
+}
+
+void Heartbeats::send(std::uint8_t flags, const Activity& activity, Time now) {
+  heartbeat_.serial = static_cast<std::uint32_t>(emitter_.next_serial());
+  heartbeat_.flags = flags | style_.flags;
+  if (activity.at_end) heartbeat_.flags |= Heartbeat::finished;
+  heartbeat_.oldest = window_.oldest();
+  heartbeat_.sent = window_.sent();
+  heartbeat_.messages = window_.messages_begun();
+  heartbeat_.spacing_us = static_cast<std::uint32_t>(
+      std::chrono::ceil<std::chrono::microseconds>(activity.report_spacing).count());
+  heartbeat_.reply_group = emitter_.sink().reply_group();
+  heartbeat_.verdicts.clear();
+  receivers_.verdicts().copy_to(heartbeat_.verdicts, room_left(heartbeat_, window_.packet_size()));
+  latest_ = encoder_.encode(heartbeat_);
+  emitter_.add({.payload = latest_});
+  if (emitter_.emit(now) == 0) return;
+  receivers_.verdicts().remove(heartbeat_.verdicts);
+  last_heartbeat_ = now;
+  window_unannounced_ = false;
+}
+
+bool Heartbeats::were_missed_by(const ReceiverState& receiver, Time now) const noexcept {
+  const bool polled_in_vain = (heartbeat_.flags & Heartbeat::poll) != 0 && unanswered_ > 1;
+  return receiver.silent || (polled_in_vain && now - receiver.last_report > keepalive / 2);
+}
+
+}  // namespace verbcast::detail

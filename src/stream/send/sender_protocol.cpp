@@ -1,0 +1,280 @@
+#include "stream/send/sender_protocol.hpp"
+
+#include "runtime/log.hpp"
+
+namespace verbcast::detail {
+
+SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
+                               std::size_t packet_size, PacketSink& sink,
+                               std::uint64_t first_message)
+    : window_(stream, options.window, packet_size, first_message),
+      receivers_(stream),
+      emitter_(stream, sink, window_.slots()),
+      admission_(std::make_unique<Admission>(options, receivers_)),
+      policy_(SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
+      rate_(options.max_rate, window_, receivers_, emitter_),
+      heartbeats_({.flags = policy_->heartbeat_flags()}, window_, receivers_, emitter_) {}
+
+// Ranks compute as well, so they get two report periods to report by themselves before a poll.
+SenderProtocol::SenderProtocol(StreamId stream, std::span<const ReceiverId> ranks,
+                               std::size_t window, std::size_t packet_size, PacketSink& sink)
+    : window_(stream, window, packet_size, 0),
+      receivers_(stream),
+      emitter_(stream, sink, window_.slots()),
+      policy_(SlowReceiverPolicy::wait_indefinitely()),
+      rate_(0, window_, receivers_, emitter_),
+      heartbeats_({Heartbeat::fixed, false, 2 * report_period}, window_, receivers_, emitter_) {
+  // In bytes a second. Ranks share a cluster, where a slow start costs more than a short overflow.
+  constexpr double first_rate = 20e6;
+  for (const ReceiverId id : ranks) {
+    receivers_.add({.id = id,
+                    .name = fmt::format("rank {}", static_cast<std::uint64_t>(id)),
+                    .welcome = {Verdict::Kind::welcome, id, first_sequence, 0},
+                    .path = CongestionController(first_rate, packet_size),
+                    .slots = window_.slots(),
+                    .serial = first_serial - 1});
+  }
+}
+
+bool SenderProtocol::append(Bytes message, bool in_place) {
+  if (!started() || !window_.append(message, in_place)) return false;
+  ++emitter_.counters().messages;
+  emitter_.counters().message_bytes += message.size();
+  return true;
+}
+
+void SenderProtocol::finish() noexcept {
+  finishing_ = true;
+  rate_.freeze_spacing();
+  heartbeats_.reset_backoff();
+}
+
+void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
+  const PacketType type = decoder_.decode(packet, source);
+  if (type == PacketType::report) return handle(decoder_.report(), source, now);
+  ++emitter_.counters().dropped_malformed;
+  if (type != PacketType::other_version || now < next_version_event_) return;
+  next_version_event_ = now + std::chrono::seconds(1);
+  std::string reason = decoder_.version_mismatch(source);
+  log_line(LogLevel::info, "stream {}: {}", emitter_.stream(), reason);
+  events().push({.kind = SenderEvent::Kind::left, .address = source, .reason = std::move(reason)});
+}
+
+void SenderProtocol::handle(const Report& report, const Peer& source, Time now) {
+  const Serial serial = widen(report.serial, emitter_.next_serial());
+  ReceiverState* const receiver = receivers_.find(report.receiver);
+  const bool joins_or_leaves = receiver == nullptr || report.state != Report::State::following;
+  if (report.stream != emitter_.stream() || serial >= emitter_.next_serial() ||
+      (joins_or_leaves && !admission_)) {
+    ++emitter_.counters().dropped_foreign;
+    return;
+  }
+  ++emitter_.counters().reports;
+  if (receiver == nullptr) return on_stranger(report, source, serial, now);
+  receiver->address = source;  // It may be new after an outage.
+  receiver->last_report = now;
+  if (std::exchange(receiver->silent, false)) receiver->awake_from = emitter_.next_serial();
+  rate_.sample(*receiver, report, serial, now);
+  if (report.state == Report::State::hello) {
+    receivers_.verdicts().push(receiver->welcome);
+  } else if (report.state == Report::State::following) {
+    on_progress(*receiver, report, serial, now);
+  } else if (report.state == Report::State::confirmed && at_end()) {
+    receivers_.remove(report.receiver, SenderEvent::Kind::confirmed);
+  } else {
+    receivers_.remove(report.receiver, SenderEvent::Kind::left, report.text);
+  }
+}
+
+void SenderProtocol::on_stranger(const Report& report, const Peer& source, Serial serial,
+                                 Time now) {
+  if (report.state == Report::State::hello) return on_hello(report, source, serial, now);
+  const bool following = report.state == Report::State::following;
+  if (!following) admission_->forget(report.receiver);
+  receivers_.turn_away(report.receiver, following && policy_->readmits(position()));
+}
+
+void SenderProtocol::on_hello(const Report& report, const Peer& source, Serial serial, Time now) {
+  if (!admission_->has_place_for(report.receiver, at_end())) return;
+  // A first window of 32 packets, over the congestion controller's horizon of 8 ms.
+  constexpr double first_packets_per_second = 4000;
+  // The receiver starts after all that is built, which may be in packets too large for it.
+  window_.shrink_packets(report.packet_size);
+  const std::size_t packet_size = window_.packet_size();
+  ReceiverState receiver{
+      .id = report.receiver,
+      .address = source,
+      .name = report.text,
+      .welcome = {Verdict::Kind::welcome, report.receiver, window_.built(), window_.messages()},
+      .path = CongestionController(first_packets_per_second * static_cast<double>(packet_size),
+                                   packet_size),
+      .slots = std::max<std::size_t>(report.slots, 2 * block_size),
+      .serial = serial - 1,
+      .heard = report.heard - 1,
+      .last_report = now,
+      .last_progress = now,
+      .last_consumed = now};
+  rate_.sample(receiver, report, serial, now);
+  const Serial first_heard = serial - std::min<Serial>(report.heard - 1, serial);
+  admission_->admit(std::move(receiver), first_heard, rate_.report_spacing(), now);
+  if (admission_->is_calling_roll()) heartbeats_.reset_backoff();
+}
+
+void SenderProtocol::on_progress(ReceiverState& receiver, const Report& report, Serial serial,
+                                 Time now) {
+  const Sequence acknowledged = receiver.acknowledged;
+  if (receivers_.note_progress(receiver, report, window_.sent(), now)) heartbeats_.reset_backoff();
+  if (receiver.acknowledged < window_.oldest() && !report.needs.empty())
+    heartbeats_.announce_window();
+  if (repairer_.plan(receiver, report.needs, serial) && receiver.acknowledged == acknowledged)
+    repairer_.note_futile(receiver, now);
+}
+
+void SenderProtocol::transmit(Time now) {
+  Pacer& pacer = emitter_.pacer();
+  emitter_.unblock();
+  review_receivers(now);
+  rate_.advance(now);
+  // Asking for the queue costs a system call, which a lone packet is spared.
+  if (window_.waiting() + repairer_.waiting() > 1)
+    pacer.limit_queue(emitter_.sink().queued_bytes());
+  // A welcome goes ahead of the data that it is for.
+  if (!receivers_.verdicts().empty() && now >= heartbeats_.due(activity()))
+    heartbeats_.send(0, activity(), now);
+
+  // At most half a window, so that reports are read in between.
+  for (std::size_t packets = 0; packets < window_.slots() / 2 && !emitter_.is_blocked();
+       packets += Emitter::max_batch) {
+    release();
+    const std::uint64_t before = counters().packet_bytes;
+    if (!send_batch(now)) break;
+    pacer.measure(counters().packet_bytes - before);
+    heartbeats_.note_data_sent(now);
+  }
+  release();
+  built_at_transmit_ = window_.built();
+  if (at_end() && receivers_.size() == 0 && !std::exchange(finished_, true)) {
+    log_line(LogLevel::info, "stream {}: finished after {} packets, of which {} were repairs",
+             emitter_.stream(), counters().packets,
+             counters().retransmissions + counters().parities);
+    events().push({.kind = SenderEvent::Kind::finished});
+  }
+  sent_heartbeat_ = !emitter_.is_blocked() && heartbeats_.send_if_due(activity(), now);
+}
+
+void SenderProtocol::review_receivers(Time now) {
+  // No receiver is blamed for time in which it was sent nothing to answer.
+  if (heartbeats_.is_dormant()) {
+    if (window_.waiting() == 0 || backlog() == 0) return;
+    heartbeats_.wake(now);
+    receivers_.excuse(Duration::max(), now);
+  } else if (const Duration away = rate_.time_away(now); away > Duration::zero()) {
+    receivers_.excuse(away, now);
+  }
+  receivers_.note_silence(rate_.report_spacing(), now);
+  if (admission_) admission_->poll(now);
+  policy_->review(receivers_, position(), now);
+}
+
+// Whole blocks, since parity needs them whole; but everything once nothing is missing anywhere.
+void SenderProtocol::release() {
+  const Sequence sent = window_.sent();
+  const Sequence acknowledged = receivers_.summary().acknowledged;
+  const Sequence before = acknowledged >= sent && window_.waiting() == 0
+                              ? sent
+                              : block_start(std::min(acknowledged, sent));
+  window_.release(std::max(before, policy_->drop_before(window_)));
+  repairer_.release();
+}
+
+// Repairs and new data take turns, so that a receiver which needs much repair does not starve the
+// others.
+bool SenderProtocol::send_batch(Time now) {
+  const std::size_t allowance = std::min(
+      {emitter_.pacer().allowance(window_.packet_size()), flight_room(), Emitter::max_batch});
+  if (allowance == 0) return false;
+  const bool data_first = std::exchange(repaired_last_, false) || repairer_.waiting() == 0;
+  if (data_first && send_new_data(allowance, now)) return true;
+  if (repairer_.waiting() == 0) return false;
+  repairer_.send(allowance, now);
+  repaired_last_ = true;
+  return true;
+}
+
+bool SenderProtocol::send_new_data(std::size_t allowance, Time now) {
+  // A packet that could not go yet anyway stays open for more messages.
+  const std::size_t possible = std::min(sendable(), allowance);
+  if (!corked_ && possible == window_.waiting()) window_.close_packet();
+  const std::size_t count = std::min(possible, window_.built() - window_.sent());
+  if (count == 0) return false;
+  for (std::size_t i = 0; i < count; ++i) {
+    PacketHeader header = emitter_.next_header(PacketType::data, window_.sent() + i);
+    if (i + 1 == window_.waiting()) header.flags = PacketHeader::pause;
+    emitter_.add(window_.packet(window_.sent() + i, header));
+  }
+  window_.mark_sent(emitter_.emit(now));
+  return true;
+}
+
+Time SenderProtocol::deadline() noexcept {
+  const Pacer& pacer = emitter_.pacer();
+  // The sink should wake us sooner, but a team has no review whose timer would back that up.
+  if (emitter_.is_blocked()) return std::min(policy_->next_review(), pacer.now() + keepalive);
+  const Heartbeats::Activity doing = activity();
+  const std::size_t packets = backlog();
+  // What is held back may go once a receiver counts as silent.
+  const bool held_back = packets == 0 && window_.waiting() + repairer_.waiting() > 0;
+  return std::min({policy_->next_review(), heartbeats_.due(doing),
+                   held_back ? receivers_.next_silence(doing.report_spacing) : never,
+                   packets > 0 ? pacer.ready_for(packets * window_.packet_size()) : never});
+}
+
+void SenderProtocol::close(Time now) {
+  constexpr int copies = 4;  // Nobody acknowledges this heartbeat.
+  for (int copy = 0; copy < copies; ++copy) heartbeats_.send(Heartbeat::closed, activity(), now);
+}
+
+std::vector<StreamSnapshot> SenderProtocol::snapshot() const {
+  return {{static_cast<std::uint64_t>(emitter_.stream()), counters(), receivers()}};
+}
+
+std::size_t SenderProtocol::sendable() noexcept {
+  const Sequence sent = window_.sent();
+  // Data that overtook the first welcomes would have to be sent again.
+  if (sent == first_sequence && !receivers_.verdicts().empty()) return 0;
+  const Sequence limit =
+      policy_->send_limit(sent + window_.waiting(), receivers_.summary(), window_);
+  return limit - std::min(limit, sent);
+}
+
+std::size_t SenderProtocol::flight_room() noexcept {
+  const Serial limit = policy_->flight_limit(receivers_.summary());
+  return limit - std::min(limit, emitter_.next_serial());
+}
+
+std::size_t SenderProtocol::backlog() noexcept {
+  return std::min(sendable() + repairer_.waiting(), flight_room());
+}
+
+bool SenderProtocol::is_limited_by_paths() noexcept {
+  const ReceiverTable::Summary& worst = receivers_.summary();
+  return !worst.any_silent && (worst.acknowledged < window_.sent() || backlog() > 0);
+}
+
+bool SenderProtocol::all_taken() const noexcept {
+  return window_.all_sent() && std::ranges::all_of(receivers_.all(), [this](const auto& each) {
+           return each.second.consumed >= window_.sent();
+         });
+}
+
+Heartbeats::Activity SenderProtocol::activity() noexcept {
+  const bool unfinished =
+      receivers_.summary().acknowledged < window_.sent() || window_.waiting() > 0 || at_end();
+  return {.seeks_receivers = !started() || counters().messages == 0,
+          .calls_roll = admission_ && admission_->is_calling_roll(),
+          .awaits_reports = receivers_.size() > 0 && unfinished && backlog() == 0,
+          .at_end = at_end(),
+          .report_spacing = rate_.report_spacing()};
+}
+
+}  // namespace verbcast::detail

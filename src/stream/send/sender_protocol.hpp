@@ -1,0 +1,124 @@
+// The sending side of a stream. It decides what is sent next, and routes each report to the parts
+// that act on it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "stream/send/admission.hpp"
+#include "stream/send/heartbeats.hpp"
+#include "stream/send/rate_control.hpp"
+#include "stream/send/repairer.hpp"
+#include "stream/send/slow_receiver_policy.hpp"
+#include "stream/wire/decoder.hpp"
+
+namespace verbcast::detail {
+
+class SenderProtocol final : public Protocol {
+ public:
+  /// A stream that any receiver may join.
+  SenderProtocol(StreamId stream, const SenderOptions& options, std::size_t packet_size,
+                 PacketSink& sink, std::uint64_t first_message = 0);
+  /// A rank's stream in a team. Its receivers are fixed, and follow it from the start with a window
+  /// like ours. They are never given up, nobody else is heard, and while idle it is silent.
+  SenderProtocol(StreamId stream, std::span<const ReceiverId> ranks, std::size_t window,
+                 std::size_t packet_size, PacketSink& sink);
+
+  /// False if there is no room. Not after finish(). Nothing leaves until transmit().
+  bool append(Bytes message, bool in_place);
+  [[nodiscard]] bool has_room_for(std::size_t size, bool in_place) const noexcept {
+    return started() && window_.has_room_for(size, in_place);
+  }
+  void finish() noexcept;
+  void evict(ReceiverId receiver, const char* reason) { receivers_.evict(receiver, reason); }
+  /// The part of the paths' rate to use, while the rest is for others who send at the same time.
+  void set_share(double share) noexcept { receivers_.set_share(share); }
+  /// While this is on, transmit() keeps back a packet that has room for more messages.
+  void set_cork(bool corked) noexcept { corked_ = corked; }
+
+  void handle(Bytes packet, const Peer& source, Time now) override;
+  /// For a team, which decodes its packets itself.
+  void handle(const Report& report, const Peer& source, Time now);
+  void transmit(Time now) override;
+  /// It does not count packets that the sink has refused: the sink wakes its driver for those.
+  [[nodiscard]] Time deadline() noexcept override;
+  void close(Time now) override;
+  std::size_t resume(Time /*now*/) override { return window_.packet_size(); }
+  [[nodiscard]] std::vector<StreamSnapshot> snapshot() const override;
+
+  /// Sends a heartbeat now, which tells the receivers where this sender is and asks for reports.
+  void poll(Time now) { heartbeats_.send(Heartbeat::poll, activity(), now); }
+  /// If the last transmit() ended in a heartbeat: calls `repeat(receiver, heartbeat)` for each
+  /// receiver that seems not to hear them.
+  template <typename Repeat>
+  void for_each_missed_heartbeat(Time now, Repeat repeat) const {
+    if (!sent_heartbeat_) return;
+    for (const auto& [id, receiver] : receivers_.all()) {
+      if (heartbeats_.were_missed_by(receiver, now)) repeat(id, heartbeats_.latest());
+    }
+  }
+
+  /// The packets that could go now, but for the pacer.
+  [[nodiscard]] std::size_t backlog() noexcept;
+  /// The packets that have been filled since transmit() last ran.
+  [[nodiscard]] std::size_t new_packets() const noexcept {
+    return window_.built() - built_at_transmit_;
+  }
+  /// Whether data is on its way or waits for the pacer, and every receiver answers.
+  [[nodiscard]] bool is_limited_by_paths() noexcept;
+  [[nodiscard]] bool are_repairs_futile() const noexcept { return repairer_.is_futile(); }
+  [[nodiscard]] const SendWindow& window() const noexcept { return window_; }
+  [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
+  /// Whether the program of every receiver has taken all that was sent.
+  [[nodiscard]] bool all_taken() const noexcept;
+  [[nodiscard]] bool finished() const noexcept { return finished_; }
+  BoundedQueue<SenderEvent>& events() noexcept { return receivers_.events(); }
+  [[nodiscard]] std::vector<ReceiverStatus> receivers() const {
+    return receivers_.ranked(window_.sent());
+  }
+  [[nodiscard]] const StreamCounters& counters() const noexcept { return emitter_.counters(); }
+
+ private:
+  void on_stranger(const Report& report, const Peer& source, Serial serial, Time now);
+  void on_hello(const Report& report, const Peer& source, Serial serial, Time now);
+  void on_progress(ReceiverState& receiver, const Report& report, Serial serial, Time now);
+
+  void review_receivers(Time now);
+  void release();
+  /// These two return whether there was anything that could go.
+  bool send_batch(Time now);
+  bool send_new_data(std::size_t allowance, Time now);
+
+  /// The new packets that flow control allows.
+  [[nodiscard]] std::size_t sendable() noexcept;
+  /// The packets of any kind that may be sent before a report must come.
+  [[nodiscard]] std::size_t flight_room() noexcept;
+  [[nodiscard]] bool started() const noexcept { return !admission_ || admission_->started(); }
+  [[nodiscard]] bool at_end() const noexcept {
+    return finishing_ && started() && window_.all_sent();
+  }
+  [[nodiscard]] StreamPosition position() const noexcept {
+    return {window_.sent(), started(), at_end()};
+  }
+  [[nodiscard]] Heartbeats::Activity activity() noexcept;
+
+  SendWindow window_;
+  ReceiverTable receivers_;
+  Emitter emitter_;
+  std::unique_ptr<Admission> admission_;  // Null where nobody may join.
+  std::unique_ptr<SlowReceiverPolicy> policy_;
+  RateControl rate_;
+  Heartbeats heartbeats_;
+  Repairer repairer_{window_, receivers_, emitter_};
+  Decoder decoder_;
+
+  bool corked_ = false;
+  bool finishing_ = false;
+  bool finished_ = false;
+  bool repaired_last_ = false;
+  bool sent_heartbeat_ = false;
+  Sequence built_at_transmit_ = first_sequence;
+  Time next_version_event_{};
+};
+
+}  // namespace verbcast::detail

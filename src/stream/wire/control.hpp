@@ -1,0 +1,152 @@
+// The control packets: a sender's heartbeat, a receiver's report, and a team's notice. Each is a
+// PacketHeader, its fields, and a checksum. docs/wire-formats.md has the layouts.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "stream/wire/packet.hpp"
+
+namespace verbcast::detail {
+
+/// No control packet is larger, so that one reaches a member before the packet size is agreed.
+inline constexpr std::size_t max_control_size = 512;
+/// For names and reasons. With the other fields of a report, it fits min_packet_size.
+inline constexpr std::size_t max_text_size = 128;
+/// While packets come, a receiver reports this often, unless the sender asks for more spacing. It
+/// is the tick of rate control, and well above the delays of a scheduler.
+inline constexpr Duration report_period = std::chrono::milliseconds(2);
+/// A stream's sender is never silent for longer. The shortest deadline allows three of these.
+inline constexpr Duration keepalive = std::chrono::milliseconds(100);
+
+/// What a sender tells one receiver, in a heartbeat.
+struct Verdict {
+  enum class Kind : std::uint8_t {
+    welcome = 1,
+    refused = 2,
+    slow = 3,
+    dismissed = 4,  ///< The receiver no longer counts, for good.
+    lapsed = 5,     ///< The receiver no longer counts, but may say hello again.
+  };
+
+  Kind kind = Kind::welcome;
+  ReceiverId receiver{};
+  Sequence first_packet = 0;        ///< Of a welcome: where the receiver starts.
+  std::uint64_t first_message = 0;  ///< Of a welcome: the message that begins there.
+  std::string reason{};             ///< Of a refusal or an eviction; up to max_text_size.
+
+  static void fields(auto& wire, auto& self) {
+    wire(self.kind, self.receiver, self.first_packet, self.first_message, self.reason);
+  }
+};
+
+struct Heartbeat {
+  static constexpr std::uint8_t poll = 1;        ///< Report now, and ask for all that is missing.
+  static constexpr std::uint8_t finished = 2;    ///< `sent` and `messages` are final.
+  static constexpr std::uint8_t closed = 4;      ///< The sender is gone.
+  static constexpr std::uint8_t runs_ahead = 8;  ///< The sender may drop what a receiver lacks.
+  static constexpr std::uint8_t fixed = 16;      ///< A team's stream, which nobody can join.
+
+  StreamId stream{};
+  std::uint32_t serial = 0;      ///< It travels in the header.
+  std::uint8_t flags = 0;        ///< They travel in the header.
+  Sequence oldest = 0;           ///< No earlier packet can be repaired.
+  Sequence sent = 0;             ///< The next packet to be sent.
+  std::uint64_t messages = 0;    ///< How many messages begin before `sent`.
+  std::uint32_t spacing_us = 0;  ///< The least time between one receiver's reports.
+  IpAddress reply_group{};       ///< For receivers that cannot reach the sender by unicast.
+  std::vector<Verdict> verdicts{};
+
+  static void fields(auto& wire, auto& self) {
+    wire(self.stream, self.oldest, self.sent, self.messages, self.spacing_us,
+         self.reply_group.gid.bytes, self.verdicts);
+  }
+};
+
+/// A negative acknowledgement: what a receiver lacks of one block.
+struct Need {
+  std::uint32_t block = 0;  ///< The block's first sequence number.
+  /// How many more parity packets would restore the block; 0 if only the missing packets will do.
+  std::uint8_t parities = 0;
+  BlockSet missing{};
+
+  static void fields(auto& wire, auto& self) { wire(self.block, self.parities, self.missing); }
+};
+
+/// A receiver's feedback. Each tells the whole state, so a lost one needs no repair.
+struct Report {
+  enum class State : std::uint8_t { hello = 1, following = 2, confirmed = 3, leaving = 4 };
+
+  StreamId stream{};
+  ReceiverId receiver{};
+  State state = State::hello;
+  std::uint32_t serial = 0;   ///< Of the last packet that came. It travels in the header.
+  std::uint32_t held_us = 0;  ///< The time since that packet, to subtract from the round trip.
+  std::uint32_t heard = 0;    ///< How many packets have come in all.
+  Sequence acknowledged = 0;  ///< The receiver needs no earlier packet.
+  Sequence consumed = 0;      ///< The receiver's program has taken all earlier packets.
+  std::uint32_t slots = 0;    ///< The window in packets, from the start of the block of `consumed`.
+  std::uint16_t packet_size = 0;  ///< The largest that the receiver can take.
+  std::uint8_t overruns = 0;      ///< How often the receiver has had to give packets up.
+  std::vector<Need> needs{};
+  std::string text{};  ///< The receiver's name in a hello, and its reason when leaving.
+
+  static void fields(auto& wire, auto& self) {
+    wire(self.stream, self.receiver, self.state, self.held_us, self.heard, self.acknowledged,
+         self.consumed, self.slots, self.packet_size, self.overruns, self.needs, self.text);
+  }
+};
+
+/// How far a rank of a team has come, or why it has failed. Streams cannot say either: a rank that
+/// awaits a broadcast sends nothing, and the others read its stream only when they expect data.
+struct Notice {
+  static constexpr std::uint8_t question = 1;  ///< The addressee is to answer with its own notice.
+  static constexpr std::uint8_t failed = 2;
+  static constexpr std::uint8_t disagreed = 4;  ///< It failed because ranks differ in a collective.
+  /// So that a notice fits min_packet_size.
+  static constexpr std::size_t max_reason_size = 200;
+
+  StreamId stream{};       ///< Of the rank that sends the notice.
+  std::uint8_t flags = 0;  ///< They travel in the header.
+  std::uint32_t addressee = 0;
+  std::uint64_t collectives = 0;  ///< For so many collectives, the rank has sent all its prefaces.
+  std::uint64_t messages = 0;     ///< So many messages of its stream hold those prefaces.
+  std::string reason{};
+
+  static void fields(auto& wire, auto& self) {
+    wire(self.stream, self.addressee, self.collectives, self.messages, self.reason);
+  }
+};
+
+/// Every control packet of every wire version ends in a checksum of all before it, with this seed.
+inline constexpr std::uint32_t control_checksum_seed = 0xffffffff;
+inline constexpr std::size_t control_checksum_size = 4;
+
+/// The bytes left for more list items in the control packet `content`, where members take packets
+/// of `packet_size`.
+std::size_t room_left(const auto& content, std::size_t packet_size) noexcept {
+  return std::min(packet_size, max_control_size) - PacketHeader::size - encoded_size(content) -
+         control_checksum_size;
+}
+
+class ControlEncoder {
+ public:
+  /// Each packet is valid until the next call.
+  Bytes encode(const Heartbeat& heartbeat) noexcept;
+  Bytes encode(const Report& report) noexcept;
+  Bytes encode(const Notice& notice) noexcept;
+
+ private:
+  Bytes seal(PacketHeader header, std::uint8_t flags, std::uint32_t serial,
+             const auto& content) noexcept;
+
+  std::array<std::byte, max_control_size> packet_{};
+};
+
+/// Write a line to the log at the level `trace`. `source` is null for a packet that is being sent.
+void trace(const Heartbeat& heartbeat, const Peer* source) noexcept;
+void trace(const Report& report, const Peer* source) noexcept;
+void trace(const Notice& notice, const Peer* source) noexcept;
+
+}  // namespace verbcast::detail

@@ -1,0 +1,141 @@
+#include "transfer/file_receiver.hpp"
+
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace verbcast::transfer {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* too_late = "the transfer on this group began without this receiver";
+constexpr const char* not_a_file =
+    "the stream on this group is not a whole file from 'verbcast put'";
+
+ReceiverOptions for_one_file(ReceiverOptions options) {
+  options.max_streams = 1;
+  options.max_message = max_message_size;
+  options.confirm_at_end = false;
+  return options;
+}
+
+}  // namespace
+
+FileReceiver::FileReceiver(Destination& destination, const Group& group, ReceiverOptions options,
+                           const StopSource& stop, Callbacks callbacks)
+    : destination_(destination),
+      options_(for_one_file(std::move(options))),
+      stream_(group, options_),
+      stop_(stop),
+      callbacks_(std::move(callbacks)) {}
+
+bool FileReceiver::receive_file() try {
+  constexpr auto slice = 50ms;  // How soon a stop is noticed.
+  while (phase_ != Phase::done && !stop_.requested()) {
+    for (const Delivery& delivery : stream_.receive(slice)) {
+      if (phase_ != Phase::done) on_delivery(delivery);
+    }
+    callbacks_.on_progress(written());
+    // A StreamReceiver never goes back to a sender that it has given up, but a new one may. It
+    // cannot be opened during an outage.
+    if (must_reopen_ && stream_.membership().reason().empty()) {
+      stream_ = StreamReceiver(stream_.membership().group(), options_);
+      must_reopen_ = false;
+    }
+  }
+  return phase_ == Phase::done;
+} catch (const OutputBlocked&) {
+  throw;
+} catch (const FileError& error) {
+  leave(error.for_peer);
+  throw;
+} catch (const std::exception& error) {
+  leave(error.what());
+  throw;
+}
+
+void FileReceiver::leave(std::string_view reason) {
+  if (!sender_) return;
+  stream_.leave(*sender_, reason);
+  stream_.flush(500ms);  // A few of the sender's keepalives, each of which gets it said again.
+}
+
+FileReceiver::Phase FileReceiver::phase() const {
+  return phase_ == Phase::searching && stream_.counters().reports > 0 ? Phase::unanswered : phase_;
+}
+
+void FileReceiver::on_delivery(const Delivery& delivery) {
+  using Kind = Delivery::Kind;
+  switch (delivery.kind) {
+    case Kind::started:
+      sender_ = delivery.stream;
+      if (delivery.number != 0) fail(too_late, delivery);
+      return callbacks_.on_phase(phase_ = Phase::welcomed);
+    case Kind::message: {
+      const std::optional<TransferMessage> message = parse_message(delivery.payload);
+      if (!message) throw std::runtime_error(not_a_file);
+      return std::visit([this](const auto& content) { this->on_message(content); }, *message);
+    }
+    case Kind::ended:
+      require(Phase::verified);
+      for (const std::string& warning : destination_.commit()) callbacks_.on_warning(warning);
+      stream_.confirm(delivery.stream);
+      phase_ = Phase::done;
+      return;
+    case Kind::refused:
+      fail(delivery.status == Status::unsupported ? "cannot take the transfer" : too_late,
+           delivery);
+    case Kind::gap: throw std::runtime_error(delivery.status == Status::ok ? too_late : not_a_file);
+    case Kind::evicted: fail("the sender went on without this receiver", delivery);
+    case Kind::lost: return on_sender_lost(delivery);
+    case Kind::slow: return;
+  }
+}
+
+void FileReceiver::on_sender_lost(const Delivery& delivery) {
+  const bool silent = delivery.status == Status::timed_out;
+  if (phase_ >= Phase::receiving) {
+    throw std::runtime_error(silent ? "the sender has fallen silent"
+                                    : "the sender gave the transfer up");
+  }
+  sender_.reset();
+  must_reopen_ = silent;
+  callbacks_.on_phase(phase_ = Phase::sender_gone);
+}
+
+void FileReceiver::on_message(const Offer& offer) {
+  require(Phase::welcomed);
+  destination_.begin(offer);
+  phase_ = Phase::receiving;
+  callbacks_.on_offer(offer);
+}
+
+void FileReceiver::on_message(const Chunk& chunk) {
+  require(Phase::receiving);
+  destination_.write(chunk.bytes);
+  digest_.add(chunk.bytes);
+  callbacks_.on_progress(written());
+}
+
+void FileReceiver::on_message(const End& end) {
+  require(Phase::receiving);
+  if (end != digest_.end())
+    throw std::runtime_error("what arrived does not have the sender's hash");
+  phase_ = Phase::verified;
+}
+
+void FileReceiver::on_message(const Abort& abort) {
+  throw std::runtime_error("the sender gave the transfer up: " + abort.reason);
+}
+
+void FileReceiver::require(Phase phase) const {
+  if (phase_ != phase) throw std::runtime_error(not_a_file);
+}
+
+void FileReceiver::fail(const char* what, const Delivery& delivery) const {
+  const std::string reason = stream_.reason(delivery.stream);
+  throw std::runtime_error(reason.empty() ? what : fmt::format("{}: {}", what, reason));
+}
+
+}  // namespace verbcast::transfer

@@ -1,0 +1,82 @@
+// Sends one file to a given number of receivers.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+
+#include <verbcast/stream.hpp>
+
+#include "transfer/source.hpp"
+
+namespace verbcast::transfer {
+
+class FileSender {
+ public:
+  struct Callbacks {
+    /// After each wake-up, with the bytes that have arrived at every receiver.
+    std::function<void(std::uint64_t arrived)> on_progress;
+    /// A receiver has confirmed, left or been evicted, after the start or before it.
+    std::function<void(const SenderEvent& receiver, bool started)> on_parting;
+    /// The source has failed, or a receiver has another wire version.
+    std::function<void(std::string_view)> on_warning;
+  };
+
+  /// Starts the join. The transfer is for `options.min_receivers`.
+  FileSender(Source& source, const Group& group, const SenderOptions& options,
+             const StopSource& stop, Callbacks callbacks)
+      : source_(source),
+        stream_(group, options),
+        wanted_(options.min_receivers),
+        stop_(stop),
+        callbacks_(std::move(callbacks)) {}
+
+  [[nodiscard]] StreamSender& stream() noexcept { return stream_; }
+
+  /// False if a stop came first.
+  bool await_receivers();
+  /// Returns once every receiver has parted, or a stop has come.
+  void send_file();
+
+  /// The receivers that have joined, and not parted.
+  [[nodiscard]] const std::map<ReceiverId, SenderEvent>& present() const noexcept {
+    return present_;
+  }
+  [[nodiscard]] std::size_t confirmed() const noexcept { return confirmed_; }
+  [[nodiscard]] std::uint64_t arrived() const noexcept {
+    return confirmed_ > 0 ? source_.digest().size() : arrived_;
+  }
+
+ private:
+  /// So many messages of the stream hold so many bytes of the file.
+  struct Mark {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  [[nodiscard]] bool is_over() const noexcept {
+    return stop_.requested() || (started_ && present_.empty());
+  }
+  /// Returns whether `input` is readable. -1 is none.
+  bool sleep(int input = -1);
+  /// False if the transfer is over.
+  bool send(Bytes message);
+  /// Returns the End, or an Abort.
+  std::vector<std::byte> send_chunks();
+  void read_events();
+  void on_event(const SenderEvent& event);
+
+  Source& source_;
+  StreamSender stream_;
+  std::size_t wanted_;
+  StopSource stop_;
+  Callbacks callbacks_;
+  std::deque<Mark> under_way_;
+  std::uint64_t arrived_ = 0;  // At every receiver; the window holds far more than that.
+  std::map<ReceiverId, SenderEvent> present_;
+  std::size_t confirmed_ = 0;
+  bool started_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace verbcast::transfer

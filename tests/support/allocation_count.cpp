@@ -1,0 +1,40 @@
+#include "support/allocation_count.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+namespace {
+thread_local std::size_t count = 0;
+}
+
+std::size_t verbcast::test::allocations() noexcept { return count; }
+
+// NOLINTBEGIN(*-no-malloc,readability-inconsistent-declaration-parameter-name)
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  ++count;
+  return std::malloc(size);
+}
+
+void* operator new(std::size_t size) {
+  if (void* const memory = operator new(size, std::nothrow)) return memory;
+  throw std::bad_alloc();
+}
+
+// Pools take their memory by this one.
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  ++count;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, std::max(static_cast<std::size_t>(alignment), sizeof memory), size) !=
+      0)
+    throw std::bad_alloc();
+  return memory;
+}
+
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+// NOLINTEND(*-no-malloc,readability-inconsistent-declaration-parameter-name)
