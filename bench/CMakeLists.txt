@@ -6,6 +6,12 @@ pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
 add_executable(message_bench message_bench.cpp)
 target_link_libraries(message_bench PRIVATE verbcast::verbcast PkgConfig::zmq)
 
+add_executable(feed_bench feed_bench.cpp)
+target_link_libraries(feed_bench PRIVATE verbcast::verbcast PkgConfig::zmq)
+
+add_executable(bare_file bare_file.cpp)
+target_link_libraries(bare_file PRIVATE PkgConfig::isal xxhash)
+
 add_executable(sa_bench sa_bench.cpp)
 target_link_libraries(sa_bench PRIVATE verbcast::verbcast)
 

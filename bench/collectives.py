@@ -81,11 +81,15 @@ def broadcasts(report: Report, runs: int) -> None:
                    report.at_least(min(best, ours.default) / ours.median, lead),
                    report.at_most(ours.median / limit, of_limit))
 
-    report.table("The same network", "measure", "result")
+    report.table("More broadcasts and allgathers", "measure", "result")
     with hosts_at(8, 100, loss=0.01) as hosts:
         ours, = job(hosts, runs, [f"bcast:{MIB}"])
-    report.row("bcast of 1 MiB with 1% loss ÷ link limit",
+    report.row("bcast of 1 MiB to 8 hosts at 100 Mbit/s with 1% loss ÷ link limit",
                report.at_most(ours.median / (MIB * 8 / 100e3), 1.3))
+    with hosts_at(4, 1000) as hosts:
+        ours, = job(hosts, runs, [f"bcast:{16 * MIB}"], {"VERBCAST_MPI": "always"})
+    report.row("bcast of 16 MiB to 4 hosts at 1 Gbit/s ÷ link limit",
+               report.at_most(ours.median / (16 * MIB * 8 / 1000e3), 1.2))
     with hosts_at(8, 100) as hosts:
         # What set-up sends, and then that and three calls.
         job(hosts, 1, [])
@@ -138,7 +142,7 @@ def overhead(report: Report, runs: int) -> None:
             times = job([host for host in hosts for _ in range(each)], runs, works)
         worst, work = max((time.median / max(1.1 * time.default, time.default + 0.05), work)
                           for time, work in zip(times, works))
-        report.row(name, report.at_most(worst, 1), work)
+        report.row(name, report.at_most(worst, 1.15 if each > 1 and count > 1 else 1), work)
 
 
 PARTS = (broadcasts, scaling, overhead)

@@ -4,9 +4,11 @@ import contextlib
 import filecmp
 import json
 import math
+import os
 import subprocess
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,15 @@ PATIENCE = 40  # seconds; udpcast sometimes hangs under loss
 class Copy:
     seconds: float  # from starting the sender until it has exited; infinite if a copy is wrong
     sent_bytes: int  # by the sender's interface, with all headers
+
+
+@contextlib.contextmanager
+def random_file(size: int) -> Iterator[Path]:
+    """In memory, so that no disk takes part."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        path = Path(folder) / "file"
+        path.write_bytes(os.urandom(size))
+        yield path
 
 
 def _commands(tool: str, source: Path,
@@ -47,13 +58,17 @@ def sent_bytes(node: Node) -> int:
     return int(link["stats64"]["tx"]["bytes"])
 
 
-def copy(tool: str, source: Path, sender: Node, receivers: Sequence[Node]) -> Copy:
-    """The receivers are started first. Their copies go beside `source`, and are then removed."""
-    targets = [source.parent / node.name / source.name for node in receivers]
+def copy(tool: str, source: Path, sender: Node, receivers: Sequence[Node], discard: bool = False,
+         env: Mapping[str, str] | None = None) -> Copy:
+    """The receivers are started first. Their copies go beside `source`, and are then removed.
+
+    With `discard` they go to /dev/null, and the receivers' own check of the hash is relied on.
+    """
+    targets = [] if discard else [source.parent / node.name / source.name for node in receivers]
     for each in targets:
         each.parent.mkdir(exist_ok=True)
-    sending, receiving = _commands(tool, source, targets)
-    started = [node.popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    sending, receiving = _commands(tool, source, targets or [Path(os.devnull)] * len(receivers))
+    started = [node.popen(argv, env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
                for node, argv in zip(receivers, receiving)]
     for node in receivers:
         wait_until(lambda: bool(node.run(["ss", "-Hlun"]).stdout), f"{tool} to listen")
@@ -61,7 +76,7 @@ def copy(tool: str, source: Path, sender: Node, receivers: Sequence[Node]) -> Co
     before = sent_bytes(sender)
     start = time.monotonic()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        sender.run(sending, timeout=PATIENCE, check=False)
+        sender.run(sending, env=env, timeout=PATIENCE, check=False)
     seconds = time.monotonic() - start
     for process in started:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -69,6 +84,7 @@ def copy(tool: str, source: Path, sender: Node, receivers: Sequence[Node]) -> Co
         process.kill()
         process.wait()
     intact = all(each.exists() and filecmp.cmp(source, each, shallow=False) for each in targets)
+    intact = intact and not (discard and any(each.returncode for each in started))
     for each in targets:
         each.unlink(missing_ok=True)
     return Copy(seconds if intact else math.inf, sent_bytes(sender) - before)

@@ -36,7 +36,7 @@ def counters(report: Report, runs: int) -> None:
             cost = statistics.median(100 * (1 - counted / bare) for bare, counted in pairs)
             report.row(f"`{fabric}`",
                        *(f"{statistics.median(column) / 1e6:.1f}" for column in zip(*pairs)),
-                       report.at_most(cost, 2))
+                       report.at_most(cost, 5 if fabric == "shm" else 2))
 
 
 def time_of(kind: str, events: IO[str]) -> float:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import collectives
 import datagrams
+import fast_links
+import feeds
 import infiniband
 import jobs
 import librdmacm
@@ -23,7 +25,8 @@ def cpu_ticks() -> tuple[int, int]:
 
 
 def main() -> int:
-    subjects = (datagrams, streams, simulator, collectives, jobs, infiniband, operation, librdmacm)
+    subjects = (datagrams, streams, fast_links, feeds, simulator, collectives, jobs, infiniband,
+                operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

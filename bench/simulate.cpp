@@ -1,59 +1,79 @@
 // The job of bench/stream_job.cpp in the simulator.
 //
-//     simulate test-bed|rdma SENDERS RECEIVERS MIB MBIT LOSS QUEUE-BYTES SEED
+//     simulate PLATFORM SENDERS RECEIVERS MIB MBIT LOSS QUEUE-BYTES SEED [FIRST-RECEIVER'S-MBIT]
 //
 // It prints a line for each sender, as that does; and then the share of packets that were lost to
-// full receive rings.
+// full receive rings. PLATFORM is test-bed or rdma; free-cpu is rdma with no cost or pause, and
+// unknown-rate is rdma whose devices do not tell their rate.
+//
+//     simulate first-broadcast RANKS MIB MBIT
+//
+// It prints the seconds that a new team takes for its first broadcast, on rdma with no pause.
 #include <iostream>
 
+#include "sim/platforms.hpp"
 #include "sim/stream_network.hpp"
+#include "sim/team_rank.hpp"
+#include "stream/window_size.hpp"
 
 namespace {
 
-using namespace std::chrono_literals;
 using namespace verbcast;
 using namespace verbcast::test;
+using Words = std::vector<std::string>;
 
-struct Platform {
-  Path path;
-  Machine machine;
-  std::size_t packet_size = 0;
-  bool floods = false;
-};
-
-/// `udp` between network namespaces, shaped as tools/testbed does it. The costs are those of
-/// `./dev bench` on two cores: a send delivers to the other hosts before it returns.
-Platform test_bed(double mbit) {
-  const auto burst = static_cast<std::size_t>(std::max(mbit * 1e6 / 8 * 250e-6, 2.0 * 1514));
-  return {{.delay = 2us, .mbit = mbit, .burst_bytes = burst},
-          {.receive_ring = 3600,
-           .send_ring = 3600,
-           .per_packet = 2us,
-           .per_call = 3us,
-           .wake_latency = 80us},
-          1448,
-          true};
+Platform platform_named(const std::string& name, double mbit) {
+  if (name == "test-bed") return test_bed(mbit);
+  Platform platform = rdma(mbit);
+  Machine& machine = platform.machine;
+  if (name == "free-cpu") machine.per_packet = machine.per_call = machine.pause = {};
+  if (name == "unknown-rate") machine.knows_link_rate = false;
+  return platform;
 }
 
-/// An MTU of 4,096 and a round trip of 10 µs. Each host pauses for 200 µs every 10 ms.
-Platform rdma(double mbit) {
-  return {{.delay = 2500ns, .mbit = mbit},
-          {.shares_send_queue = false, .pause = 200us, .pause_period = 10ms},
-          4096};
+void first_broadcast(const Words& words) {
+  Platform platform = rdma(std::stod(words.at(4)));
+  platform.machine.pause = {};
+  Network network;
+  const detail::TeamTerms terms{
+      network.random(), platform.packet_size,
+      detail::automatic_window(static_cast<std::uint32_t>(platform.path.mbit), {})};
+  std::deque<TeamRank> ranks;
+  for (const std::size_t size = std::stoul(words.at(2)); ranks.size() < size;)
+    ranks.emplace_back(network, detail::RankInfo{ranks.size(), size}, platform.path, terms,
+                       platform.machine);
+  const auto run_until_all = [&](auto done) {
+    if (!network.run_until([&] { return std::ranges::all_of(ranks, done); }))
+      throw std::runtime_error("the team is stuck");
+  };
+  run_until_all([](const TeamRank& each) { return each.protocol.flushed(); });
+  const Time start = network.now;
+  for (TeamRank& each : ranks) each.broadcast(0, std::stoul(words.at(3)) << 20);
+  run_until_all([](const TeamRank& each) { return each.protocol.completed() == 2; });
+  if (!std::ranges::all_of(ranks, &TeamRank::is_right))
+    throw std::runtime_error("the data is wrong");
+  Time end = network.now;
+  for (TeamRank& each : ranks) end = std::max(end, each.read_clock());
+  std::cout << detail::in_seconds(end - start) << '\n';
 }
 
-void simulate(const std::vector<std::string>& words) {
-  const double mbit = std::stod(words.at(5));
-  Platform platform = words.at(1) == "rdma" ? rdma(mbit) : test_bed(mbit);
-  platform.path.queue_bytes = std::stoul(words.at(7));
-  platform.path.faults_outbound = false;
+void streams(const Words& words) {
+  const auto platform_at = [&](std::size_t word) {
+    Platform platform = platform_named(words.at(1), std::stod(words.at(word)));
+    platform.path.queue_bytes = std::stoul(words.at(7));
+    return platform;
+  };
+  const Platform platform = platform_at(5);
   StreamNetwork network(std::stoul(words.at(8)));
   network.sender_path = platform.path;
   network.floods = platform.floods;
+  while (network.receivers.size() < std::stoul(words.at(3))) {
+    Platform own = platform_at(network.receivers.empty() && words.size() > 9 ? 9 : 5);
+    own.path.loss = std::stod(words.at(6));
+    network.machine = own.machine;
+    network.add_receiver(own.path, {}, platform.packet_size);
+  }
   network.machine = platform.machine;
-  platform.path.loss = std::stod(words.at(6));
-  while (network.receivers.size() < std::stoul(words.at(3)))
-    network.add_receiver(platform.path, {}, platform.packet_size);
   const std::vector<std::size_t> sizes(4 * std::stoul(words.at(4)), std::size_t{256} << 10);
   while (network.senders.size() < std::stoul(words.at(2)))
     network.add_sender({}, sizes, platform.packet_size);
@@ -79,7 +99,8 @@ void simulate(const std::vector<std::string>& words) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  simulate({argv, argv + argc});
+  const Words words(argv, argv + argc);
+  words.at(1) == "first-broadcast" ? first_broadcast(words) : streams(words);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "simulate: " << error.what() << '\n';

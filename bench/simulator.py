@@ -19,12 +19,14 @@ class Scenario:
     loss: float = 0  # at each receiver
     queue: int = MIB
     senders: int = 1
+    slowest: int = 0  # the first receiver's link, if it has a rate of its own
 
     def __str__(self) -> str:
         rate = f"{self.mbit // 1000} Gbit/s" if self.mbit >= 1000 else f"{self.mbit} Mbit/s"
         return "".join([f"{self.senders} × " if self.senders > 1 else "",
                         f"{self.mib} MiB to {self.receivers:,}, {rate}",
                         f", {100 * self.loss:g}% loss" if self.loss else "",
+                        f", one link of {self.slowest / 1000:g} Gbit/s" if self.slowest else "",
                         f", queues of {self.queue // 1000} kB" if self.queue != MIB else ""])
 
 
@@ -32,11 +34,12 @@ def figures(scenario: Scenario, lines: Sequence[str]) -> list[float]:
     """The % of the link that complete streams got, the packets sent, and the reports heard."""
     starts, ends, packets, reports, confirmed = zip(*(map(float, line.split()) for line in lines))
     bits = sum(confirmed) / scenario.receivers * scenario.mib * MIB * 8
-    return [100 * bits / (max(ends) - min(starts)) / (scenario.mbit * 1e6), sum(packets),
-            sum(reports)]
+    link = (scenario.slowest or scenario.mbit) * 1e6
+    return [100 * bits / (max(ends) - min(starts)) / link, sum(packets), sum(reports)]
 
 
-def measured(scenario: Scenario, runs: int) -> list[list[float]]:
+def measured(scenario: Scenario, runs: int) -> list[list[str]]:
+    """For each run, the line of each sender."""
     job = str(BIN / "stream_job")
     results = []
     with Cluster() as cluster:
@@ -53,7 +56,7 @@ def measured(scenario: Scenario, runs: int) -> list[list[float]]:
                 raise RuntimeError("a receiver did not join")
             sending = [host.popen([job, "send", str(scenario.receivers), str(scenario.mib)],
                                   stdout=subprocess.PIPE, text=True) for host in senders]
-            results.append(figures(scenario, [each.communicate()[0] for each in sending]))
+            results.append([each.communicate()[0] for each in sending])
             for each in receiving:
                 each.kill()
                 each.communicate()
@@ -63,7 +66,7 @@ def measured(scenario: Scenario, runs: int) -> list[list[float]]:
 def simulated(scenario: Scenario, platform: str, seed: int) -> list[float]:
     """As figures(), and the % of packets lost to full receive rings."""
     numbers = (scenario.senders, scenario.receivers, scenario.mib, scenario.mbit, scenario.loss,
-               scenario.queue, seed)
+               scenario.queue, seed, scenario.slowest or scenario.mbit)
     *lines, lost = subprocess.run([str(BIN / "simulate"), platform, *map(str, numbers)], check=True,
                                   stdout=subprocess.PIPE, text=True).stdout.splitlines()
     return [*figures(scenario, lines), 100 * float(lost)]
@@ -80,7 +83,7 @@ def simulator(report: Report, runs: int) -> None:
     for scenario in (Scenario(2, 16, 100), Scenario(4, 16, 100, 0.01), Scenario(4, 8, 50, 0.05),
                      Scenario(2, 2, 10), Scenario(8, 4, 20, 0.01), Scenario(16, 2, 10, 0.01),
                      Scenario(64, 8, 10, 0.01), Scenario(2, 2, 10, queue=100_000, senders=10)):
-        real = medians_of(measured(scenario, runs))
+        real = medians_of([figures(scenario, lines) for lines in measured(scenario, runs)])
         model = medians_of([simulated(scenario, "test-bed", seed) for seed in range(runs)])
         # How much is sent in vain depends on how the senders' starts fall together.
         targets = (15, 15, 15) if scenario.senders == 1 else (15, None, None)
@@ -89,15 +92,46 @@ def simulator(report: Report, runs: int) -> None:
             for ours, theirs, target in zip(real, model, targets)))
 
 
+def many_senders(report: Report, runs: int) -> None:
+    report.table("Ten hosts stream to the same 2 receivers, through queues of 100 kB", "Mbit/s",
+                 "% of the link", "Jain's index of their rates", "evictions")
+    for scenario in (Scenario(2, 2, 10, queue=100_000, senders=10),
+                     Scenario(2, 8, 100, queue=100_000, senders=10)):
+        rows = []
+        for lines in measured(scenario, max(runs // 3, 1)):
+            starts, ends, _, _, confirmed = zip(*(map(float, line.split()) for line in lines))
+            rates = [1 / (end - start) for start, end in zip(starts, ends)]
+            rows.append([figures(scenario, lines)[0],
+                         sum(rates) ** 2 / len(rates) / sum(each ** 2 for each in rates),
+                         scenario.senders * scenario.receivers - sum(confirmed)])
+        share, fairness, _ = medians_of(rows)
+        report.row(scenario.mbit, report.at_least(share, 80), report.at_least(fairness, 0.85),
+                   report.at_most(sum(row[2] for row in rows), 0))
+
+
 def simulated_rdma(report: Report, runs: int) -> None:
-    report.table("Simulated only: RDMA links", "job", "% of the link", "× the packets of the data",
-                 "reports heard", "% lost to full receive rings")
-    for scenario in (Scenario(8, 256, 10_000), Scenario(8, 256, 100_000),
-                     Scenario(8, 256, 100_000, 0.001), Scenario(2, 16, 100_000),
-                     Scenario(1000, 16, 100_000), Scenario(1000, 16, 100_000, 0.001)):
-        share, packets, reports, lost = simulated(scenario, "rdma", 0)
-        report.row(scenario, f"{share:.3g}", f"{packets * 4062 / (scenario.mib * MIB):.2f}",
-                   f"{reports:,.0f}", f"{lost:.2g}")
+    report.table("Simulated only: RDMA links", "job", "% of the slowest link",
+                 "× the packets of the data", "% lost to full receive rings")
+    uneven = Scenario(8, 256, 100_000, queue=256 << 10, slowest=10_000)
+    jobs = ((Scenario(8, 256, 10_000), "rdma", 90), (Scenario(8, 256, 100_000), "rdma", 90),
+            (Scenario(8, 256, 100_000, 0.001), "rdma", 85),
+            (Scenario(8, 1024, 400_000), "free-cpu", 85), (uneven, "rdma", 85),
+            (uneven, "unknown-rate", 85), (Scenario(1000, 16, 100_000), "rdma", None))
+    notes = {"rdma": "", "free-cpu": ", free CPU", "unknown-rate": ", rates not known"}
+    for scenario, platform, target in jobs:
+        share, packets, _, lost = medians_of([simulated(scenario, platform, seed)
+                                              for seed in range(min(runs, 3) if target else 1)])
+        report.row(f"{scenario}{notes[platform]}", report.at_least(share, target),
+                   report.at_most(packets * 4062 / (scenario.mib * MIB), 1.1 if target else None),
+                   report.at_most(lost, 1 if target else None))
+
+    report.table("Simulated only: a new team's first broadcast of 1 MiB at 100 Gbit/s", "ranks",
+                 "µs", "÷ the wire's time and a round trip")
+    for ranks in (2, 9):
+        seconds = float(subprocess.check_output(
+            [str(BIN / "simulate"), "first-broadcast", str(ranks), "1", "100000"]))
+        report.row(ranks, f"{seconds * 1e6:.0f}",
+                   report.at_most(seconds / (MIB * 8 / 100e9 + 10e-6), 1.5))
 
 
-PARTS = (simulator, simulated_rdma)
+PARTS = (simulator, many_senders, simulated_rdma)

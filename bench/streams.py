@@ -1,12 +1,9 @@
 """Stream benchmarks, each beside its peers."""
 
-import contextlib
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import copiers
@@ -39,22 +36,13 @@ with contextlib.suppress(OSError):
 """
 
 
-@contextlib.contextmanager
-def random_file() -> Iterator[Path]:
-    """In memory, so that no disk takes part."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        path = Path(folder) / "file"
-        path.write_bytes(os.urandom(FILE_BYTES))
-        yield path
-
-
 def files(report: Report, runs: int) -> None:
     report.table("64 MiB to 8 hosts on links of 100 Mbit/s: % of the slowest link", "network",
                  *TOOLS, "× the file that verbcast sent")
-    networks = (("no loss", 0, 100, 91), ("1% loss", 0.01, 100, 89), ("5% loss", 0.05, 100, 83),
+    networks = (("no loss", 0, 100, 92), ("1% loss", 0.01, 100, 90), ("5% loss", 0.05, 100, 85),
                 ("one link of 50 Mbit/s with a 64 KiB queue", 0, 50, 80))
     for name, loss, slowest, target in networks:
-        with Cluster() as cluster, random_file() as source:
+        with Cluster() as cluster, copiers.random_file(FILE_BYTES) as source:
             sender, *receivers = hosts = [cluster.add_host() for _ in range(9)]
             for host in hosts:
                 host.shape(100)
@@ -100,7 +88,7 @@ def fairness(report: Report, runs: int) -> None:
                  "queue", "% of it that TCP keeps")
     for own in (False, True):
         for queue_kib in (64, 1024):
-            with Cluster() as cluster, random_file() as source:
+            with Cluster() as cluster, copiers.random_file(FILE_BYTES) as source:
                 sender, other, receiver = (cluster.add_host() for _ in range(3))
                 (sender if own else receiver).shape(50, queue_bytes=queue_kib << 10)
                 tcp_sender = sender if own else other
@@ -127,12 +115,12 @@ def message_rate(transport: str, size: int, sender: Node, receivers: Sequence[No
 def messages(report: Report, runs: int) -> None:
     report.table("Thousands of messages a second to 4 receivers, unshaped", "loss", "bytes",
                  "ZeroMQ tcp", "ZeroMQ epgm", "verbcast", "× the better")
-    for loss, target in ((0, 3), (0.01, 2)):
+    for loss, targets in ((0, (3, 3)), (0.01, (2, 1.5))):
         with Cluster() as cluster:
             sender, *receivers = (cluster.add_host() for _ in range(5))
             for host in receivers:
                 host.lose(loss)
-            for size in (64, 1024):
+            for size, target in zip((64, 1024), targets):
                 *peers, ours = rates = medians(
                     runs, ("tcp", "epgm", "verbcast"),
                     lambda transport: message_rate(transport, size, sender, receivers))
@@ -153,14 +141,17 @@ def local_messages(report: Report, runs: int) -> None:
 
 
 def protocol(report: Report, runs: int) -> None:
-    report.table("The protocol's CPU time for 4 KiB, in ns", "messages", "sender", "receiver",
-                 "memcpy", "sender ÷ memcpy", "receiver ÷ memcpy")
-    for size, mode in ((1 << 20, "in-place"), (1 << 20, "copy"), (1 << 16, "in-place")):
-        command = [str(BIN / "protocol_bench"), str(size), mode]
+    report.table("The protocol's CPU time for 4 KiB, in ns", "messages of 1 MiB", "sender",
+                 "receiver", "memcpy", "sender ÷ memcpy", "receiver ÷ memcpy",
+                 "checksum alone ÷ memcpy")
+    for mode, fabric, targets in (("in-place", "verbs", (0.8, 1.2)),
+                                  ("in-place", "udp", (1.5, 1.2)), ("copy", "udp", (3.5, 1.5))):
+        command = [str(BIN / "protocol_bench"), str(1 << 20), mode, fabric]
         rows = [map(float, subprocess.check_output(command).split()) for _ in range(runs)]
-        sender, receiver, memcpy = (statistics.median(column) for column in zip(*rows))
-        report.row(f"{size >> 10} KiB, {mode}", *(f"{ns:.0f}" for ns in (sender, receiver, memcpy)),
-                   report.at_most(sender / memcpy, 3), report.at_most(receiver / memcpy, 3))
+        sender, receiver, memcpy, checksum = (statistics.median(each) for each in zip(*rows))
+        report.row(f"{mode}, as on `{fabric}`", *(f"{ns:.0f}" for ns in (sender, receiver, memcpy)),
+                   report.at_most(sender / memcpy, targets[0]),
+                   report.at_most(receiver / memcpy, targets[1]), f"{checksum / memcpy:.3g}")
 
 
 PARTS = (files, fairness, messages, local_messages, protocol)

@@ -23,6 +23,7 @@ add_executable(unit_tests
   unit/service_thread_test.cpp
   unit/simulator_test.cpp
   unit/stream_allocation_test.cpp
+  unit/stream_delivery_test.cpp
   unit/stream_faults_test.cpp
   unit/stream_rate_test.cpp
   unit/stream_test.cpp
@@ -81,3 +82,6 @@ foreach(suite unit_tests conformance_tests)
   target_compile_options(${suite} PRIVATE -O0)
   target_precompile_headers(${suite} PRIVATE <gmock/gmock.h>)
 endforeach()
+
+add_library(stock_buffers MODULE support/stock_buffers.c)
+set_target_properties(stock_buffers PROPERTIES C_VISIBILITY_PRESET default)

@@ -51,6 +51,7 @@ struct Interface {
   std::vector<Prefix> addresses{};  ///< An endpoint sends from the first of each family.
   std::optional<RdmaPort> rdma{};
   FabricKind fabric = FabricKind::udp;  ///< What an endpoint uses here unless told otherwise.
+  std::uint32_t rate_mbps = 0;          ///< The link's rate; 0 if the device does not say.
 };
 
 /// Every interface of this network namespace, then every RDMA port that has none. Without

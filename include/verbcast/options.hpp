@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include <verbcast/export.h>
 #include <verbcast/address.hpp>
 #include <verbcast/interface.hpp>
 
@@ -19,6 +20,10 @@ enum class Progress : std::uint8_t {
   /// or another process may be given an address that you hold.
   manual = 1,
 };
+
+/// Keeps the service thread on one CPU, from now on and in place of $VERBCAST_SERVICE_CPU. With
+/// neither, it may run wherever the thread that started it may. Throws Error.
+VERBCAST_API void pin_service_thread(unsigned cpu);
 
 struct EndpointOptions {
   /// As find_interface() takes it. Empty: $VERBCAST_INTERFACE, or else "local".
@@ -55,9 +60,10 @@ struct EndpointOptions {
   /// How many datagrams may wait to be sent on `verbs`, and how many buffers may be on loan;
   /// 1 to 65,536. On `shm` the endpoint's ring grows to 16 KiB for each, and at least 256 KiB.
   std::uint32_t send_depth = 256;
-  /// How many datagrams may wait to be received; 1 to 65,536. `udp` asks for 8 KiB of socket buffer
-  /// for each, which the kernel caps at net.core.rmem_max.
-  std::uint32_t receive_depth = 512;
+  /// How many datagrams may wait to be received; up to 65,536. `udp` asks for 8 KiB of socket
+  /// buffer for each, which the kernel caps at net.core.rmem_max. 0: from 512 to 4,096, by the
+  /// link's rate.
+  std::uint32_t receive_depth = 0;
 };
 
 enum class Role : std::uint8_t {

@@ -132,7 +132,9 @@ typedef struct verbcast_receiver_options {
   size_t max_message;
   uint32_t deadline_ms;
   bool confirm_manually;
-  uint8_t reserved[3];
+  bool from_oldest;
+  uint16_t read_delay_us;
+  uint8_t reserved[8];
 } verbcast_receiver_options;
 
 typedef enum verbcast_delivery_kind {
@@ -156,6 +158,13 @@ typedef struct verbcast_delivery {
   size_t size;
 } verbcast_delivery;
 
+/* See verbcast::Delivery. */
+typedef struct verbcast_arrival {
+  size_t size;
+  int64_t time_ns; /* On CLOCK_MONOTONIC. */
+  bool repaired;
+} verbcast_arrival;
+
 VERBCAST_API int verbcast_receiver_open(const char* group, const verbcast_receiver_options* options,
                                         verbcast_receiver** receiver);
 VERBCAST_API void verbcast_receiver_close(verbcast_receiver* receiver);
@@ -170,6 +179,13 @@ VERBCAST_API int verbcast_receiver_counters(const verbcast_receiver* receiver,
  * if nothing came in time. */
 VERBCAST_API int verbcast_receiver_receive(verbcast_receiver* receiver,
                                            const verbcast_delivery** deliveries, int64_t timeout);
+/* Tells how the delivery at `index` of the last receive came. */
+VERBCAST_API int verbcast_receiver_arrival(const verbcast_receiver* receiver, size_t index,
+                                           verbcast_arrival* arrival);
+/* Has message `number` of `stream` received straight into `memory`, if it fits. The memory is the
+ * receiver's until a receive gives that message, a gap that covers it or the stream's end. */
+VERBCAST_API int verbcast_receiver_receive_into(verbcast_receiver* receiver, uint64_t stream,
+                                                uint64_t number, void* memory, size_t size);
 /* Points `reason` at why a stream was refused or evicted, which is valid until the next call. */
 VERBCAST_API int verbcast_receiver_reason(verbcast_receiver* receiver, uint64_t stream,
                                           const char** reason);

@@ -55,7 +55,8 @@ struct SenderOptions {
   /// How long a receiver may be silent, or make no progress while it has something to take.
   std::chrono::milliseconds deadline{10'000};
   /// The bytes kept for repair; up to 1 GiB. It is rounded up to at least 256 packets.
-  std::size_t window = std::size_t{4} << 20;
+  /// 0: from 4 to 64 MiB, by the link's rate and the longest round trip.
+  std::size_t window = 0;
   /// Up to 4 GiB less one byte.
   std::size_t max_message = std::size_t{1} << 30;
   /// A cap in bits a second on all that is sent, repairs included. 0: the slowest link decides.
@@ -70,12 +71,19 @@ struct ReceiverOptions {
   std::size_t max_streams = 16;
   /// How long a sender may be silent before it counts as dead.
   std::chrono::milliseconds deadline{10'000};
-  /// As for the sender.
-  std::size_t window = std::size_t{4} << 20;
+  /// As for the sender. 0: what each sender suggests.
+  std::size_t window = 0;
   /// A larger message is a gap with the status too_large.
   std::size_t max_message = std::size_t{1} << 30;
   /// False: after `ended`, the sender waits for StreamReceiver::confirm() or leave().
   bool confirm_at_end = true;
+  /// A stream that is under way is joined at the oldest message that its sender still holds: up to
+  /// a third of its window back, and after the last that it did not copy into that window.
+  /// A sender on `verbs` offers that only to receivers on `verbs`.
+  bool from_oldest = false;
+  /// How long receive() may leave a fast stream's packets unread, so as to wake less often; up to
+  /// 10 ms. It suits bulk data, and never lets the receive queue overflow.
+  std::chrono::microseconds read_delay{};
 };
 
 /// Later versions may add kinds. Ignore those that you do not know.
@@ -119,6 +127,10 @@ struct Delivery {
   std::uint64_t number = 0;  ///< A stream's messages count from 0.
   std::uint64_t count = 0;
   Bytes payload{};  ///< Valid until the next receive call.
+  /// Of a message: when its last packet was read from the network. It may then have waited for an
+  /// earlier message's repair, or for the program.
+  std::chrono::steady_clock::time_point arrived{};
+  bool repaired = false;  ///< Some of it came as a retransmission, or was restored from parity.
 };
 
 /// The enumerator's name.
@@ -169,8 +181,8 @@ class VERBCAST_API StreamSender {
   [[nodiscard]] std::vector<ReceiverStatus> receivers() const;
 
   /// Copies whole messages, or says queue_full or too_large; `closed` after finish(). A lone
-  /// message leaves at once. Those that follow within microseconds share packets, and leave within
-  /// about a millisecond, or at the next call of any other kind.
+  /// message leaves at once. So does a burst of up to 16. The rest of a longer one shares packets,
+  /// which leave within about a millisecond, or at the next call of any other kind.
   SendResult send(std::span<const Bytes> messages);
   SendResult send(Bytes message) { return send({&message, 1}); }
   /// Makes no copy of a message that is larger than a packet. It must stay unchanged until
@@ -224,6 +236,12 @@ class VERBCAST_API StreamReceiver {
   /// What is ready, sleeping up to `timeout` for the first. Valid until the next call of this.
   /// Throws Error once the group is lost for good, or memory has run out.
   std::span<const Delivery> receive(std::chrono::nanoseconds timeout = {});
+  /// Has message `number` of a stream received straight into `memory`, if it fits; its payload then
+  /// lies there. Call it early, for several messages ahead: one that has begun to arrive costs a
+  /// copy. The memory is the receiver's until receive() gives that message, a gap that covers it or
+  /// the stream's last delivery, or until leave(). Says `closed` before `started` and after the
+  /// end, and invalid_argument if `memory` is empty, or the message is past or has memory already.
+  Status receive_into(StreamId stream, std::uint64_t number, std::span<std::byte> memory);
   /// After `refused` or `evicted`: why, in words; empty if that is not known. It comes from the
   /// network: escape it before you show it.
   [[nodiscard]] std::string reason(StreamId stream) const;

@@ -36,8 +36,9 @@ struct TeamOptions {
   /// For each step of forming: the joins, and the proof that all reach all.
   std::chrono::milliseconds timeout{5'000};
   /// The bytes kept for repair, and for each other rank; up to 1 GiB. It is cut to 256 MiB over the
-  /// number of ranks, and rounded up to at least 256 packets.
-  std::size_t window = std::size_t{4} << 20;
+  /// number of ranks, and rounded up to at least 256 packets. 0: from 4 to 64 MiB, by the rate of
+  /// rank 0's link.
+  std::size_t window = 0;
 };
 
 /// Names one collective. They count from 1, alike at every rank.

@@ -145,6 +145,9 @@ VERBCAST_API void verbcast_interfaces_free(const verbcast_interface* list);
 
 typedef struct verbcast_endpoint verbcast_endpoint;
 
+/* Keeps the service thread on one CPU, from now on and in place of $VERBCAST_SERVICE_CPU. */
+VERBCAST_API int verbcast_pin_service_thread(unsigned cpu);
+
 typedef enum verbcast_loopback {
   VERBCAST_LOOPBACK_DEFAULT = 0, /* On for an endpoint; the endpoint's choice for a join. */
   VERBCAST_LOOPBACK_ON = 1,

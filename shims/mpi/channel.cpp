@@ -98,8 +98,8 @@ Way Channel::judge(std::size_t bytes, std::optional<Seconds> host_time) {
   }
   if (way_ == Way::multicast && credit_ < -patience) way_ = Way::multicast_slowed;
   // Credit from the past must not hide the present, but a window of data may still be on its way.
-  const double windows = static_cast<double>(verbcast::TeamOptions{}.window) /
-                         static_cast<double>(std::max<std::size_t>(bytes, 1));
+  const double windows =
+      static_cast<double>(traffic.window) / static_cast<double>(std::max<std::size_t>(bytes, 1));
   credit_ = std::min(credit_, windows * *host_time) + *host_time + acknowledgement;
   return way_;
 }

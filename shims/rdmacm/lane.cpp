@@ -12,11 +12,12 @@ using verbcast::Role;
 
 verbcast::EndpointOptions options_for(const Device& device, const Marking& marking,
                                       verbcast::QKey qkey, std::uint32_t depth) {
+  constexpr std::uint32_t least_depth = 512;
   verbcast::EndpointOptions options = device.endpoint_options(marking.source);
   options.qkey = qkey;
   options.hop_limit = marking.hop_limit;
   options.traffic_class = marking.traffic_class;
-  options.receive_depth = std::max(options.receive_depth, depth);
+  options.receive_depth = std::max(least_depth, depth);
   return options;
 }
 

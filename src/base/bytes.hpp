@@ -56,6 +56,14 @@ inline std::byte* gather(std::byte* to, const Message& message) noexcept {
   return to;
 }
 
+/// For bytes that are about to be read from memory: the processor's own prefetcher stops at each
+/// page.
+inline void prefetch(Bytes bytes) noexcept {
+  constexpr std::size_t cache_line = 64;
+  for (std::size_t at = 0; at < bytes.size(); at += cache_line)
+    __builtin_prefetch(&bytes[at], 0, 2);
+}
+
 inline bool contains(Bytes whole, Bytes piece) noexcept {
   const auto offset = reinterpret_cast<std::uintptr_t>(piece.data()) -
                       reinterpret_cast<std::uintptr_t>(whole.data());

@@ -126,7 +126,7 @@ auto encode(const T& value) noexcept {
 }
 
 /// Reads `value` from the front of `bytes`, and removes it there. False if `bytes` is too short.
-[[gnu::flatten]] bool decode_from(Bytes& bytes, auto& value) {
+[[gnu::flatten]] inline bool decode_from(Bytes& bytes, auto& value) {
   FieldReader reader(bytes);
   reader(value);
   bytes = reader.rest();

@@ -117,3 +117,7 @@ int verbcast_membership_counters(const verbcast_membership* membership,
   return guarded(
       [&] { write_counters(counters, required(membership, "membership").membership.counters()); });
 }
+
+int verbcast_pin_service_thread(unsigned cpu) {
+  return guarded([&] { pin_service_thread(cpu); });
+}

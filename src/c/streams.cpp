@@ -19,6 +19,7 @@ struct verbcast_sender {
 struct verbcast_receiver {
   StreamReceiver stream;
   std::vector<verbcast_delivery> last_batch{};
+  std::span<const Delivery> last_deliveries{};
   std::string last_reason{};
 };
 
@@ -202,6 +203,8 @@ int verbcast_receiver_open(const char* group, const verbcast_receiver_options* o
     if (from.name != nullptr) to.name = from.name;
     if (from.max_streams != 0) to.max_streams = from.max_streams;
     to.confirm_at_end = !from.confirm_manually;
+    to.from_oldest = from.from_oldest;
+    to.read_delay = std::chrono::microseconds(from.read_delay_us);
     result = new verbcast_receiver{StreamReceiver(Group::parse(&required(group, "group")), to)};
   });
 }
@@ -232,7 +235,9 @@ int verbcast_receiver_receive(verbcast_receiver* receiver, const verbcast_delive
     auto& result = required(deliveries, "deliveries");
     std::vector<verbcast_delivery>& batch = receiver->last_batch;
     batch.clear();
-    for (const Delivery& each : stream.receive(nanoseconds(timeout))) {
+    receiver->last_deliveries = {};
+    receiver->last_deliveries = stream.receive(nanoseconds(timeout));
+    for (const Delivery& each : receiver->last_deliveries) {
       batch.push_back({static_cast<verbcast_delivery_kind>(each.kind),
                        static_cast<verbcast_status>(code_of(each.status)),
                        static_cast<uint64_t>(each.stream), each.number, each.count,
@@ -240,6 +245,31 @@ int verbcast_receiver_receive(verbcast_receiver* receiver, const verbcast_delive
     }
     result = batch.data();
     return static_cast<int>(batch.size());
+  });
+}
+
+int verbcast_receiver_arrival(const verbcast_receiver* receiver, size_t index,
+                              verbcast_arrival* arrival) {
+  return with(receiver, [&](const StreamReceiver&) {
+    if (index >= receiver->last_deliveries.size())
+      throw Error(Status::invalid_argument, "the last receive gave no delivery at that index");
+    const Delivery& which = receiver->last_deliveries[index];
+    write_result(arrival,
+                 {0, nanoseconds(which.arrived.time_since_epoch()).count(), which.repaired},
+                 "arrival");
+  });
+}
+
+int verbcast_receiver_receive_into(verbcast_receiver* receiver, uint64_t stream, uint64_t number,
+                                   void* memory, size_t size) {
+  return with(receiver, [&](StreamReceiver& streams) {
+    required(static_cast<std::byte*>(memory), "memory");
+    const Status status =
+        streams.receive_into(StreamId{stream}, number, {static_cast<std::byte*>(memory), size});
+    if (status == Status::ok) return 0;
+    return fail(status, status == Status::closed
+                            ? "that stream has not started, or is over"
+                            : "the memory is empty, or the message is past or has memory already");
   });
 }
 

@@ -1,8 +1,11 @@
 #include "discovery/netlink.hpp"
 
 #include <libmnl/libmnl.h>
+#include <linux/ethtool.h>
 #include <linux/if_arp.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <cstring>
@@ -12,6 +15,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
 
@@ -172,6 +176,17 @@ void sort_addresses(Interface& interface) {
   });
 }
 
+std::uint32_t rate_mbps_of(const Interface& interface, const Descriptor& any_socket) noexcept {
+  ethtool_cmd settings{};
+  settings.cmd = ETHTOOL_GSET;
+  ifreq request{};
+  interface.name.copy(request.ifr_name, IFNAMSIZ - 1);
+  request.ifr_data = &settings;
+  if (!interface.up || ioctl(any_socket.get(), SIOCETHTOOL, &request) < 0) return 0;
+  const std::uint32_t speed = ethtool_cmd_speed(&settings);
+  return speed == static_cast<std::uint32_t>(SPEED_UNKNOWN) ? 0 : speed;
+}
+
 }  // namespace
 
 std::vector<Netdev> read_netdevs() {
@@ -182,7 +197,11 @@ std::vector<Netdev> read_netdevs() {
              [&](const nlmsghdr& message) { netdevs.push_back(parse_link(message)); }) &&
         dump(RTM_GETADDR, sizeof(ifaddrmsg),
              [&](const nlmsghdr& message) { add_address(netdevs, message); })) {
-      for (Netdev& netdev : netdevs) sort_addresses(netdev.interface);
+      const Descriptor any_socket(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      for (Netdev& netdev : netdevs) {
+        sort_addresses(netdev.interface);
+        netdev.interface.rate_mbps = rate_mbps_of(netdev.interface, any_socket);
+      }
       return netdevs;
     }
   }

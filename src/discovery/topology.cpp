@@ -23,7 +23,8 @@ Interface without_netdev(const RdmaPort& port) {
           .multicast = fabric_for(port) == FabricKind::verbs,
           .mtu = port.mtu,
           .rdma = port,
-          .fabric = fabric_for(port)};
+          .fabric = fabric_for(port),
+          .rate_mbps = port.rate_mbps};
 }
 
 bool is_on(const Interface& interface, const RdmaPort& port) noexcept {
@@ -75,6 +76,7 @@ Interface Topology::describe(const Netdev& netdev, std::optional<IpAddress> firs
   for (const PortTables& tables : ports_) {
     if (auto port = port_under(ordered, tables)) {
       ordered.interface.fabric = fabric_for(*port);
+      if (port->rate_mbps != 0) ordered.interface.rate_mbps = port->rate_mbps;
       ordered.interface.rdma = std::move(port);
       break;
     }

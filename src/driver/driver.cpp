@@ -124,10 +124,9 @@ void Driver::fail(const Error& error) {
 
 // On the service thread. Returns false to be called again after Options::service_retry.
 bool Driver::serve() {
-  // A program that called this recently is likely to call again, and to do the work sooner.
-  constexpr Duration program_is_near = std::chrono::microseconds(200);
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || program_sleeps_ || Clock::now() - program_seen_ < program_is_near) return false;
+  if (!lock || program_sleeps_ || Clock::now() - program_seen_ < options_.program_is_near)
+    return false;
   if (std::exchange(packets_claimed_, false) && service_) service_->listen(endpoint_fd_, true);
   port_.reply_groups().set_on_service_thread(true);
   run(true);
@@ -140,12 +139,18 @@ void Driver::claim_packets() noexcept {
   if (service_ && !std::exchange(packets_claimed_, true)) service_->listen(endpoint_fd_, false);
 }
 
-// A timer that fires early does no harm, so it is set only to move it forward or after it has
-// fired.
+// A timer that fires early does no harm, so it is set only to bring it forward or after it has
+// fired; or to put it off while the program is at work, which costs less than waking the service
+// thread.
 void Driver::update_timer_and_fd() noexcept {
+  if (!packets_claimed_ || ready_fd_) port_.arm();
+  const Time now = pump_.now();
   const Time wake =
-      std::min(pump_.deadline(), packets_claimed_ ? pump_.now() + options_.service_retry : never);
-  if (timer_due_ <= pump_.now()) {
+      std::min(pump_.deadline(), packets_claimed_ ? now + options_.service_retry : never);
+  const Duration notice = packets_claimed_
+                              ? std::min(options_.service_retry, std::max(wake, now) - now) / 2
+                              : Duration{};
+  if (timer_due_ <= now + notice) {
     timer_.set(timer_due_ = wake);
   } else {
     wake_by(wake);
@@ -171,8 +176,9 @@ void Driver::UserCall::check() const {
 
 void Driver::UserCall::sleep(Time deadline) {
   const Pump::Sleep plan = driver_.pump_.plan_sleep(deadline);
-  // A timer that has fired would keep the service thread retrying for as long as we sleep.
-  if (driver_.timer_due_ <= driver_.pump_.now()) driver_.timer_.set(driver_.timer_due_ = never);
+  // A timer that fired would wake the service thread in vain, and keep it retrying while we sleep.
+  if (driver_.timer_due_ <= plan.until) driver_.timer_.set(driver_.timer_due_ = never);
+  if (plan.wakes_for_packets) driver_.port_.arm();
   driver_.program_sleeps_ = true;
   lock_.unlock();
   sleep_on(plan.wakes_for_packets ? driver_.endpoint_fd_ : -1, -1, plan.until);

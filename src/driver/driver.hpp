@@ -22,6 +22,8 @@ class Driver {
     std::size_t max_reply_groups = 0;
     /// While the program is in a call, the service thread looks again after this long.
     Duration service_retry{};
+    /// A program that called this recently is likely to call again, and to do the work sooner.
+    Duration program_is_near = std::chrono::microseconds(200);
     /// After an outage, how long the MTU may stay too small for the protocol's packets.
     Duration mtu_grace{};
     /// The protocol can go on by unicast, so it does not fail when its group is lost for good.
@@ -60,7 +62,7 @@ class Driver {
         driver_.run(slept);
         if (done()) return true;
         if (!*this || driver_.pump_.now() >= deadline) return false;
-        sleep(deadline);
+        if (!driver_.pump_.was_cut_short()) sleep(deadline);
       }
     }
 

@@ -39,12 +39,27 @@ SendResult EndpointPort::multicast(std::span<const Message> packets) {
 
 std::size_t EndpointPort::queued_bytes() { return bytes_in_shared_queue(endpoint_); }
 
+LinkFacts EndpointPort::link() const {
+  const Interface& interface = endpoint_.interface();
+  const bool rdma = endpoint_.fabric() == FabricKind::verbs;
+  return {interface.rate_mbps, rdma, receive_capacity(endpoint_), rdma};
+}
+
+std::span<const Datagram> EndpointPort::receive() {
+  armed_ = false;
+  return receive_unarmed(endpoint_);
+}
+
+void EndpointPort::arm() noexcept {
+  if (!std::exchange(armed_, true)) arm_descriptor(endpoint_);
+}
+
 void EndpointPort::register_memory(Bytes memory) {
   Region region = endpoint_.register_memory(memory);
   if (endpoint_.fabric() == FabricKind::verbs) regions_.push_back({memory, std::move(region)});
 }
 
-void EndpointPort::try_to_register(Bytes memory) try {
+void EndpointPort::will_send_from(Bytes memory) try {
   register_memory(memory);
 } catch (const Error& error) {
   if (error.status() != Status::no_resources) throw;

@@ -19,13 +19,17 @@ class EndpointPort final : public PacketPort {
   SendResult send(const PacketDestination& to, std::span<const Message> packets) override;
   std::size_t queued_bytes() override;
   IpAddress reply_group() override { return reply_groups_.own(); }
-  std::span<const Datagram> receive() override { return endpoint_.receive_batch(); }
+  [[nodiscard]] LinkFacts link() const override;
+  /// Registers the memory. If locked memory is short, the fabric copies.
+  void will_send_from(Bytes memory) override;
+  std::span<const Datagram> receive() override;
   Time read_clock() override { return Clock::now(); }
 
   /// Lets a device send from `memory` in place. The memory must outlive this. Throws Error.
   void register_memory(Bytes memory);
-  /// The same, but if locked memory is short, the fabric copies.
-  void try_to_register(Bytes memory);
+  /// Has the endpoint's descriptor show the next packet. On RDMA that costs a system call and an
+  /// interrupt, so receive() leaves it to those who are about to sleep.
+  void arm() noexcept;
 
   [[nodiscard]] Endpoint& endpoint() noexcept { return endpoint_; }
   [[nodiscard]] const Membership& membership() const noexcept { return member_; }
@@ -44,6 +48,7 @@ class EndpointPort final : public PacketPort {
   Membership member_;
   ReplyGroups reply_groups_;
   std::vector<Registered> regions_;
+  bool armed_ = false;
 };
 
 }  // namespace verbcast::detail

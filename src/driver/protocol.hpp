@@ -20,6 +20,21 @@ struct PacketDestination {
   IpAddress reply_group{};
 };
 
+/// What a member knows of its own link before the first packet.
+struct LinkFacts {
+  std::uint32_t rate_mbps = 0;  ///< 0 if the device does not say.
+  /// An RDMA port reports its true rate. An Ethernet interface may be virtual, and faster.
+  bool rate_is_exact = false;
+  /// The full packets that the socket or queue pair holds while nobody reads; 0 if unknown.
+  std::size_t receive_capacity = 0;
+  /// Whether the device makes and checks the ICRC, which guards each packet from end to end.
+  bool checks_icrc = false;
+
+  [[nodiscard]] std::uint32_t ceiling_mbps() const noexcept {
+    return rate_is_exact ? rate_mbps : 0;
+  }
+};
+
 /// The one way out for every packet of a stream or a team.
 class PacketSink {
  public:
@@ -35,6 +50,9 @@ class PacketSink {
   virtual std::size_t queued_bytes() { return 0; }
   /// The group on which this member can be reached by peers that have no unicast to it, if any.
   virtual IpAddress reply_group() { return {}; }
+  [[nodiscard]] virtual LinkFacts link() const { return {}; }
+  /// Packets will often be sent from `memory`, which outlives the sink.
+  virtual void will_send_from(Bytes /*memory*/) {}
 
   SendResult send_one(const PacketDestination& to, Bytes packet) {
     const Message message{.payload = packet};

@@ -28,17 +28,24 @@ class Pump {
 
   /// Gives the protocol what has arrived. Returns whether there was anything.
   bool receive() {
-    // Bounded, so that a flood does not keep us from answering it.
+    // Bounded, so that a flood does not keep us from answering it, and so that the program takes
+    // its messages while they are in the cache.
     constexpr int max_batches = 8;
+    constexpr std::size_t max_bytes = std::size_t{96} << 10;
     int batches = 0;
-    for (; batches < max_batches; ++batches) {
+    std::size_t bytes = 0;
+    for (; batches < max_batches && bytes < max_bytes; ++batches) {
       const std::span<const Datagram> batch = port_.receive();
       read_clock();
       if (batch.empty()) break;
       if (protocol_ == nullptr) continue;
-      for (const Datagram& each : batch) protocol_->handle(each.payload, each.source, now_);
+      for (const Datagram& each : batch) {
+        protocol_->handle(each.payload, each.source, now_);
+        bytes += each.payload.size();
+      }
     }
     last_receive_ = now_;
+    was_cut_short_ = batches == max_batches || bytes >= max_bytes;
     return batches > 0;
   }
   void transmit() {
@@ -52,6 +59,7 @@ class Pump {
   /// How a program that waits until `limit` sleeps. While a protocol coalesces, packets do not wake
   /// it, as with a NIC's interrupt moderation.
   [[nodiscard]] Sleep plan_sleep(Time limit) const {
+    if (was_cut_short_) return {now_, true};
     const Time until = std::min(limit, deadline());
     const Time coalesced = protocol_ != nullptr ? protocol_->coalesce_until() : Time{};
     if (std::min(until, coalesced) > now_) return {std::min(until, coalesced), false};
@@ -64,6 +72,8 @@ class Pump {
   /// What read_clock() last gave.
   [[nodiscard]] Time now() const noexcept { return now_; }
   [[nodiscard]] Time last_receive() const noexcept { return last_receive_; }
+  /// Whether receive() last stopped at its bound, and so more is likely to wait.
+  [[nodiscard]] bool was_cut_short() const noexcept { return was_cut_short_; }
   /// Counts the calls of transmit().
   [[nodiscard]] std::uint64_t transmissions() const noexcept { return transmissions_; }
 
@@ -72,6 +82,7 @@ class Pump {
   Protocol* protocol_;
   Time now_{};
   Time last_receive_{};
+  bool was_cut_short_ = false;
   std::uint64_t transmissions_ = 0;
 };
 

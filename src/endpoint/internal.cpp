@@ -14,6 +14,21 @@ std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept {
   return call ? call->fabric().bytes_in_shared_queue() : 0;
 }
 
+std::size_t receive_capacity(const Endpoint& endpoint) noexcept {
+  const Call call(Access::core(endpoint));
+  return call ? call->fabric().receive_capacity() : 0;
+}
+
+std::span<const Datagram> receive_unarmed(Endpoint& endpoint) noexcept {
+  const Call call(Access::core(endpoint));
+  return call ? call->receive_path().receive(Endpoint::max_batch) : std::span<const Datagram>{};
+}
+
+void arm_descriptor(Endpoint& endpoint) noexcept {
+  const Call call(Access::core(endpoint));
+  if (auto* const ready = call ? call->ready_descriptor() : nullptr) ready->note_batch(0);
+}
+
 void defer_stat(Endpoint& endpoint, bool deferred) {
   if (const Call call(Access::core(endpoint)); call) call->defer_stat(deferred);
 }

@@ -15,6 +15,14 @@ void replace_qkey(Endpoint& endpoint, QKey qkey);
 /// As Fabric::bytes_in_shared_queue().
 std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept;
 
+/// As Fabric::receive_capacity().
+std::size_t receive_capacity(const Endpoint& endpoint) noexcept;
+
+/// Endpoint::receive_batch() in two halves. After the first, Endpoint::fd() may be readable or not,
+/// whatever has come, until the second.
+std::span<const Datagram> receive_unarmed(Endpoint& endpoint) noexcept;
+void arm_descriptor(Endpoint& endpoint) noexcept;
+
 /// As in OpenEndpoint: for a stream that adds its own counters to its endpoint's.
 void defer_stat(Endpoint& endpoint, bool deferred);
 bool stat_is_waiting(const Endpoint& endpoint) noexcept;

@@ -169,6 +169,8 @@ class Fabric {
   /// Makes receive_fd() show what arrives from now on. False if receive() may have something that
   /// the descriptor will not show.
   virtual bool arm_receive() noexcept = 0;
+  /// The full datagrams, up to jumbo frames, that can wait to be received; 0 if senders decide.
+  [[nodiscard]] virtual std::size_t receive_capacity() const noexcept { return 0; }
 
   // Sending.
 

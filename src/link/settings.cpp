@@ -1,5 +1,8 @@
 #include "link/settings.hpp"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/environment.hpp"
@@ -13,6 +16,7 @@ namespace {
 // Soft-RoCE takes 4791 on every interface of its host, and `local` must work there too.
 constexpr std::uint16_t local_port = 4792;
 constexpr std::uint32_t max_depth = 65536;
+constexpr std::uint32_t least_automatic_depth = 512;
 // Receive buffers that Endpoint::retain() may hold; beyond these it copies.
 constexpr std::uint32_t retainable = 128;
 
@@ -33,11 +37,23 @@ void check_range(const Prefix& range) {
 
 void check(const EndpointOptions& options) {
   require_within<std::int64_t>("send_depth", options.send_depth, 1, max_depth);
-  require_within<std::int64_t>("receive_depth", options.receive_depth, 1, max_depth);
+  require_within<std::int64_t>("receive_depth", options.receive_depth, 0, max_depth);
   require_within<std::int64_t>("the claim time in ms", options.claim_time.count(), 1, 60'000);
   require_within<std::int64_t>("the hop limit", options.hop_limit, 1, 255);
   require_within<std::int64_t>("the service level", options.service_level.value_or(0), 0, 15);
   if (options.range) check_range(*options.range);
+}
+
+std::uint32_t receive_depth_for(const Interface& interface, FabricKind kind) noexcept {
+  constexpr std::size_t largest_buffer = 4096;
+  if (kind != FabricKind::verbs || !interface.rdma || interface.rdma->mtu == 0)
+    return automatic_receive_depth(interface.rate_mbps, largest_buffer);
+  // The buffers are pinned, and a process may have several endpoints and a window for each.
+  rlimit locked{};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  return static_cast<std::uint32_t>(
+      std::clamp<rlim_t>(locked.rlim_cur / 8 / largest_buffer, least_automatic_depth,
+                         automatic_receive_depth(interface.rate_mbps, interface.rdma->mtu)));
 }
 
 Prefix range_for(const EndpointOptions& options, const FabricConfig& config) {
@@ -48,6 +64,14 @@ Prefix range_for(const EndpointOptions& options, const FabricConfig& config) {
 }
 
 }  // namespace
+
+// A lossless link does not protect a queue pair that has no buffer posted.
+std::uint32_t automatic_receive_depth(std::uint32_t rate_mbps, std::size_t buffer_size) noexcept {
+  constexpr std::uint64_t absence_us = 1400;  // About a scheduler's time slice.
+  constexpr std::uint64_t most = 4096;        // As UCX and UCC post.
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
+      rate_mbps * absence_us / 8 / buffer_size, least_automatic_depth, most));
+}
 
 Settings settle(const EndpointOptions& options) {
   read_log_level();
@@ -81,6 +105,8 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
                      interface.name);
   }
   const std::uint16_t default_port = local ? local_port : roce_port;
+  const std::uint32_t receive_depth =
+      options.receive_depth != 0 ? options.receive_depth : receive_depth_for(interface, kind);
   FabricConfig config{
       .interface = std::move(interface),
       .kind = kind,
@@ -91,7 +117,7 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
           kind == FabricKind::udp && options.udp_port != 0 ? options.udp_port : default_port,
       .udp_offload = options.udp_offload,
       .send_depth = options.send_depth,
-      .receive_depth = options.receive_depth,
+      .receive_depth = receive_depth,
       .retainable = retainable,
   };
   config.given_name = config.interface.name;

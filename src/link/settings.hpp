@@ -9,6 +9,9 @@
 
 namespace verbcast::detail {
 
+/// The receive buffers of that size which such a link fills while their reader is away.
+std::uint32_t automatic_receive_depth(std::uint32_t rate_mbps, std::size_t buffer_size) noexcept;
+
 struct Settings {
   FabricConfig fabric{};
   std::optional<QKey> qkey{};

@@ -11,6 +11,9 @@
 #include <mutex>
 #include <thread>
 
+#include <verbcast/options.hpp>
+
+#include "base/environment.hpp"
 #include "runtime/poller.hpp"
 
 namespace verbcast::detail {
@@ -42,6 +45,17 @@ class ServiceThread {
   ~ServiceThread() {
     stop_.set(true);
     thread_.join();
+  }
+
+  /// Throws Error.
+  void pin(unsigned cpu) {
+    cpu_set_t only{};
+    CPU_SET(cpu, &only);
+    if (pthread_setaffinity_np(thread_.native_handle(), sizeof only, &only) == 0) return;
+    throw make_error(Status::invalid_argument,
+                     "cannot pin the service thread to CPU {}: it does not exist, is offline, or "
+                     "is outside this process's cpuset",
+                     cpu);
   }
 
   void add(Service& service) {
@@ -126,7 +140,15 @@ namespace {
 struct Running {
   std::mutex mutex;
   std::unique_ptr<ServiceThread> thread;
+  std::optional<unsigned> cpu;
 };
+
+std::unique_ptr<ServiceThread> start_thread(std::optional<unsigned> cpu) {
+  if (!cpu) cpu = environment::number("VERBCAST_SERVICE_CPU", 0, CPU_SETSIZE - 1);
+  auto thread = std::make_unique<ServiceThread>();
+  if (cpu) thread->pin(*cpu);
+  return thread;
+}
 
 }  // namespace
 
@@ -135,7 +157,7 @@ Service::Service(std::vector<int> fds, std::function<bool()> serve, Duration ret
   std::erase(fds_, -1);
   auto& running = per_process<Running>();
   const std::scoped_lock lock(running.mutex);
-  if (!running.thread) running.thread = std::make_unique<ServiceThread>();
+  if (!running.thread) running.thread = start_thread(running.cpu);
   thread_ = running.thread.get();
   try {
     running.thread->add(*this);
@@ -154,3 +176,15 @@ Service::~Service() {
 }
 
 }  // namespace verbcast::detail
+
+void verbcast::pin_service_thread(unsigned cpu) {
+  detail::require_within<std::size_t>("the CPU", cpu, 0, CPU_SETSIZE - 1);
+  auto& running = detail::per_process<detail::Running>();
+  const std::scoped_lock lock(running.mutex);
+  if (running.thread) {
+    running.thread->pin(cpu);
+  } else {
+    detail::start_thread(cpu);  // Only to find out now whether it can be done.
+  }
+  running.cpu = cpu;
+}

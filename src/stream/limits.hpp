@@ -8,7 +8,7 @@ namespace verbcast::detail {
 
 /// Throws Error unless the option is in its range.
 inline void check_window(std::size_t window) {
-  require_within<std::size_t>("window", window, 1, std::size_t{1} << 30);
+  require_within<std::size_t>("window", window, 0, std::size_t{1} << 30);
 }
 
 /// Throws Error unless each option is in its range.

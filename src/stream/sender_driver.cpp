@@ -25,6 +25,7 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
       driver_(group, options.endpoint,
               {.role = Role::send_only,
                .service_retry = report_period / 2,
+               .program_is_near = SendCoalescer::shortest_hold / 2,
                .mtu_grace = options.deadline}) {
   driver_.port().reply_groups().listen();
   driver_.start({[this] { return make_protocol(); }, [this] { return has_event(); }});
@@ -35,7 +36,6 @@ std::unique_ptr<Protocol> SenderDriver::make_protocol() {
   auto made =
       std::make_unique<SenderProtocol>(id_, options_, packet_size_of(port.membership()), port);
   if (finishing_) made->finish();
-  port.try_to_register(made->window().memory());
   log_line(LogLevel::info, "stream {}: sending to {} in packets of {} bytes", id_,
            port.membership().group(), made->window().packet_size());
   protocol_ = made.get();
@@ -69,6 +69,11 @@ SendResult SenderDriver::send(std::span<const Bytes> messages, bool in_place) {
     driver_.wake_by(held_until);
     call.skip_update();
   }
+  // After bulk data that has all left, more is likely to follow, and its send reads the reports.
+  constexpr std::size_t bulk = std::size_t{32} << 10;
+  if (!messages.empty() && messages.back().size() >= bulk && protocol_->window().waiting() == 0)
+    driver_.claim_packets();
+  sent_at_ = held_until == never ? driver_.pump().now() : Time{};
   return result;
 }
 
@@ -76,6 +81,20 @@ void SenderDriver::register_memory(Bytes memory) {
   const Driver::UserCall call(driver_);
   call.check();
   driver_.port().register_memory(memory);
+}
+
+// A program that sends in place asks between its sends, each of which has just read the reports.
+std::uint64_t SenderDriver::released() {
+  constexpr Duration fresh = std::chrono::microseconds(20);
+  Driver::UserCall call(driver_);
+  if (!call.locked() || protocol_ == nullptr) return 0;
+  const bool just_sent = std::exchange(sent_at_, {}) + fresh > driver_.pump().read_clock();
+  if (just_sent || !call) {
+    call.skip_update();
+  } else {
+    driver_.run();
+  }
+  return protocol_->window().released();
 }
 
 void SenderDriver::finish() {

@@ -18,6 +18,7 @@ class SenderDriver {
   SendResult send(std::span<const Bytes> messages, bool in_place);
   void register_memory(Bytes memory);
   std::optional<SenderEvent> next_event(Duration timeout);
+  std::uint64_t released();
   void finish();
   bool wait_writable(Duration timeout);
   bool flush(Duration timeout);
@@ -49,6 +50,7 @@ class SenderDriver {
   StreamId id_;
   SenderProtocol* protocol_ = nullptr;  // The driver's, once the group is joined.
   SendCoalescer coalescer_;
+  Time sent_at_{};  // When the last send ended, if it ran the protocol.
   bool finishing_ = false;
   bool failure_raised_ = false;
   std::optional<Refused> refused_;

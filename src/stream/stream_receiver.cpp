@@ -15,6 +15,7 @@ namespace {
 
 ReceiverOptions settled(ReceiverOptions options) {
   check_stream_options(options.deadline, options.window, options.max_message);
+  require_within<std::int64_t>("read_delay in microseconds", options.read_delay.count(), 0, 10'000);
   require_within<std::size_t>("max_streams", options.max_streams, 1, 4096);
   require_within<std::size_t>("the length of a receiver's name", options.name.size(), 0,
                               max_text_size);
@@ -52,6 +53,8 @@ class ReceiverDriver {
     if (call && !driver_.pump().is_unread_for(ReceiverProtocol::longest_unread) && take())
       return batch;
     if (!call.wait(timeout, take)) call.check();
+    // A program that takes bulk data is back soon, and the service thread would wake in vain.
+    if (driver_.pump().was_cut_short()) driver_.claim_packets();
     return batch;
   }
 
@@ -62,6 +65,13 @@ class ReceiverDriver {
     if (!call.locked() || protocol_ == nullptr) return;
     action(*protocol_);
     if (call) driver_.run();
+  }
+
+  Status receive_into(StreamId stream, std::uint64_t number, std::span<std::byte> memory) {
+    Driver::UserCall call(driver_);
+    call.skip_update();
+    return call && protocol_ != nullptr ? protocol_->receive_into(stream, number, memory)
+                                        : Status::closed;
   }
 
   bool flush(Duration timeout) {
@@ -124,6 +134,11 @@ StreamCounters StreamReceiver::counters() const {
 
 std::span<const Delivery> StreamReceiver::receive(std::chrono::nanoseconds timeout) {
   return driver_->receive(timeout);
+}
+
+Status StreamReceiver::receive_into(StreamId stream, std::uint64_t number,
+                                    std::span<std::byte> memory) {
+  return driver_->receive_into(stream, number, memory);
 }
 
 std::string StreamReceiver::reason(StreamId stream) const {

@@ -48,12 +48,7 @@ SendResult StreamSender::send(std::span<const Bytes> messages) {
 SendResult StreamSender::send_in_place(Bytes message) { return driver_->send({&message, 1}, true); }
 void StreamSender::register_memory(Bytes memory) { driver_->register_memory(memory); }
 
-std::uint64_t StreamSender::released() {
-  std::uint64_t count = 0;
-  driver_->with_protocol(
-      [&](const SenderProtocol& protocol) { count = protocol.window().released(); });
-  return count;
-}
+std::uint64_t StreamSender::released() { return driver_->released(); }
 
 void StreamSender::push() {
   driver_->with_protocol([](const SenderProtocol&) {});

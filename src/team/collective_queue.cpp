@@ -69,10 +69,13 @@ bool CollectiveQueue::fill(Collective::Receive& receive) {
                        receive.rank, name_of(queue_.front().kind), completed_,
                        transport_.self().rank, receive.rest.size(), same_root);
     }
+    const bool is_preface = !receive.begun;
     accept(receive, *delivery);
     transport_.pop(from);
+    if (is_preface) transport_.receive_into(from, receive.rest);
     from.within_data = !receive.rest.empty();
   }
+  from.stream.recall();
   return true;
 }
 
@@ -83,7 +86,7 @@ void CollectiveQueue::accept(Collective::Receive& receive, const Delivery& deliv
   const Bytes message = delivery.payload;
   if (std::exchange(receive.begun, true)) {
     if (message.size() > receive.rest.size()) throw broken_protocol(receive.rank);
-    detail::append(receive.rest.data(), message);
+    settle_chunk(message, receive.rest.data());
     receive.rest = receive.rest.subspan(message.size());
     return;
   }

@@ -3,6 +3,7 @@
 #include "base/random.hpp"
 #include "runtime/log.hpp"
 #include "stream/limits.hpp"
+#include "stream/window_size.hpp"
 
 namespace verbcast::detail {
 namespace {
@@ -119,8 +120,11 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
     team->driver().wait_joined(options.timeout);
     // A rank holds a window for each other rank.
     constexpr std::size_t all_windows = std::size_t{256} << 20;
+    const std::size_t window = options.window != 0
+                                   ? options.window
+                                   : automatic_window(team->driver().port().link().rate_mbps, {});
     return BootstrapRecord{.identity = random_value<std::uint64_t>(),
-                           .window = std::min(options.window, all_windows / self.size)}
+                           .window = std::min(window, all_windows / self.size)}
         .with_text(team->driver().port().membership().group().to_string());
   });
   const BootstrapRecord& offer = offers.front();

@@ -84,18 +84,25 @@ void Mailbox::drain(RemoteRank& from) {
                              : message.size() != encoded_size(Envelope{})))
       throw broken_protocol(from.rank);
 
-    if (inbox.remaining == 0) {
+    const bool is_envelope = inbox.remaining == 0;
+    if (is_envelope) {
       if (!open(inbox, decode<Envelope>(message).value_or(Envelope{}))) return;
     } else {
       if (inbox.filling == nullptr) {
         inbox.letter.bytes.insert(inbox.letter.bytes.end(), message.begin(), message.end());
       } else if (inbox.filling->size == inbox.filling->into.size()) {
-        append(inbox.filling->into.last(inbox.remaining).data(), message);
+        settle_chunk(message, inbox.filling->into.last(inbox.remaining).data());
       }
       inbox.remaining -= message.size();
     }
     transport_.pop(from);
-    if (inbox.remaining == 0) close(inbox);
+    if (inbox.remaining == 0) {
+      from.stream.recall();
+      close(inbox);
+    } else if (is_envelope && inbox.filling != nullptr &&
+               inbox.filling->into.size() == inbox.remaining) {
+      transport_.receive_into(from, inbox.filling->into);
+    }
   }
 }
 

@@ -35,6 +35,9 @@ class RemoteRank {
     stream.release();
   }
 
+  /// The number of the message that peek() gives.
+  [[nodiscard]] std::uint64_t taken() const noexcept { return taken_; }
+
   void note(const Notice& notice) noexcept {
     given_up = given_up || (notice.flags & Notice::failed) != 0;
     if (notice.collectives <= collectives_) return;

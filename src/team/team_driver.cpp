@@ -14,7 +14,6 @@ TeamDriver::TeamDriver(RankInfo self, const Group& group, const EndpointOptions&
 void TeamDriver::begin(const TeamTerms& terms) {
   const auto make_protocol = [this, terms] {
     auto made = std::make_unique<TeamProtocol>(self_, terms, driver_.port());
-    driver_.port().try_to_register(made->sender().window().memory());
     protocol_ = made.get();
     return made;
   };

@@ -3,6 +3,9 @@
 namespace verbcast::detail {
 
 void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
+  // The buffers of a failed team are the program's again.
+  if (error() && !std::exchange(memory_recalled_, true)) [[unlikely]]
+    transport_.recall_memory();
   const auto [from, notice] = transport_.handle(packet, source, now);
   if (notice != nullptr) notices_.handle(*from, *notice);
 }

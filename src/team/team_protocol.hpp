@@ -10,6 +10,7 @@ namespace verbcast::detail {
 /// What a team's multicast has done so far.
 struct TeamTraffic {
   std::uint64_t bytes = 0;  ///< In the packets of all ranks.
+  std::size_t window = 0;
   Duration sending_time{};  ///< As in Mailbox.
   bool by_unicast = false;  ///< Multicast has stopped arriving.
 };
@@ -49,7 +50,7 @@ class TeamProtocol final : public Protocol {
   }
   [[nodiscard]] TeamTraffic traffic() const noexcept {
     return {sender().counters().packet_bytes + transport_.received().packet_bytes,
-            mailbox_.sending_time(), transport_.is_by_unicast()};
+            transport_.terms().window, mailbox_.sending_time(), transport_.is_by_unicast()};
   }
   [[nodiscard]] const SenderProtocol& sender() const noexcept { return transport_.sender(); }
 
@@ -63,6 +64,7 @@ class TeamProtocol final : public Protocol {
   NetworkProbe probe_{transport_, queue_};
   Mailbox mailbox_{transport_};
   FailureNotices notices_{transport_, queue_};
+  bool memory_recalled_ = false;
 };
 
 }  // namespace verbcast::detail

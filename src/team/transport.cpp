@@ -31,7 +31,8 @@ TeamTransport::TeamTransport(RankInfo self, const TeamTerms& terms, PacketSink& 
                {.deadline = endless,
                 .window = terms.window,
                 .max_message = packets_per_chunk * terms.packet_size},
-               terms.packet_size},
+               terms.packet_size,
+               network.link()},
       ranks_(self, terms, context_),
       fallback_(network, ranks_),
       sender_(terms.stream_of(self.rank), ids_of(ranks_), terms.window, terms.packet_size,
@@ -167,6 +168,16 @@ void TeamTransport::append_chunk(Bytes& unsent) {
   const std::size_t size = next_chunk(unsent.size());
   sender_.append(unsent.first(size), false);
   unsent = unsent.subspan(size);
+}
+
+// Every rank has the same window, and so cuts its data into the same chunks.
+void TeamTransport::receive_into(RemoteRank& from, std::span<std::byte> memory) {
+  if (memory.size() > terms_.packet_size)
+    from.stream.lend(from.taken(), memory, next_chunk(memory.size()));
+}
+
+void TeamTransport::recall_memory() noexcept {
+  for (RemoteRank& each : ranks_.all()) each.stream.recall();
 }
 
 void TeamTransport::pop(RemoteRank& from) {

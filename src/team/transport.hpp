@@ -52,6 +52,11 @@ class TeamTransport {
     });
   }
   void pop(RemoteRank& from);
+  /// Has the rank's next chunks received straight into `memory`. Call `from.stream.recall()` before
+  /// that goes back to the program.
+  void receive_into(RemoteRank& from, std::span<std::byte> memory);
+  /// The same for all ranks.
+  void recall_memory() noexcept;
 
   /// Unicast may stand in for multicast from now on. It must not during the probe, which is of
   /// multicast.
@@ -90,6 +95,11 @@ class TeamTransport {
   Report report_;
   ControlEncoder encoder_;
 };
+
+/// Copies a chunk to its place, unless it was received there.
+inline void settle_chunk(Bytes chunk, std::byte* place) noexcept {
+  if (!chunk.empty() && chunk.data() != place) std::memmove(place, chunk.data(), chunk.size());
+}
 
 /// For a message that no rank of this version would send.
 Error broken_protocol(std::size_t rank);

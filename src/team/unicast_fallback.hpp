@@ -35,6 +35,8 @@ class UnicastFallback final : public PacketSink {
     return {packets.size()};
   }
   std::size_t queued_bytes() override { return network_.queued_bytes(); }
+  [[nodiscard]] LinkFacts link() const override { return network_.link(); }
+  void will_send_from(Bytes memory) override { network_.will_send_from(memory); }
 
  private:
   PacketSink& network_;

@@ -17,6 +17,7 @@ ReceiverOptions for_one_file(ReceiverOptions options) {
   options.max_streams = 1;
   options.max_message = max_message_size;
   options.confirm_at_end = false;
+  options.read_delay = 1ms;
   return options;
 }
 
@@ -75,7 +76,8 @@ void FileReceiver::on_delivery(const Delivery& delivery) {
     case Kind::message: {
       const std::optional<TransferMessage> message = parse_message(delivery.payload);
       if (!message) throw std::runtime_error(not_a_file);
-      return std::visit([this](const auto& content) { this->on_message(content); }, *message);
+      std::visit([this](const auto& content) { this->on_message(content); }, *message);
+      return lend_chunks(delivery.number, delivery.stream);
     }
     case Kind::ended:
       require(Phase::verified);
@@ -91,6 +93,15 @@ void FileReceiver::on_delivery(const Delivery& delivery) {
     case Kind::lost: return on_sender_lost(delivery);
     case Kind::slow: return;
   }
+}
+
+// A message that receive() has given already is refused, and lies in the stream's own memory.
+void FileReceiver::lend_chunks(std::uint64_t done, StreamId stream) {
+  constexpr std::size_t ring_size = 2;  // More than one receive() reads, and it stays in the cache.
+  chunks_.resize(ring_size);
+  for (lent_until_ = std::max(lent_until_, done + 1); lent_until_ <= done + ring_size;
+       ++lent_until_)
+    stream_.receive_into(stream, lent_until_, chunks_[lent_until_ % ring_size].whole());
 }
 
 void FileReceiver::on_sender_lost(const Delivery& delivery) {

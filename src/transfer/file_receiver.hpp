@@ -46,6 +46,8 @@ class FileReceiver {
 
  private:
   void on_delivery(const Delivery& delivery);
+  /// Has the chunks after message `done` received into the ring.
+  void lend_chunks(std::uint64_t done, StreamId stream);
   void on_sender_lost(const Delivery& delivery);
   void on_message(const Offer& offer);
   void on_message(const Chunk& chunk);
@@ -57,6 +59,9 @@ class FileReceiver {
 
   Destination& destination_;
   ReceiverOptions options_;
+  // A ring by message number, which is lent to the stream and so outlives it.
+  std::vector<ChunkBuffer> chunks_;
+  std::uint64_t lent_until_ = 0;
   StreamReceiver stream_;
   StopSource stop_;
   Callbacks callbacks_;

@@ -21,10 +21,10 @@ bool FileSender::sleep(int input) {
   return fds[0].revents != 0;
 }
 
-bool FileSender::send(Bytes message) {
+bool FileSender::send(Bytes message, bool in_place) {
   constexpr std::chrono::milliseconds slice{50};  // How soon a stop is noticed.
   while (!is_over()) {
-    if (stream_.send(message)) return true;
+    if (in_place ? stream_.send_in_place(message) : stream_.send(message)) return true;
     stream_.wait_writable(slice);
     read_events();
   }
@@ -32,13 +32,26 @@ bool FileSender::send(Bytes message) {
 }
 
 std::vector<std::byte> FileSender::send_chunks() try {
-  ChunkBuffer chunk;
   std::uint64_t messages = 1;  // The offer.
   while (!is_over()) {
-    const auto size = sleep(source_.fd()) ? source_.read(chunk.room()) : std::nullopt;
-    if (!size) continue;
-    if (*size == 0) break;
-    if (send(chunk.message(*size))) under_way_.push_back({++messages, source_.digest().size()});
+    // A file is always readable, and looking for events would cost a tenth of a chunk's time.
+    constexpr std::uint64_t chunks_per_look = 16;
+    if (source_.offer().known_size() && messages % chunks_per_look != 0) {
+      note_released(stream_.released());
+    } else if (!sleep(source_.fd())) {
+      continue;
+    }
+    if (free_buffers_.empty()) free_buffers_.push_back(std::make_unique<ChunkBuffer>());
+    std::unique_ptr<ChunkBuffer> chunk = std::move(free_buffers_.back());
+    free_buffers_.pop_back();
+    const auto size = source_.read(chunk->room());
+    if (size == 0U) break;
+    // What a pipe gives in small pieces is copied, or each would hold a whole buffer.
+    const bool in_place = size > Chunk::max_size / 2;
+    if (size && send(chunk->message(*size), in_place))
+      under_way_.push_back(
+          {++messages, source_.digest().size(), in_place ? std::move(chunk) : nullptr});
+    if (chunk) free_buffers_.push_back(std::move(chunk));
   }
   return serialise(source_.digest().end());
 } catch (const FileError& error) {
@@ -50,10 +63,17 @@ void FileSender::read_events() {
   const std::uint64_t released = under_way_.empty() ? 0 : stream_.released();
   callbacks_.on_progress(arrived_);
   while (const auto event = stream_.next_event()) on_event(*event);
+  note_released(released);
   // With no receiver left, messages are released without having arrived anywhere.
-  for (; !under_way_.empty() && under_way_.front().messages <= released && !present_.empty();
-       under_way_.pop_front())
-    arrived_ = under_way_.front().bytes;
+  if (!present_.empty()) arrived_ = released_bytes_;
+}
+
+void FileSender::note_released(std::uint64_t released) {
+  for (; !under_way_.empty() && under_way_.front().messages <= released; under_way_.pop_front()) {
+    Mark& mark = under_way_.front();
+    released_bytes_ = mark.bytes;
+    if (mark.buffer) free_buffers_.push_back(std::move(mark.buffer));
+  }
 }
 
 void FileSender::on_event(const SenderEvent& event) {

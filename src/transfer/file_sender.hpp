@@ -52,6 +52,7 @@ class FileSender {
   struct Mark {
     std::uint64_t messages = 0;
     std::uint64_t bytes = 0;
+    std::unique_ptr<ChunkBuffer> buffer;  ///< The last of them is sent from here, in place.
   };
 
   [[nodiscard]] bool is_over() const noexcept {
@@ -60,18 +61,22 @@ class FileSender {
   /// Returns whether `input` is readable. -1 is none.
   bool sleep(int input = -1);
   /// False if the transfer is over.
-  bool send(Bytes message);
+  bool send(Bytes message, bool in_place = false);
   /// Returns the End, or an Abort.
   std::vector<std::byte> send_chunks();
   void read_events();
+  void note_released(std::uint64_t released);
   void on_event(const SenderEvent& event);
 
   Source& source_;
+  // These two outlive the stream, which repairs from their buffers.
+  std::deque<Mark> under_way_;
+  std::vector<std::unique_ptr<ChunkBuffer>> free_buffers_;
   StreamSender stream_;
   std::size_t wanted_;
   StopSource stop_;
   Callbacks callbacks_;
-  std::deque<Mark> under_way_;
+  std::uint64_t released_bytes_ = 0;
   std::uint64_t arrived_ = 0;  // At every receiver; the window holds far more than that.
   std::map<ReceiverId, SenderEvent> present_;
   std::size_t confirmed_ = 0;

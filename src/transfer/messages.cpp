@@ -1,6 +1,9 @@
 #include "transfer/messages.hpp"
 
 #include <xxhash.h>
+#ifdef __x86_64__
+#include <xxh_x86dispatch.h>  // Without it the library keeps to SSE2.
+#endif
 
 #include "base/codec.hpp"
 

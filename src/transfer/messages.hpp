@@ -37,7 +37,8 @@ struct Offer {
 
 struct Chunk {
   /// Large enough to share the cost of a read and a write, and small enough to stay in the cache.
-  static constexpr std::size_t max_size = std::size_t{256} * 1024;
+  /// It is whole pages, and just fills two offloaded sends of Ethernet frames.
+  static constexpr std::size_t max_size = std::size_t{120} * 1024;
 
   Bytes bytes;
 };
@@ -73,11 +74,12 @@ std::vector<std::byte> serialise(const Offer& offer);
 std::vector<std::byte> serialise(const End& end);
 std::vector<std::byte> serialise(const Abort& abort);
 
-/// A Chunk's message, into which the file is read in place.
+/// A Chunk's message, into which the file is read, or the message received, in place.
 class ChunkBuffer {
  public:
   ChunkBuffer() { bytes_.front() = static_cast<std::byte>(MessageType::chunk); }
 
+  [[nodiscard]] std::span<std::byte> whole() noexcept { return bytes_; }
   [[nodiscard]] std::span<std::byte> room() noexcept {
     return std::span(bytes_).last(Chunk::max_size);
   }

@@ -105,6 +105,27 @@ TEST_F(CStream, CarriesMessagesGapsAndAConfirmation) {
   EXPECT_EQ(counters.messages, 2U);
 }
 
+TEST_F(CStream, ReceivesIntoTheCallersMemoryAndTellsHowItArrived) {
+  receiving.from_oldest = true;
+  open_both("239.77.62.9");
+  const std::uint64_t stream = receive(VERBCAST_DELIVERY_STARTED).stream;
+  const std::string large = pattern(40'000);
+  std::string memory(large.size(), '\0');
+  ok(verbcast_receiver_receive_into(receiver, stream, 0, memory.data(), memory.size()));
+  expect_failure(verbcast_receiver_receive_into(receiver, stream, 0, memory.data(), 1),
+                 VERBCAST_E_INVALID_ARGUMENT, "has memory already");
+  const std::chrono::nanoseconds before = std::chrono::steady_clock::now().time_since_epoch();
+  ok(verbcast_sender_send(sender, large.data(), large.size()));
+  EXPECT_EQ(receive(VERBCAST_DELIVERY_MESSAGE).payload, memory.data());
+  EXPECT_TRUE(memory == large);
+  auto arrival = sized<verbcast_arrival>();
+  ok(verbcast_receiver_arrival(receiver, 0, &arrival));
+  EXPECT_GT(arrival.time_ns, before.count());
+  expect_failure(verbcast_receiver_arrival(receiver, 1, &arrival), VERBCAST_E_INVALID_ARGUMENT,
+                 "index");
+  expect_failure(verbcast_pin_service_thread(1U << 20), VERBCAST_E_INVALID_ARGUMENT, "CPU");
+}
+
 TEST_F(CStream, ALeavingReceiverIsNamedWithItsReason) {
   open_both("239.77.62.1");
   auto slowest = sized<verbcast_receiver_status>();

@@ -27,11 +27,13 @@ set(sources
   control/ping_packet.cpp
   stream/receive/assembler.cpp
   stream/receive/inbound_stream.cpp
+  stream/receive/lent_memory.cpp
   stream/receive/receive_window.cpp
   stream/receive/receiver_protocol.cpp
   stream/send/admission.cpp
   stream/send/congestion.cpp
   stream/send/heartbeats.cpp
+  stream/send/loss_classifier.cpp
   stream/send/rate_control.cpp
   stream/send/receiver_table.cpp
   stream/send/repair_plan.cpp

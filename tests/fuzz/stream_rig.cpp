@@ -51,7 +51,7 @@ class Rig final : public PacketSink {
   void step() {
     const auto amount = input_.ConsumeIntegral<std::uint8_t>();
     Receiver& some = receivers_[amount % receivers_.size()];
-    switch (input_.ConsumeIntegralInRange(0, 15)) {
+    switch (input_.ConsumeIntegralInRange(0, 16)) {
       case 0: return append(amount, 1 + (amount % 16));
       case 1:
       case 2: return append(amount * contents().size() / 255, 1);
@@ -63,6 +63,7 @@ class Rig final : public PacketSink {
       case 8: some.away = !some.away; return;
       case 9: return end(amount, some);
       case 10: some.stopped = !some.stopped; return;
+      case 11: return lend(amount, some);
       default:
         for (int round = 0; round <= amount % 4; ++round) exchange(2ms);
     }
@@ -76,9 +77,11 @@ class Rig final : public PacketSink {
                     .max_streams = 2,
                     .deadline = 1s,
                     .window = 1,
-                    .max_message = max_message},
+                    .max_message = max_message,
+                    .from_oldest = id == ReceiverId{3}},
                    packet_size, sink) {}
 
+    std::map<std::uint64_t, Packet> lent;  // Each is freed as soon as its message has passed.
     ReceiverProtocol protocol;
     std::map<StreamId, std::uint64_t> next;
     std::uint32_t losses = 0;  // A bit for each of the next packets.
@@ -91,6 +94,13 @@ class Rig final : public PacketSink {
       const std::uint64_t number = sender_.window().messages();
       if (sender_.append(contents().first(size), size % 2 == 0)) sizes_[number] = size;
     }
+  }
+
+  static void lend(std::uint8_t amount, Receiver& receiver) {
+    const std::uint64_t number = receiver.next[stream] + (amount % 4);
+    Packet memory(max_message - (std::size_t{amount} * 50));
+    if (receiver.protocol.receive_into(stream, number, memory) == Status::ok)
+      receiver.lent[number] = std::move(memory);
   }
 
   // Seldom, since little can happen afterwards.
@@ -172,6 +182,7 @@ class Rig final : public PacketSink {
       require(!honest_ || (intact && each.payload.size() == sizes_.at(each.number)),
               "a message is intact");
     }
+    receiver.lent.erase(receiver.lent.begin(), receiver.lent.lower_bound(receiver.next[stream]));
   }
 
   Input& input_;

@@ -34,10 +34,13 @@ struct Path {
 /// What a host's hardware and kernel cost. The defaults are a guess at an RDMA NIC with a spare
 /// core, and have met no hardware.
 struct Machine {
-  std::size_t receive_ring = EndpointOptions{}.receive_depth;  ///< In packets, as is the next.
+  std::size_t receive_ring = 512;  ///< In packets, as is the next.
   std::size_t send_ring = EndpointOptions{}.send_depth;
   /// Whether what waits to be sent shares a queue with other traffic, as on `udp`.
   bool shares_send_queue = true;
+  /// Whether the device tells the link's true rate, as an RDMA port does.
+  bool knows_link_rate = false;
+  bool checks_icrc = false;  ///< It only says so. Path::corruption still gets through.
   Duration per_packet = std::chrono::nanoseconds(250);  ///< To send or receive one.
   Duration per_call = std::chrono::nanoseconds(200);    ///< To send or receive a batch, or none.
   Duration wake_latency =
@@ -62,6 +65,10 @@ class Host : public detail::PacketPort {
 
   SendResult send(const detail::PacketDestination& to, std::span<const Message> packets) override;
   std::size_t queued_bytes() override;
+  [[nodiscard]] detail::LinkFacts link() const override {
+    return {machine.knows_link_rate ? static_cast<std::uint32_t>(path.mbit) : 0,
+            machine.knows_link_rate, machine.receive_ring, machine.checks_icrc};
+  }
   std::span<const Datagram> receive() override;
   Time read_clock() override { return clock_; }
 

@@ -97,7 +97,10 @@ void StreamNetwork::Receiver::check(const Delivery& delivery) {
 
 bool StreamNetwork::Receiver::take() {
   const std::span<const Delivery> batch = protocol.take();
-  for (const Delivery& delivery : batch) check(delivery);
+  for (const Delivery& delivery : batch) {
+    check(delivery);
+    if (on_delivery) on_delivery(delivery);
+  }
   return !batch.empty();
 }
 

@@ -62,6 +62,7 @@ class StreamNetwork : public Network {
     detail::ReceiverProtocol protocol;
     detail::Pump pump{*this, &protocol};
     bool reading = true;
+    std::function<void(const Delivery&)> on_delivery;  ///< After its check.
     std::map<StreamId, Account> accounts;
   };
 

@@ -3,6 +3,7 @@
 import base64
 import os
 import pty
+import re
 import signal
 import subprocess
 import tty
@@ -137,6 +138,21 @@ def test_a_sender_learns_a_short_device_queue_and_bench_counts_only_what_left(st
                       "-i", "eth0", "--no-udp-offload", "--json")
     assert json_lines(result.stdout)[1]["messages"] == counting.event("result")["messages"]
     assert "dropped 1: lost before leaving this host" in result.stderr
+
+
+def test_a_send_buffer_that_has_shrunk_for_a_full_device_queue_grows_again(cluster):
+    sender = cluster.add_host()
+    sender.shape(mbit=20, queue_bytes=30_000)
+    sender.popen([VERBCAST, "bench", "send", GROUP, "--size", "1400", "--seconds", str(PATIENCE),
+                  "-i", "eth0", "--no-udp-offload"], stderr=subprocess.DEVNULL,
+                 stdout=subprocess.DEVNULL)
+
+    def buffer_sizes():
+        return len(set(re.findall(r"\btb\d+", sender.run(["ss", "-Hanum"]).stdout)))
+
+    wait_until(lambda: buffer_sizes() == 2, "the buffer to shrink")
+    sender.shape(mbit=20)
+    wait_until(lambda: buffer_sizes() == 1, "the buffer to grow")
 
 
 @pytest.mark.parametrize("arguments, status", [

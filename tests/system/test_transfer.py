@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import PATIENCE, VERBCAST, json_lines, verbcast
+from programs import PATIENCE, ROOT, VERBCAST, json_lines, verbcast
 from testbed import wait_until
 from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, in_own_mounts, under_way
 
@@ -93,6 +93,18 @@ def test_loss_in_both_directions_is_repaired(run, cluster, source):
     for host, getting in zip(hosts, gets):
         getting.end()
         assert source.with_name(host.name).read_bytes() == DATA
+
+
+def test_a_stock_kernels_socket_buffers_lose_nothing(run, cluster, source):
+    os.truncate(source, 64 * MIB)
+    sender, *hosts = (cluster.add_host() for _ in range(4))
+    stock = {"LD_PRELOAD": str(ROOT / "build/release/lib/libstock_buffers.so")}
+    gets = [run(host, "get", GROUP, "-o", "/dev/null", env=stock) for host in hosts]
+    assert "rb425984" in hosts[0].run(["ss", "-Hanum"]).stdout
+    putting = run(sender, "put", source, GROUP, "--receivers", 3, "--json", env=stock).end()
+    assert json_lines(putting.output)[-1]["sent_bytes"] < 1.05 * 64 * MIB
+    for getting in gets:
+        getting.end()
 
 
 @pytest.mark.parametrize("fabric, group", [

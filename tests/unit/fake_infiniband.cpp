@@ -138,6 +138,7 @@ struct FakeVerbs {
     };
     context->ops.req_notify_cq = [](ibv_cq* cq, int) {
       static_cast<Cq*>(cq)->armed = true;
+      ++fake->armings;
       return 0;
     };
     return context;

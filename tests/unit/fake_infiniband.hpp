@@ -79,6 +79,7 @@ class FakeInfiniband : public testing::Test {
   std::list<Handle> handles;
   std::deque<Posted> posted;
   std::size_t doorbells = 0;
+  std::size_t armings = 0;  ///< Of completion queues.
   std::size_t live_objects = 0;
 
  private:

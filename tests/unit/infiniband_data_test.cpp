@@ -1,5 +1,8 @@
 // The verbs data path where only hardware differs from Soft-RoCE: LIDs, sends that take time, and
 // errors that stop a queue pair.
+#include <sys/resource.h>
+
+#include "endpoint/internal.hpp"
 #include "unit/fake_infiniband.hpp"
 
 namespace verbcast::test {
@@ -26,6 +29,30 @@ TEST_F(InfinibandData, ADatagramTellsItsSourceByGidLidAndQpn) {
   EXPECT_EQ(got.source, member.source());
   EXPECT_EQ(std::tuple(got.group, got.text, got.immediate),
             std::tuple(member.group(), "hello", 0xa1b2c3d4));
+}
+
+TEST_F(InfinibandData, AProtocolThatSpinsAsksForNoInterruptUntilItSleeps) {
+  const int fd = endpoint.fd();
+  const std::size_t before = armings;
+  for (int round = 0; round < 5; ++round) {
+    send_text(member, "spin");
+    EXPECT_EQ(detail::receive_unarmed(endpoint).size(), 1U);
+  }
+  EXPECT_EQ(armings, before);
+  detail::arm_descriptor(endpoint);
+  EXPECT_FALSE(readable(fd));
+  send_text(member, "sleep");
+  EXPECT_TRUE(readable(fd));
+}
+
+TEST_F(InfinibandData, TheReceiveQueueGrowsWithTheLinkAsFarAsLockedMemoryAllows) {
+  rlimit locked{};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  Endpoint automatic = open();
+  EXPECT_EQ(automatic.interface().rate_mbps, 100'000U);
+  EXPECT_EQ(detail::receive_capacity(automatic),
+            std::clamp<rlim_t>(locked.rlim_cur >> 15, 512, 4096));
+  EXPECT_EQ(detail::receive_capacity(endpoint), 16U);
 }
 
 TEST_F(InfinibandData, OnlyOurOwnEchoIsFiltered) {

@@ -1,7 +1,11 @@
 #include "runtime/service_thread.hpp"
 
+#include <sched.h>
+
 #include <atomic>
 #include <thread>
+
+#include <verbcast/options.hpp>
 
 #include "runtime/poller.hpp"
 #include "support/matchers.hpp"
@@ -20,6 +24,30 @@ TEST(ServiceThread, TriesABusyServiceOnlyAfterItsDelayWhateverElseWakesIt) {
   const Service restless({flags[2].fd()}, [&] { return ++turns > 0; });
   while (turns < 1000) std::this_thread::yield();
   EXPECT_EQ(tries, 2);
+}
+
+/// In a process of its own, since a pin lasts. It exits with the number of CPUs that may serve.
+void exit_with_service_cpus(const std::function<void(unsigned)>& pin) {
+  pin(static_cast<unsigned>(sched_getcpu()));
+  Flag flag;
+  flag.set(true);
+  const Service service({flag.fd()}, []() -> bool {
+    cpu_set_t allowed{};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    _exit(CPU_COUNT(&allowed));
+  });
+  pause();
+}
+
+TEST(ServiceThread, CanBePinnedByACallOrByTheEnvironment) {
+  EXPECT_EXIT(exit_with_service_cpus(pin_service_thread), testing::ExitedWithCode(1), "");
+  const auto by_variable = [](unsigned cpu) {
+    setenv("VERBCAST_SERVICE_CPU", std::to_string(cpu).c_str(),
+           1);  // NOLINT(concurrency-mt-unsafe)
+  };
+  EXPECT_EXIT(exit_with_service_cpus(by_variable), testing::ExitedWithCode(1), "");
+  EXPECT_THAT([] { pin_service_thread(1023); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("CPU 1023")));
 }
 
 }  // namespace

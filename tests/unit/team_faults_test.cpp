@@ -119,6 +119,22 @@ TEST(Team, FailsAtEveryRankWhenOneFailsAndThenFallsSilent) {
   }
 }
 
+TEST(Team, ReceivesStraightIntoABufferAndLeavesItAloneOnceItHasFailed) {
+  TeamNetwork network(Paths(3, {.mbit = 100}));
+  ASSERT_TRUE(network.settle());
+  for (auto& rank : network.ranks) rank.broadcast(0, 4 << 20);
+  auto& [buffer, wanted] = network.ranks[1].results.back();
+  // The second chunk has begun, and is far from whole.
+  const std::size_t at = 190'000;
+  ASSERT_TRUE(
+      network.run_until([&] { return buffer.substr(at, 8) == as_text(wanted).substr(at, 8); }));
+  EXPECT_EQ(buffer.substr(at + 100'000, 8), std::string(8, '\0'));
+  network.ranks[1].protocol.abort({Status::system, "it gives up"});
+  std::ranges::fill(buffer, 'x');
+  network.run(1s);
+  EXPECT_EQ(buffer.find_first_not_of('x'), std::string::npos);
+}
+
 TEST(Team, FailsAtEveryRankWhenOneThatIsNeededHasLeftOrAborted) {
   for (const bool aborts : {false, true}) {
     TeamNetwork network(Paths(3));

@@ -36,7 +36,7 @@ Finding check_socket_buffers(const Subject& subject) {
   if (subject.fabric != verbcast::FabricKind::udp)
     return Finding::skipped("only the udp fabric uses them");
   // Asked of a socket, since older kernels show net.core.rmem_max in the first namespace only.
-  const int wanted = static_cast<int>(subject.options.receive_depth) * 8192;
+  constexpr int wanted = 4 << 20;  // On links of up to 10 Gbit/s.
   const auto socket = open_udp_socket(AF_INET);
   set_socket_option(socket.get(), SOL_SOCKET, SO_RCVBUF, wanted);
   int granted = 0;

@@ -9,6 +9,7 @@
 
 #include <array>
 
+#include "base/vector_state.hpp"
 #include "fabric/udp/frame.hpp"
 
 namespace verbcast::detail {
@@ -17,8 +18,10 @@ namespace {
 constexpr std::size_t variant_byte = offsetof(frame::Headers, destination_qp);
 
 std::uint32_t crc32(std::uint32_t so_far, Bytes bytes) noexcept {
-  return crc32_gzip_refl(so_far, reinterpret_cast<const unsigned char*>(bytes.data()),
-                         bytes.size());
+  const std::uint32_t sum =
+      crc32_gzip_refl(so_far, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  clear_upper_vector_halves();
+  return sum;
 }
 
 /// What precedes the frame in the sum. Whatever is not set stays all ones.

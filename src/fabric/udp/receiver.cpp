@@ -71,6 +71,16 @@ std::uint64_t UdpReceiver::overflow() const noexcept {
   return total;
 }
 
+// The kernel charges a socket for a frame's whole allocation: a power of two that also holds the
+// headroom and the skb_shared_info, and then the sk_buff.
+std::size_t UdpReceiver::capacity(std::size_t mtu) const noexcept {
+  constexpr std::size_t beside_the_frame = 448;
+  constexpr std::size_t sk_buff_size = 256;
+  if (sockets_.empty()) return 0;
+  const std::size_t charge = std::bit_ceil(mtu + beside_the_frame) + sk_buff_size;
+  return std::max<std::size_t>(receive_buffer_of(sockets_.begin()->first) / charge, 1);
+}
+
 std::size_t UdpReceiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
   if (!holds_frames() && !refill()) return 0;
   std::size_t count = 0;
@@ -95,7 +105,11 @@ bool UdpReceiver::arm() noexcept {
 // sockets in turn, so none can starve the others.
 bool UdpReceiver::refill() noexcept {
   // After silence, a second datagram is unlikely, and asking for one would delay the first.
-  const std::size_t wanted = filled_ == 0 ? 1 : bursts_per_call;
+  // Long bursts are read two by two, or they would push each other out of the cache.
+  const std::size_t wanted =
+      filled_ == 0 ? 1
+                   : std::clamp<std::size_t>(2 * max_burst_size / (headers_[0].msg_len + 1), 1,
+                                             bursts_per_call);
   for (std::size_t i = 0; i < filled_; ++i) {
     pool_->give_back(buffers_[i].slot);
     reset_buffer(i);

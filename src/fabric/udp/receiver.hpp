@@ -30,6 +30,8 @@ class UdpReceiver {
   [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
   [[nodiscard]] SlotPool& pool() const noexcept { return *pool_; }
   [[nodiscard]] std::uint64_t overflow() const noexcept;
+  /// The frames of that size which one socket holds.
+  [[nodiscard]] std::size_t capacity(std::size_t mtu) const noexcept;
 
  private:
   /// How many UDP datagrams one call reads. Each may be many frames, coalesced by the kernel.

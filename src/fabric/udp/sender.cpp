@@ -16,6 +16,9 @@ namespace {
 constexpr std::uint32_t max_ip_packet = 65535;
 constexpr std::uint32_t ipv4_and_udp_headers = 28;
 constexpr std::uint32_t ipv6_and_udp_headers = 48;
+constexpr std::size_t longest_run = max_ip_packet - ipv6_and_udp_headers;
+// A queue that is too short for good then costs one run in this time.
+constexpr Duration fit_lifetime = std::chrono::seconds(1);
 constexpr std::size_t older_kernels_max_segments = 64;
 
 bool can_segment(int fd) noexcept {
@@ -50,6 +53,11 @@ int queued_bytes(int fd) noexcept {
   return ioctl(fd, SIOCOUTQ, &queued) < 0 ? 0 : queued;
 }
 
+void set_send_buffer(int fd, std::size_t bytes) noexcept {
+  const auto half = static_cast<int>(bytes / 2);  // The kernel doubles it.
+  setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &half, sizeof half);
+}
+
 SocketAddress address_of(int fd) {
   SocketAddress address;
   socklen_t size = address.size();
@@ -74,7 +82,8 @@ UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counte
       self_{bound_.address().gid, qpn.value_or(qpn_of_port(bound_.port()))},
       interface_(config.interface.index),
       max_segments_(config.udp_offload && can_segment(fd()) ? Icrc::max_segments : 1),
-      max_run_bytes_(max_ip_packet - ipv6_and_udp_headers),
+      max_run_bytes_(longest_run),
+      full_send_buffer_(send_buffer_of(fd())),
       staging_(max_ip_packet),
       counters_(counters) {}
 
@@ -86,6 +95,8 @@ UdpSender::Route UdpSender::route_to(const IpAddress& address, std::uint16_t por
 }
 
 SendResult UdpSender::send(const Route& route, QKey qkey, std::span<const Message> batch) noexcept {
+  if (fitted_until_ != never && Clock::now() >= fitted_until_) [[unlikely]]
+    relax_fit();
   std::size_t segments = max_segments_;
   std::size_t sent = 0;
   while (sent < batch.size()) {
@@ -98,7 +109,7 @@ SendResult UdpSender::send(const Route& route, QKey qkey, std::span<const Messag
       // is not sent again.
       if (error == ENOBUFS) {
         counters_.dropped_unsent += run.frames;
-        fit_device_queue();
+        fit_device_queue(run);
       }
       max_segments_ = segments;
       psn_ += static_cast<std::uint32_t>(run.frames);
@@ -165,13 +176,25 @@ int UdpSender::transmit(const Route& route, const Run& run) noexcept {
   return error;
 }
 
-// The device's queue is shorter than our socket's. From now on the socket fills first, and says so.
-void UdpSender::fit_device_queue() noexcept {
-  constexpr int least = 2048;
-  const int queued = queued_bytes(fd());
-  const int share = queued / 8;  // The kernel doubles it, and lets one run overshoot.
-  if (share < least || setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &share, sizeof share) < 0) return;
-  max_run_bytes_ = std::min(max_run_bytes_, static_cast<std::size_t>(share));
+// The device's queue is shorter than our socket's, or than one run. For a while the socket fills
+// first, and says so.
+void UdpSender::fit_device_queue(const Run& dropped) noexcept {
+  constexpr std::size_t least = 2048;
+  fitted_until_ = Clock::now() + fit_lifetime;
+  const std::size_t waiting = queued();
+  max_run_bytes_ =
+      std::clamp(waiting < dropped.bytes ? dropped.bytes / 2 : waiting / 8, least, max_run_bytes_);
+  // A quarter, since the kernel lets one run overshoot.
+  if (waiting >= 8 * least) set_send_buffer(fd(), waiting / 4);
+}
+
+// Another program's traffic may have filled the queue, so the limits double until they are gone.
+void UdpSender::relax_fit() noexcept {
+  max_run_bytes_ = std::min(2 * max_run_bytes_, longest_run);
+  const std::size_t buffer = std::min(2 * send_buffer_of(fd()), full_send_buffer_);
+  set_send_buffer(fd(), buffer);
+  const bool is_gone = max_run_bytes_ == longest_run && send_buffer_of(fd()) >= full_send_buffer_;
+  fitted_until_ = is_gone ? never : Clock::now() + fit_lifetime;
 }
 
 bool UdpSender::has_room() noexcept {

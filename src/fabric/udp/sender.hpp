@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/clock.hpp"
 #include "base/socket_address.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/udp/frame.hpp"
@@ -49,7 +50,8 @@ class UdpSender {
   Run stage(const Route& route, QKey qkey, std::span<const Message> batch) noexcept;
   void seal(const Route& route, const Run& run) noexcept;
   int transmit(const Route& route, const Run& run) noexcept;
-  void fit_device_queue() noexcept;
+  void fit_device_queue(const Run& dropped) noexcept;
+  void relax_fit() noexcept;
 
   Fd socket_;
   SocketAddress bound_;
@@ -57,6 +59,8 @@ class UdpSender {
   unsigned interface_;
   std::size_t max_segments_;
   std::size_t max_run_bytes_;
+  std::size_t full_send_buffer_;
+  Time fitted_until_ = never;
   Pages staging_;
   Counters& counters_;
   std::uint32_t psn_ = 0;

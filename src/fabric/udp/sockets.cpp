@@ -23,6 +23,13 @@ void set_option(int fd, int level, int name, const Value& value = 1) {
   }
 }
 
+std::array<std::uint32_t, SK_MEMINFO_VARS> memory_info(int fd) noexcept {
+  std::array<std::uint32_t, SK_MEMINFO_VARS> info{};
+  socklen_t size = sizeof info;
+  getsockopt(fd, SOL_SOCKET, SO_MEMINFO, info.data(), &size);
+  return info;
+}
+
 void prepare_to_receive(const FabricConfig& config, int fd, int family) {
   constexpr int bytes_per_datagram = 8192;
   set_option(fd, SOL_SOCKET, SO_RCVBUF,
@@ -87,12 +94,9 @@ void prepare_group_socket(const FabricConfig& config, int fd, int family) {
                    config.udp_port);
 }
 
-std::uint64_t overflow_of(int fd) noexcept {
-  std::array<std::uint32_t, SK_MEMINFO_VARS> info{};
-  socklen_t size = sizeof info;
-  getsockopt(fd, SOL_SOCKET, SO_MEMINFO, info.data(), &size);
-  return info[SK_MEMINFO_DROPS];
-}
+std::uint64_t overflow_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_DROPS]; }
+std::size_t receive_buffer_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_RCVBUF]; }
+std::size_t send_buffer_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_SNDBUF]; }
 
 bool clear_errors(int fd) noexcept {
   constexpr int most = 64;

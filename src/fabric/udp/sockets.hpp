@@ -14,6 +14,9 @@ void prepare_group_socket(const FabricConfig& config, int fd, int family);
 
 /// How many packets the kernel has dropped for want of room in the socket's buffer.
 std::uint64_t overflow_of(int fd) noexcept;
+/// The bytes that the kernel has granted, which are twice those asked for.
+std::size_t receive_buffer_of(int fd) noexcept;
+std::size_t send_buffer_of(int fd) noexcept;
 
 /// Throws away the ICMP errors that wait on one of our own sockets. False if there were none.
 bool clear_errors(int fd) noexcept;

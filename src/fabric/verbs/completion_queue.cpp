@@ -1,5 +1,9 @@
 #include "fabric/verbs/completion_queue.hpp"
 
+#include <sched.h>
+
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "runtime/fd.hpp"
 
@@ -12,8 +16,10 @@ CompletionQueue::CompletionQueue(const Device& device, std::uint32_t depth) {
     if (!channel_) throw errno_error("create a completion channel");
     channel_fd_ = adopt_descriptor(channel_->fd);
   }
-  queue_.reset(
-      rdma().ibv_create_cq(device.context(), static_cast<int>(depth), nullptr, channel_.get(), 0));
+  // Each vector is an interrupt of its own, so the processes of a host should not all share one.
+  const int vector = std::max(sched_getcpu(), 0) % std::max(device.context()->num_comp_vectors, 1);
+  queue_.reset(rdma().ibv_create_cq(device.context(), static_cast<int>(depth), nullptr,
+                                    channel_.get(), vector));
   if (queue_) return;
   const int error = errno;
   throw device.pinning_error(fmt::format("create a completion queue of {} entries", depth), error);

@@ -71,6 +71,7 @@ class VerbsFabric final : public JoiningFabric {
       : JoiningFabric(config, port),
         qp_(joins().device, counters_),
         peers_(joins().device, joins().manager, qp_, counters_),
+        receive_depth_(config.receive_depth),
         enough_room_(std::max<std::size_t>(config.send_depth / 4, 1)) {
     joins().qp = &qp_;
   }
@@ -97,6 +98,7 @@ class VerbsFabric final : public JoiningFabric {
     return qp_.receives().completions().fd();
   }
   bool arm_receive() noexcept override { return qp_.receives().arm(); }
+  [[nodiscard]] std::size_t receive_capacity() const noexcept override { return receive_depth_; }
 
   SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept override {
     return peers_.send(peer, batch);
@@ -127,6 +129,7 @@ class VerbsFabric final : public JoiningFabric {
   Counters counters_;
   QueuePair qp_;
   PeerBook peers_;
+  std::size_t receive_depth_;
   std::size_t enough_room_;  // So that a sender does not wake for one free slot at a time.
 };
 

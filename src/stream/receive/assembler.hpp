@@ -7,27 +7,34 @@
 #include <vector>
 
 #include "base/buffer_recycler.hpp"
-#include "stream/receive/receive_window.hpp"
+#include "stream/receive/lent_memory.hpp"
 
 namespace verbcast::detail {
 
 /// Small messages are delivered from the window. The fragments of a large one are copied straight
-/// to their place as they arrive, in whatever order.
+/// to their place as they arrive, in whatever order: in memory that the program has lent, or else
+/// in a buffer.
 class Assembler {
  public:
-  /// `window_bytes` is `options.window` as it was rounded up.
-  Assembler(StreamId stream, const Verdict& welcome, const ReceiverOptions& options,
+  Assembler(StreamId stream, const Verdict& welcome, std::size_t max_message,
             std::size_t window_bytes, std::pmr::memory_resource& pool)
       : stream_(stream),
         window_bytes_(window_bytes),
-        max_message_(options.max_message),
+        max_message_(max_message),
         cursor_(welcome.first_packet),
         next_(welcome.first_message),
         ahead_(&pool),
+        lent_(pool),
         buffers_(2 * window_bytes) {}
 
-  /// If it can, copies a fragment to its message, points `symbol` there, and returns the owner.
-  std::shared_ptr<void> place(Symbol& symbol);
+  /// If it can, copies the fragment of packet `sequence` to its message, and points `symbol` there.
+  void place(Symbol& symbol, Sequence sequence, ReceiveWindow& window);
+  /// As LentMemory::add(). The loan ends when take() has given or passed its last message.
+  bool lend(std::uint64_t first, std::span<std::byte> memory, std::size_t message_size) {
+    return lent_.add(first, memory, message_size);
+  }
+  /// Ends all loans. A message that lies partly in one becomes a gap.
+  void recall(ReceiveWindow& window) noexcept;
   /// A heartbeat says that `messages` messages begin before packet `sent`. That sizes a gap which
   /// no later packet follows.
   void mark(Sequence sent, std::uint64_t messages) noexcept;
@@ -45,17 +52,32 @@ class Assembler {
 
  private:
   using Buffer = BufferRecycler::Buffer;
+  /// Message `next_`, while it is put together.
+  struct Partial {
+    std::span<std::byte> bytes{};
+    std::shared_ptr<Buffer> buffer{};  ///< Null if `bytes` are lent.
+    std::size_t filled = 0;
+    Arrival arrival{};
+
+    static Partial in(std::shared_ptr<Buffer> buffer) noexcept {
+      return {{buffer->bytes.get(), buffer->size}, std::move(buffer)};
+    }
+    [[nodiscard]] bool begun() const noexcept { return !bytes.empty(); }
+    void add(Bytes piece, Arrival of_piece) noexcept;
+  };
 
   [[nodiscard]] bool owes_gap() const noexcept {
-    return cursor_ >= marked_packet_ && !partial_ && next_ < marked_messages_;
+    return cursor_ >= marked_packet_ && !partial_.begun() && next_ < marked_messages_;
   }
-  bool take_packed(const Symbol& symbol, std::vector<Delivery>& out);
-  void take_unusual(std::uint64_t number, LengthPrefix prefix, Bytes payload,
+  bool take_packed(const Symbol& symbol, Arrival arrival, std::vector<Delivery>& out);
+  void take_unusual(std::uint64_t number, LengthPrefix prefix, Bytes payload, Arrival arrival,
                     std::vector<Delivery>& out);
-  void deliver_partial(std::size_t size, std::vector<Delivery>& out);
-  void take_fragment(const Symbol& symbol, std::vector<Delivery>& out);
+  void deliver(Bytes payload, Arrival arrival, std::vector<Delivery>& out);
+  void deliver_partial(std::vector<Delivery>& out);
+  void take_fragment(const Symbol& symbol, Arrival arrival, std::vector<Delivery>& out);
+  void pass_placed_fragments(const ReceiveWindow& window) noexcept;
   void skip_to(std::uint64_t number, std::vector<Delivery>& out, Status status = Status::ok);
-  std::shared_ptr<Buffer> claim_buffer(std::uint64_t number, std::size_t size);
+  Partial begin_message(std::uint64_t number, std::size_t size);
 
   StreamId stream_;
   std::size_t window_bytes_;
@@ -68,10 +90,10 @@ class Assembler {
   Sequence marked_packet_ = 0;
   std::uint64_t marked_messages_ = 0;
 
-  std::shared_ptr<Buffer> partial_;  // Message `next_`, whole as far as `filled_`.
-  std::size_t filled_ = 0;
+  Partial partial_;
   std::pmr::map<std::uint64_t, std::shared_ptr<Buffer>> ahead_;  // Later messages, by number.
   std::size_t ahead_bytes_ = 0;
+  LentMemory lent_;
   std::vector<std::shared_ptr<Buffer>> delivered_;
   BufferRecycler buffers_;
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/log.hpp"
+#include "stream/window_size.hpp"
 
 const char* verbcast::to_string(Delivery::Kind kind) noexcept {
   switch (kind) {
@@ -46,8 +47,26 @@ void InboundStream::note_sent(Sequence end, bool pause) noexcept {
   sent_ = std::max(sent_, end);
   const Sequence edge = pause ? end : block_start(sent_);
   if (edge <= ask_before_) return;
-  ask_before_ = edge;
-  urgent_ = urgent_ || (buffers_ && buffers_->window.acknowledged() < edge);
+  const Sequence from = std::exchange(ask_before_, edge);
+  if (!buffers_ || buffers_->window.acknowledged() >= edge) return;
+  urgent_ = true;
+  const ReceiveWindow& window = buffers_->window;
+  for (Sequence each = std::max(from, window.acknowledged());
+       !prompt_ && each < std::min(edge, window.limit()); ++each)
+    prompt_ = !window.holds(each);
+}
+
+std::size_t InboundStream::slots_given(std::size_t bytes) const noexcept {
+  const std::size_t chosen = context_.options.window;
+  return slots_for(
+      chosen != 0 ? chosen : std::clamp(bytes, least_automatic_window, largest_automatic_window),
+      context_.packet_size);
+}
+
+std::size_t InboundStream::credit() const noexcept {
+  const std::size_t capacity = context_.link.receive_capacity;
+  return capacity == 0 ? 0
+                       : std::clamp<std::size_t>(capacity / context_.busy_streams, 1, UINT16_MAX);
 }
 
 void InboundStream::note_unreported(Time now) noexcept {
@@ -71,6 +90,9 @@ void InboundStream::on_heartbeat(const Heartbeat& heartbeat, const Peer& source,
   sender_ = {source, heartbeat.reply_group};
   spacing_ = std::min<Duration>(std::chrono::microseconds(heartbeat.spacing_us), max_spacing);
   const bool poll = (heartbeat.flags & Heartbeat::poll) != 0;
+  sender_paused_ = sender_paused_ || poll;
+  flow_was_broken_ = flow_was_broken_ || poll;
+  prompt_ = prompt_ || (heartbeat.flags & Heartbeat::prompt) != 0;
   urgent_ =
       urgent_ || poll || state_ != State::following || now - last_report_ >= idle_report_period;
   for (const Verdict& verdict : heartbeat.verdicts) {
@@ -127,7 +149,8 @@ void InboundStream::on_welcome(const Verdict& welcome) {
     sent_ = std::max(sent_, welcome.first_packet);
     return;
   }
-  buffers_.emplace(welcome, stream_, context_);
+  slots_ = slots_given(welcome.window);
+  buffers_.emplace(welcome, stream_, slots_, context_);
   started_ = true;
   if (sender_.peer) {
     log_line(LogLevel::info, "stream {}: receiving from {}, starting at message {}", stream_,
@@ -151,15 +174,21 @@ void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
     final_delivery_ = {.kind = kind, .status = status, .stream = stream_};
 }
 
-void InboundStream::on_data(const PacketHeader& header, Bytes body, Time now) {
+[[gnu::flatten]] void InboundStream::on_data(const PacketHeader& header, Bytes body, Time now) {
   const Sequence sequence = widen(header.sequence, sent_);
+  const bool resent = (header.flags & PacketHeader::resent) != 0;
   if (!buffers_ || over_ || final_delivery_ || !buffers_->window.wants(sequence)) {
     ++context_.counters.dropped_unneeded;
-  } else if (accept(*buffers_, sequence, body)) {
+  } else if (accept(*buffers_, sequence, body, {now, resent})) {
+    stride_ = header.row_or_stride * PacketHeader::stride_unit;
+    const Time previous_data = std::exchange(last_data_, now);
     sender_paused_ = (header.flags & PacketHeader::pause) != 0;
+    flow_was_broken_ =
+        flow_was_broken_ || now - previous_data > report_period + context_.options.read_delay;
     note_sent(sequence + 1, sender_paused_);
-    if ((header.flags & PacketHeader::resent) != 0) ++context_.counters.retransmissions;
-    restore_block(*buffers_, block_start(sequence));
+    if (resent) ++context_.counters.retransmissions;
+    if (buffers_->window.has_parities(sequence))
+      restore_block(*buffers_, block_start(sequence), now);
   } else {
     return;
   }
@@ -172,36 +201,34 @@ void InboundStream::on_parity(const PacketHeader& header, Bytes body, Time now) 
   note_unreported(now);
   const Sequence block = block_start(widen(header.sequence, sent_));
   if (!buffers_ || over_ || final_delivery_ || body.size() < Symbol::packed_head ||
-      !buffers_->window.store_parity(block, header.row, body)) {
+      !buffers_->window.store_parity(block, header.row_or_stride, body)) {
     ++context_.counters.dropped_unneeded;
     return;
   }
   ++context_.counters.parities;
-  restore_block(*buffers_, block);
+  restore_block(*buffers_, block, now);
 }
 
-bool InboundStream::accept(Buffers& buffers, Sequence sequence, Bytes bytes) {
-  std::optional<Symbol> symbol = Symbol::read(bytes, stream_, sequence);
-  if (!symbol) {
+bool InboundStream::accept(Buffers& buffers, Sequence sequence, Bytes bytes, Arrival arrival) {
+  Symbol& symbol = buffers.window.symbol_to_read(sequence);
+  if (!symbol.read(bytes, stream_, sequence)) {
     ++context_.counters.dropped_malformed;
     return false;
   }
-  if (sequence >= sent_) {
-    const std::size_t size = symbol->body.size();
-    fragments_to_come_ = symbol->fragment ? (symbol->total - symbol->offset - 1) / size : 0;
-  }
-  std::shared_ptr<void> owner = buffers.assembler.place(*symbol);
-  buffers.window.store(sequence, bytes, *symbol, std::move(owner));
+  if (sequence >= sent_)
+    bytes_to_come_ = symbol.fragment ? symbol.total - symbol.offset - symbol.body.size() : 0;
+  buffers.assembler.place(symbol, sequence, buffers.window);
+  buffers.window.store(sequence, bytes, arrival);
   return true;
 }
 
 // A damaged parity restores symbols with wrong checksums. They are dropped, and asked for again.
-void InboundStream::restore_block(Buffers& buffers, Sequence block) {
+[[gnu::noinline]] void InboundStream::restore_block(Buffers& buffers, Sequence block, Time now) {
   BlockSet missing;
   auto restored = buffers.window.restore(block, context_.coder, missing);
   for (std::size_t i = 0; !restored.empty(); ++i) {
     if (!missing[i]) continue;
-    accept(buffers, block + i, restored.front());
+    accept(buffers, block + i, restored.front(), {now, true});
     restored = restored.subspan(1);
   }
 }
@@ -228,7 +255,7 @@ void InboundStream::take(std::vector<Delivery>& out) {
   // Whatever became of the sender, a stream that is all here has ended well.
   out.push_back(at_end() ? Delivery{.kind = Delivery::Kind::ended, .stream = stream_}
                          : final_delivery_.value_or(Delivery{}));
-  out.back().number = buffers_ ? buffers_->assembler.next_message() : 0;
+  out.back().number = next_message();
   log_line(LogLevel::info, "stream {}: {} at message {}{}{}", stream_, to_string(out.back().kind),
            out.back().number, senders_reason_.empty() ? "" : ": ", senders_reason_);
   over_ = urgent_ = true;
@@ -239,7 +266,7 @@ void InboundStream::take(std::vector<Delivery>& out) {
 void InboundStream::confirm() noexcept {
   if (!over_ || !end_ || state_ != State::following) return;
   state_ = State::confirmed;
-  urgent_ = true;
+  urgent_ = prompt_ = true;
 }
 
 void InboundStream::leave(std::string_view reason) {
@@ -257,10 +284,13 @@ Time InboundStream::report_due() const noexcept {
     return std::max(first_heard_ + std::chrono::duration_cast<Duration>(4 * jitter_ * spacing_),
                     last_report_ + (4 * spacing_));
   }
+  if (state_ != State::hello && stride_ != 0 && (prompt_ || heard_ - reported_heard_ >= stride_))
+    return last_heard_;
   const Sequence freed = buffers_ ? buffers_->window.consumed() - reported_consumed_ : 0;
   const Duration jittered = spacing_ + std::chrono::duration_cast<Duration>(jitter_ / 4 * spacing_);
   // As with TCP's window update, room is told of early once there is enough to matter.
-  if (urgent_ || freed >= context_.slots() / 4) return last_report_ + jittered;
+  if (freed >= slots_ / 4 && stride_ != 0) return last_report_;
+  if (urgent_ || freed >= slots_ / 4) return last_report_ + jittered;
   // A delayed acknowledgement: to report at once would delay the message that has just come.
   return unreported_since_ == never
              ? never
@@ -289,14 +319,18 @@ void InboundStream::check_silence(Time now) noexcept {
 
 // Waking for each packet costs more than all the rest of the work, and slows the sender's host too.
 Time InboundStream::coalesce_until() const noexcept {
-  // Few enough for any receive queue to hold.
-  constexpr Duration::rep most_packets = 32;
   // The delay that a small message may suffer when the sender has more waiting behind it.
-  constexpr Duration behind_a_backlog = 200us;
-  const Duration to_message_end = static_cast<Duration::rep>(fragments_to_come_) * packet_gap_;
-  const Duration rest = std::min({std::max(to_message_end / 2, behind_a_backlog),
-                                  most_packets * packet_gap_, report_period / 2});
-  return sender_paused_ || rest < 2 * packet_gap_ ? Time{} : last_heard_ + rest;
+  const Duration behind_a_backlog = std::min<Duration>(200us, 32 * packet_gap_);
+  const Duration to_message_end =
+      static_cast<Duration::rep>(bytes_to_come_ / context_.packet_size) * packet_gap_;
+  // The sender keeps three strides within what the receive queue holds.
+  const Duration::rep most_packets = stride_ != 0 ? stride_ : 32;
+  const Duration patience = std::max<Duration>(
+      sender_paused_ ? 0s
+                     : std::min(std::max(to_message_end / 2, behind_a_backlog), report_period / 2),
+      context_.options.read_delay);
+  const Duration rest = std::min(patience, most_packets * packet_gap_);
+  return rest <= 2 * packet_gap_ ? Time{} : last_heard_ + rest;
 }
 
 bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
@@ -313,8 +347,12 @@ bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
   report.heard = heard_;
   report.overruns = overruns_;
   report.acknowledged = report.consumed = over_ ? end_.value_or(0) : 0;
-  report.slots = static_cast<std::uint32_t>(context_.slots());
+  report.slots = static_cast<std::uint32_t>(slots_);
   report.packet_size = static_cast<std::uint16_t>(context_.packet_size);
+  report.credit = static_cast<std::uint16_t>(credit());
+  report.ceiling_mbps = context_.link.ceiling_mbps();
+  report.checks_icrc = context_.link.checks_icrc;
+  report.from_oldest = context_.options.from_oldest && !started_;
   report.text = state_ == State::hello ? context_.options.name : leave_reason_;
   report.needs.clear();
   if (buffers_ && !over_ && state_ != State::hello) {
@@ -328,11 +366,11 @@ bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
     told_slow_ = false;
   }
   if (const std::uint32_t packets = heard_ - std::exchange(reported_heard_, heard_)) {
-    packet_gap_ = (now - last_report_) / packets;
+    packet_gap_ = std::exchange(flow_was_broken_, false) ? 0s : (now - last_report_) / packets;
   }
   last_report_ = now;
   unreported_since_ = never;
-  urgent_ = false;
+  urgent_ = prompt_ = false;
   return true;
 }
 

@@ -17,15 +17,13 @@ struct ReceiverContext {
   ReceiverId id{};
   ReceiverOptions options{};
   std::size_t packet_size = 0;
+  LinkFacts link{};
+  std::size_t busy_streams = 1;  ///< They share the link's receive capacity.
   ParityCoder coder{};
   StreamCounters counters{};
   /// For parities and bookkeeping, so that steady loss allocates nothing.
   std::pmr::unsynchronized_pool_resource pool{
       std::pmr::pool_options{.max_blocks_per_chunk = 0, .largest_required_pool_block = 16384}};
-
-  [[nodiscard]] std::size_t slots() const noexcept {
-    return slots_for(options.window, packet_size);
-  }
 };
 
 class InboundStream {
@@ -47,6 +45,18 @@ class InboundStream {
   /// Appends to `out` while it has spare capacity.
   void take(std::vector<Delivery>& out);
   [[nodiscard]] bool has_work() const noexcept;
+  /// From the welcome until the program has had its last delivery, or has left.
+  [[nodiscard]] bool is_open() const noexcept { return buffers_ && !over_; }
+  /// As in Assembler. False too unless is_open().
+  bool lend(std::uint64_t first, std::span<std::byte> memory, std::size_t message_size) {
+    return buffers_ && !over_ && buffers_->assembler.lend(first, memory, message_size);
+  }
+  void recall() noexcept {
+    if (buffers_) buffers_->assembler.recall(buffers_->window);
+  }
+  [[nodiscard]] std::uint64_t next_message() const noexcept {
+    return buffers_ ? buffers_->assembler.next_message() : 0;
+  }
   /// It has an effect only once the end has been taken.
   void confirm() noexcept;
   void leave(std::string_view reason);
@@ -73,13 +83,16 @@ class InboundStream {
     return timed_out_ && state_ == Report::State::hello && !started_;
   }
   [[nodiscard]] Time last_heard() const noexcept { return last_heard_; }
+  [[nodiscard]] bool is_busy(Time now) const noexcept {
+    return !over_ && now < last_data_ + keepalive;
+  }
 
  private:
   /// They exist from the welcome until the program has released the last message.
   struct Buffers {
-    Buffers(const Verdict& welcome, StreamId stream, ReceiverContext& context)
-        : window(welcome.first_packet, context.slots(), context.packet_size, context.pool),
-          assembler(stream, welcome, context.options, context.slots() * context.packet_size,
+    Buffers(const Verdict& welcome, StreamId stream, std::size_t slots, ReceiverContext& context)
+        : window(welcome.first_packet, slots, context.packet_size, context.pool),
+          assembler(stream, welcome, context.options.max_message, slots * context.packet_size,
                     context.pool) {}
 
     ReceiveWindow window;
@@ -92,8 +105,11 @@ class InboundStream {
   void note_unreported(Time now) noexcept;
   /// The sender has sent all packets before `end`.
   void note_sent(Sequence end, bool pause) noexcept;
-  bool accept(Buffers& buffers, Sequence sequence, Bytes bytes);
-  void restore_block(Buffers& buffers, Sequence block);
+  bool accept(Buffers& buffers, Sequence sequence, Bytes bytes, Arrival arrival);
+  void restore_block(Buffers& buffers, Sequence block, Time now);
+  /// The window in packets, where the sender suggests `bytes`.
+  [[nodiscard]] std::size_t slots_given(std::size_t bytes) const noexcept;
+  [[nodiscard]] std::size_t credit() const noexcept;
   void lose_sender(Delivery::Kind kind, Status status) noexcept;
   [[nodiscard]] bool at_end() const noexcept {
     return buffers_ && end_ && buffers_->assembler.cursor() >= *end_;
@@ -106,6 +122,7 @@ class InboundStream {
   ReceiverContext& context_;
   StreamId stream_;
   double jitter_;
+  std::size_t slots_ = slots_given(0);
   PacketDestination sender_;
   Report::State state_ = Report::State::hello;
   std::string leave_reason_;
@@ -124,22 +141,26 @@ class InboundStream {
   Sequence sent_ = 0;        // How far the sender is known to have come.
   Sequence ask_before_ = 0;  // Missing packets before this are asked for.
   Duration spacing_{};
+  std::uint32_t stride_ = 0;
   std::uint32_t serial_ = 0;
   std::uint32_t heard_ = 0;
   std::uint8_t overruns_ = 0;
   Time first_heard_;
   Time last_heard_;
+  Time last_data_{};
   Time last_chance_ends_ = never;  // Set once the sender has been silent for most of the deadline.
 
   bool urgent_ = false;  // A report is due as soon as the spacing allows.
+  bool prompt_ = false;  // It is due at once, unless the sender has a crowd and so sets no stride.
   Time last_report_{};
   Time unreported_since_ = never;
   std::uint32_t reported_heard_ = 0;
   Sequence reported_consumed_ = 0;
 
-  Duration packet_gap_{};              // The mean between the last two reports.
-  std::size_t fragments_to_come_ = 0;  // Of the message that the last packet belongs to.
-  bool sender_paused_ = true;          // The sender had nothing waiting behind the last packet.
+  Duration packet_gap_{};          // The mean between the last two reports, or 0.
+  bool flow_was_broken_ = true;    // Since the last report, so that its time tells no gap.
+  std::size_t bytes_to_come_ = 0;  // Of the message that the last packet belongs to.
+  bool sender_paused_ = true;      // The sender had nothing waiting behind the last packet.
 };
 
 }  // namespace verbcast::detail

@@ -6,7 +6,9 @@ namespace verbcast::detail {
 
 ReceiverProtocol::ReceiverProtocol(ReceiverId id, const ReceiverOptions& options,
                                    std::size_t packet_size, PacketSink& sink)
-    : context_{id, options, packet_size}, sink_(sink), random_(static_cast<std::uint64_t>(id)) {
+    : context_{id, options, packet_size, sink.link()},
+      sink_(sink),
+      random_(static_cast<std::uint64_t>(id)) {
   batch_.reserve(max_batch);
 }
 
@@ -96,6 +98,15 @@ std::string ReceiverProtocol::reason(StreamId stream) {
   return found != nullptr ? found->senders_reason() : "";
 }
 
+Status ReceiverProtocol::receive_into(StreamId stream, std::uint64_t number,
+                                      std::span<std::byte> memory) {
+  InboundStream* const found = find(stream);
+  if (found == nullptr || !found->is_open()) return Status::closed;
+  const bool lent = !memory.empty() && number >= found->next_message() &&
+                    found->lend(number, memory, memory.size());
+  return lent ? Status::ok : Status::invalid_argument;
+}
+
 void ReceiverProtocol::confirm(StreamId stream) noexcept {
   if (InboundStream* const found = find(stream)) found->confirm();
 }
@@ -112,6 +123,10 @@ void ReceiverProtocol::send_report(InboundStream& stream, Time now, bool at_once
 }
 
 void ReceiverProtocol::transmit(Time now) {
+  context_.busy_streams = static_cast<std::size_t>(std::max<std::ptrdiff_t>(
+      std::ranges::count_if(streams_,
+                            [now](const InboundStream& each) { return each.is_busy(now); }),
+      1));
   for (InboundStream& stream : streams_) send_report(stream, now, false);
 }
 

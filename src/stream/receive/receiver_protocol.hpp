@@ -13,7 +13,7 @@ namespace verbcast::detail {
 
 class ReceiverProtocol final : public Protocol {
  public:
-  /// The most deliveries from one take(): 20 KiB, which stay in the first-level cache.
+  /// The most deliveries from one take(): 32 KiB, which stay in the first-level cache.
   static constexpr std::size_t max_batch = 512;
   /// A receive() takes what is here without reading the network, unless that has gone unread for so
   /// long. At a quarter of a report period, reports stay on time.
@@ -29,6 +29,7 @@ class ReceiverProtocol final : public Protocol {
   }
   /// As in StreamReceiver.
   [[nodiscard]] std::string reason(StreamId stream);
+  Status receive_into(StreamId stream, std::uint64_t number, std::span<std::byte> memory);
   void confirm(StreamId stream) noexcept;
   void leave(StreamId stream, std::string_view reason);
 

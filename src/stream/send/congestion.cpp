@@ -10,37 +10,47 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// With four report periods in the horizon, a report may be three late before the sender stalls.
-constexpr int periods_in_horizon = 4;
+// With four reports in the horizon, one may be three late before the rate suffers.
+constexpr double reports_in_horizon = 4;
+// One offloaded send of Ethernet frames, or 16 µs at 100 Gbit/s.
+constexpr double first_window_packets = 48;
+// On a long path, every round that slow start is spared counts.
+constexpr double first_packets_per_second = 2000;
 // As TCP's least window.
 constexpr double least_window_packets = 2;
-// A queue shorter than this cannot be told from the hosts' own jitter.
-constexpr double jitter_seconds = 250e-6;
-// The peak of the delay decays over this time, which spans a few of the controller's own swings.
-constexpr double peak_seconds = 0.25;
+constexpr double least_burst_packets = 4;
+// A scheduler may keep a receiver from its core for so long, which looks like a queue.
+constexpr double scheduler_seconds = 8e-3;
+// The peak of the delay decays over so many rounds, which span a few of the controller's swings.
+constexpr double peak_rounds = 32;
+// A base round trip that is shorter than this hides no queue that matters.
+constexpr Duration hidden_queue = 1ms;
 // The base round trip is a minimum over this time or twice that, so that a new route is learnt.
 constexpr Duration base_lifetime = 30s;
 
 }  // namespace
 
-CongestionController::CongestionController(double first_rate, std::size_t packet_size) noexcept
-    : empty_queue_rate_(first_rate),
-      rate_(first_rate),
-      window_packets_(first_rate * in_seconds(periods_in_horizon * report_period) /
-                      static_cast<double>(packet_size)) {}
+CongestionController::CongestionController(std::size_t packet_size) noexcept
+    : packet_size_(static_cast<double>(packet_size)),
+      window_(first_window_packets * packet_size_),
+      burst_tolerance_(HUGE_VAL),
+      round_trip_(report_period) {}
 
-std::optional<double> CongestionController::LossCount::add(const Sample& sample) noexcept {
-  constexpr std::uint64_t enough = 128;  // One loss is then under 1%.
-  packets += sample.packets;
-  lost += sample.lost;
-  if (packets < enough) return std::nullopt;
-  return static_cast<double>(lost) / static_cast<double>(packets);
+double CongestionController::proven_rate() const noexcept {
+  return delivery_seconds_ > 0 ? std::min(rate(), delivered_bytes_ / delivery_seconds_) : rate();
+}
+
+double CongestionController::flight_limit() const noexcept {
+  if (delivery_seconds_ == 0) return window_ / packet_size_;
+  return 3 * std::max(window_, proven_rate() * scheduler_seconds) / packet_size_;
 }
 
 // The lesser of two samples, because a host that was busy for a moment is not a queue.
-void CongestionController::measure(Duration round_trip, Time now) noexcept {
+void CongestionController::measure_round_trip(Duration round_trip, Time now) noexcept {
   round_trip_ = std::min(round_trip, std::exchange(last_sample_, round_trip));
   next_base_round_trip_ = std::min(next_base_round_trip_, round_trip_);
+  // What passed for the path's length was partly a queue, so its loss was not random after all.
+  if (base_round_trip_ - round_trip_ > std::max(round_trip_ / 4, hidden_queue)) loss_ = {};
   base_round_trip_ = std::min(base_round_trip_, round_trip_);
   if (now >= base_expires_) {
     base_round_trip_ = std::exchange(next_base_round_trip_, round_trip_);
@@ -48,86 +58,123 @@ void CongestionController::measure(Duration round_trip, Time now) noexcept {
   }
 }
 
-// The estimate falls fast and rises slowly, over counts of 40 ms, which is longer than the
-// controller's own swings. So loss that ends when the rate is cut is never taken for random.
-void CongestionController::learn_random_loss(const Sample& sample, Time now) noexcept {
-  if (random_loss_count_.packets == 0) random_loss_count_ends_ = now + 40ms;
-  const auto loss = random_loss_count_.add(sample);
-  if (!loss || now < random_loss_count_ends_) return;
-  random_loss_ += (*loss - random_loss_) / (*loss < random_loss_ / 2 ? 2 : 4);
-  random_loss_count_ = {};
+// As in BBR (draft-cheng-iccrg-delivery-rate-estimation), the time is the longer of those in which
+// the packets left and arrived, and a sender that ran dry says nothing of the path.
+double CongestionController::measure_delivery(const Sample& sample, double bytes) noexcept {
+  const Time delivery = sample.last_sent + sample.round_trip;
+  const Time start =
+      std::max(std::exchange(last_delivery_, delivery), sample.first_sent + base_round_trip_);
+  const double seconds =
+      in_seconds(std::max<Duration>({delivery - start, sample.last_sent - sample.first_sent, 1us}));
+  // Nor do polls, which are all that a sender sends while it is held up.
+  if (!sample.app_limited && static_cast<double>(sample.bytes) >= packet_size_ / 2) {
+    constexpr double decay = 1 - (1 / reports_in_horizon);
+    delivered_bytes_ = (decay * delivered_bytes_) + bytes;
+    delivery_seconds_ = (decay * delivery_seconds_) + seconds;
+  }
+  return bytes / seconds;
 }
 
-// Page's CUSUM test: losses add to the sum, and 1.5 times the random loss drains it. The threshold
-// is one packet on a clean path, and up to seven on a lossy one.
-bool CongestionController::exceeds_random_loss(const Sample& sample) noexcept {
-  const double expected = static_cast<double>(sample.packets) * (1.5 * random_loss_ + 0.001);
-  excess_losses_ = std::max(0.0, excess_losses_ + static_cast<double>(sample.lost) - expected);
-  if (sample.lost == 0 || excess_losses_ < 0.5 + std::min(6.0, 600 * random_loss_)) return false;
-  excess_losses_ = 0;
-  return true;
+// A longer horizon holds more of what is being delivered, so the window follows it.
+void CongestionController::fit_horizon(const Context& context) noexcept {
+  if (delivery_seconds_ == 0) return;
+  const double proven = proven_rate();
+  double between_reports = in_seconds(context.report_period);
+  if (context.stride > 0) {
+    between_reports = std::min(between_reports, static_cast<double>(context.stride) * packet_size_ /
+                                                    (proven * context.share));
+  }
+  const double horizon = reports_in_horizon * between_reports;
+  const double longer = horizon - horizon_;
+  window_ += longer * (longer > 0 ? proven : rate());
+  horizon_ = horizon;
 }
 
-double CongestionController::heavy_loss(const Sample& sample) noexcept {
-  // Well above the 5% of random loss that streams are to carry at full rate.
-  constexpr double heavy = 0.12;
-  const auto loss = recent_loss_.add(sample);
-  if (!loss) return 0;
-  recent_loss_ = {};
-  return *loss > heavy + (1.5 * random_loss_) ? *loss - random_loss_ : 0;
+// A sender that starts behind others' standing queue takes that for the path's length, and its loss
+// for random. As in BBR's ProbeRTT, it therefore holds back for a round trip now and then, and
+// whenever it has grown enough to drain more of the queue.
+bool CongestionController::probe_round_trip(const Sample& sample, double rounds,
+                                            Time now) noexcept {
+  constexpr double rounds_between_probes = 48;
+  if (probing_ && now < probe_ends_) return true;
+  probing_ = false;
+  if (sample.first_sent < probe_ends_) return true;
+  rounds_since_probe_ += rounds;
+  if (sample.lost == 0 || base_round_trip_ < hidden_queue ||
+      (rounds_since_probe_ < rounds_between_probes && rate() < 1.5 * rate_at_probe_))
+    return false;
+  rounds_since_probe_ = 0;
+  rate_at_probe_ = rate();
+  probe_ends_ = now + base_round_trip_;
+  return probing_ = true;
 }
 
 void CongestionController::update(const Sample& sample, const Context& context) noexcept {
-  measure(sample.round_trip, context.now);
-  const double horizon = in_seconds(periods_in_horizon * context.report_period);
-  const double period = in_seconds(round_trip_) + horizon;
-  const double base_period = in_seconds(base_round_trip_) + horizon;
-  const double elapsed = in_seconds(context.now - std::exchange(updated_, context.now));
-  const double periods = std::min(1.0, elapsed / period);
+  const bool is_first = last_sample_ == Duration::max();
+  measure_round_trip(sample.round_trip, context.now);
+  if (is_first)
+    window_ = std::max(window_, first_packets_per_second * in_seconds(round_trip_) * packet_size_);
+  const double bytes = static_cast<double>(sample.bytes) / context.share;
+  if (probe_round_trip(sample, bytes / window_, context.now)) return;
+  const double arrived =
+      1 - (static_cast<double>(sample.lost) / static_cast<double>(sample.packets));
+  const double sample_rate = measure_delivery(sample, std::max(bytes * arrived, 1.0));
+  fit_horizon(context);
+  const double rounds = std::min(1.0, bytes / window_);
+  calm_packets_ += sample.packets;
+  calm_rounds_ += rounds;
+
+  const double delay =
+      std::max(0.0, in_seconds(round_trip_ - base_round_trip_ - context.own_queue_delay));
+  const double backlog = proven_rate() * delay;
+  const bool queue_empty = backlog < (context.burst / context.share) + (2 * packet_size_);
+  peak_delay_ = std::max(delay, peak_delay_ * std::exp(-rounds / peak_rounds));
+  loss_.trust_delay(base_round_trip_ < hidden_queue);
+  // Not half of the peak, which a full queue gives if the one on the way back has drained.
+  const auto congestion =
+      loss_.add(sample.packets, sample.lost, rounds, queue_empty || delay < peak_delay_ / 3);
+
   // A rate that is not being used, or is not getting through, proves nothing about a higher one.
-  const double got_through =
-      static_cast<double>(sample.packets) * context.packet_size / context.share;
-  const bool in_full_use =
-      context.send_rate > rate_ / 2 && got_through > std::min(elapsed, horizon / 2) * rate_ / 2;
-
-  const double delay = in_seconds(round_trip_ - base_round_trip_);
-  const double backlog = std::min(context.send_rate, rate_) * delay;
-  const bool queue_empty =
-      delay < jitter_seconds || backlog < context.burst + 2 * context.packet_size;
-  const double excess = heavy_loss(sample);
-  // A queue drops when it is full, so not while it is far below the height that it lately had.
-  peak_delay_ = std::max(delay, peak_delay_ * std::exp(-elapsed / peak_seconds));
-  const bool queue_has_room = queue_empty || delay < peak_delay_ / 2;
-  const bool congested = (exceeds_random_loss(sample) && !queue_has_room) || excess > 0;
-  if (queue_has_room) learn_random_loss(sample, context.now);
-
-  double window = empty_queue_rate_ * base_period;
-  if (congested && context.now >= recovery_ends_) {
-    // From what was really in flight, keep what got through, less half of the queue; and at least
-    // a third, so that one bad report cannot stall the stream.
-    const double in_use = std::min(window, context.send_rate * period);
-    window = std::max(in_use * (1 - std::min(excess, 0.5)) - backlog / 2, in_use / 3);
-    slow_start_ = false;
-    if (queue_empty) shallow_overflow_ = context.now;
-    recovery_ends_ = context.now + round_trip_ + 2 * context.report_period;
-  } else if (in_full_use && in_seconds(sample.round_trip - round_trip_) < horizon) {
-    slow_start_ = slow_start_ && delay < horizon;
-    if (slow_start_) {
-      // Four times a period while no queue shows, and gently once one does, as HyStart++ has it.
-      window *= std::pow(queue_empty ? 4 : 1.5, periods);
-    } else {
-      // With a queue, one packet a period, as TCP. With none, 25% a period; but where a queue is
-      // too short to see, only loss marks the limit, so growth returns from 1% over 40 periods.
-      const double caution =
-          std::min(1.0, in_seconds(context.now - shallow_overflow_) / (40 * period));
-      window = queue_empty ? window * std::pow(1.01 + (0.24 * caution * caution), periods)
-                           : window + (context.packet_size * periods);
+  const bool in_full_use = (sample.packets > 1 || !sample.app_limited) && sample_rate > rate() / 2;
+  if (congestion && sample.first_sent >= recovery_ends_) {
+    // A burst that overflows a queue loses several packets at once.
+    if (sample.lost > 2) {
+      const double queue = std::min(burst_tolerance_, proven_rate() * peak_delay_);
+      burst_tolerance_ = std::max(queue / 2, least_burst_packets * packet_size_);
     }
+    cut(congestion->excess, backlog);
+    queue_is_shallow_ = queue_empty;
+    recovery_ends_ = context.now;
+  } else if (in_full_use && in_seconds(sample.round_trip - round_trip_) < scheduler_seconds) {
+    grow(rounds, delay, queue_empty);
   }
-  window = std::max(window, least_window_packets * context.packet_size);
-  empty_queue_rate_ = window / base_period;
-  rate_ = window / period;
-  window_packets_ = window / context.packet_size;
+  if (!congestion) burst_tolerance_ += packet_size_ * rounds;
+  window_ = std::max(window_, least_window_packets * packet_size_);
+}
+
+// Of what was really in flight it keeps what got through, less half of the queue; and at least a
+// third, so that one bad report cannot stall the stream.
+void CongestionController::cut(double excess_loss, double backlog) noexcept {
+  const double through = proven_rate() * (in_seconds(round_trip_) + horizon_);
+  const double kept = std::min(through, window_ * (1 - std::min(excess_loss, 0.5)));
+  window_ = std::max(kept - (backlog / 2), through / 3);
+  slow_start_ = false;
+  calm_packets_ = 0;
+  calm_rounds_ = 0;
+}
+
+void CongestionController::grow(double rounds, double delay, bool queue_empty) noexcept {
+  if (slow_start_ && delay < scheduler_seconds) {
+    // Four times a round while no queue shows, and gently once one does, as HyStart++ has it.
+    window_ *= std::pow(queue_empty ? 4 : 1.5, rounds);
+  } else if (queue_empty) {
+    // 25% a round. But where a queue is too short to see, only loss marks the limit, so growth
+    // returns from 1% over 40 rounds.
+    const double trust = queue_is_shallow_ ? std::min(1.0, calm_rounds_ / 40) : 1;
+    window_ *= std::pow(1.01 + (0.24 * trust * trust), rounds);
+  } else {
+    window_ += packet_size_ * rounds;
+  }
 }
 
 }  // namespace verbcast::detail

@@ -3,82 +3,103 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "base/clock.hpp"
+#include "stream/send/loss_classifier.hpp"
 
 namespace verbcast::detail {
 
-/// A congestion window, paced over the round trip plus a horizon of a few report periods. So a
-/// growing queue slows the sender at once, as it slows TCP, but one late report does not stop it.
+/// A congestion window that grows and shrinks as in YeAH-TCP (Baiocchi, Castellani and Vacirca,
+/// 2007): it multiplies while the queue is empty, adds while one stands, and on congestion gives up
+/// half of its backlog. Unlike YeAH, it first asks a LossClassifier.
 ///
-/// Like TCP Veno, it tells congestion from random loss by the queueing delay: loss is congestion
-/// only if there is more of it than the path has with an empty queue, and either a queue stands or
-/// the excess is heavy. The combination is verbcast's own, and no published controller.
+/// The window is paced over one round: the round trip plus a horizon of four reports. So a growing
+/// queue slows the sender at once, as it slows TCP, but one late report does not stop it. All is
+/// counted in rounds and packets, and so scales with the link.
 class CongestionController {
  public:
   /// What one report tells.
   struct Sample {
-    Duration round_trip{};
-    std::uint64_t packets = 0;  ///< Sent since the packet that the previous report named.
-    std::uint64_t lost = 0;     ///< How many of those never arrived.
+    Time first_sent{};  ///< Of the packets since the one that the previous report named.
+    Time last_sent{};
+    Duration round_trip{};  ///< Of the last.
+    std::uint64_t bytes = 0;
+    std::uint64_t packets = 0;
+    std::uint64_t lost = 0;
+    bool app_limited = false;  ///< In between, the sender had nothing to send.
   };
   /// What the sender is doing.
   struct Context {
     Time now{};
-    Duration report_period{};
-    double send_rate = 0;  ///< Bytes a second, lately.
-    double packet_size = 0;
-    double burst = 0;  ///< The bytes that are sent back to back.
-    double share =
-        1;  ///< This sender's part of `send_rate` and `burst`, which count its whole team.
+    Duration report_period{};  ///< Reports come after so long, or after `stride` packets.
+    std::size_t stride = 0;
+    Duration own_queue_delay{};  ///< The part of the round trip that is in the sender's host.
+    double burst = 0;            ///< The bytes that are sent back to back.
+    double share = 1;            ///< This sender's part of the rate, which is its whole team's.
   };
 
-  CongestionController(double first_rate, std::size_t packet_size) noexcept;
+  /// Until the first sample, the round trip is taken to be a report period.
+  explicit CongestionController(std::size_t packet_size) noexcept;
 
   void update(const Sample& sample, const Context& context) noexcept;
 
   /// Bytes a second.
-  [[nodiscard]] double rate() const noexcept { return rate_; }
-  /// The most packets that may be unreported. At three windows, it binds only when reports stop.
-  [[nodiscard]] double flight_limit() const noexcept { return 3 * window_packets_; }
+  [[nodiscard]] double rate() const noexcept {
+    return window_ / (in_seconds(round_trip_) + horizon_) / (probing_ ? 4 : 1);
+  }
+  /// The most packets that may be unreported. Once the rate is proven, it binds only when reports
+  /// stop.
+  [[nodiscard]] double flight_limit() const noexcept;
+  /// The bytes that may go back to back without overflowing the path's queue.
+  [[nodiscard]] double burst_tolerance() const noexcept { return burst_tolerance_; }
+  /// With no queue.
+  [[nodiscard]] Duration base_round_trip() const noexcept {
+    return std::min(base_round_trip_, round_trip_);
+  }
+  [[nodiscard]] double packets_in(Duration time) const noexcept {
+    return rate() * in_seconds(time) / packet_size_;
+  }
+  [[nodiscard]] std::uint64_t packets_since_congestion() const noexcept { return calm_packets_; }
   [[nodiscard]] Duration round_trip() const noexcept { return round_trip_; }
 
  private:
-  struct LossCount {
-    /// The share lost so far, once there are enough packets to tell.
-    std::optional<double> add(const Sample& sample) noexcept;
+  void measure_round_trip(Duration round_trip, Time now) noexcept;
+  /// Returns the rate of this sample alone.
+  double measure_delivery(const Sample& sample, double bytes) noexcept;
+  void fit_horizon(const Context& context) noexcept;
+  /// Bytes a second, as far as the path has shown it.
+  [[nodiscard]] double proven_rate() const noexcept;
+  /// Returns whether the sample is from a probe, and so tells only the round trip.
+  bool probe_round_trip(const Sample& sample, double rounds, Time now) noexcept;
+  void cut(double excess_loss, double backlog) noexcept;
+  void grow(double rounds, double delay, bool queue_empty) noexcept;
 
-    std::uint64_t packets = 0;
-    std::uint64_t lost = 0;
-  };
-
-  void measure(Duration round_trip, Time now) noexcept;
-  bool exceeds_random_loss(const Sample& sample) noexcept;
-  /// The share of packets lost beyond the random loss, if that is heavy; otherwise 0.
-  double heavy_loss(const Sample& sample) noexcept;
-  void learn_random_loss(const Sample& sample, Time now) noexcept;
-
-  double empty_queue_rate_;  // The window over the base round trip and the horizon.
-  double rate_;
-  double window_packets_;
+  double packet_size_;
+  double window_;
+  double horizon_ = 0;
+  double burst_tolerance_;
   bool slow_start_ = true;
-  Time updated_{};
-  Time shallow_overflow_{};  // The last loss to a queue that was too short to show as delay.
-  Time recovery_ends_{};     // As in TCP, there is one cut for each round trip.
+  Time recovery_ends_{};  // As in TCP, packets that were sent before a cut cause no other.
+  std::uint64_t calm_packets_ = 0;
+  double calm_rounds_ = 0;
+  bool queue_is_shallow_ = false;  // The last congestion came with no queue to be seen.
 
   Duration last_sample_ = Duration::max();
-  Duration round_trip_{};
+  Duration round_trip_;
   Duration base_round_trip_ = Duration::max();
   Duration next_base_round_trip_ = Duration::max();
   Time base_expires_{};
   double peak_delay_ = 0;
+  bool probing_ = false;
+  Time probe_ends_{};
+  double rounds_since_probe_ = 0;
+  double rate_at_probe_ = 0;
 
-  double random_loss_ = 0;  // The share that the path loses while its queue has room.
-  LossCount random_loss_count_;
-  Time random_loss_count_ends_{};
-  double excess_losses_ = 0;
-  LossCount recent_loss_;
+  // Sums that decay, whose quotient is the delivery rate.
+  double delivered_bytes_ = 0;
+  double delivery_seconds_ = 0;
+  Time last_delivery_{};
+  LossClassifier loss_;
 };
 
 }  // namespace verbcast::detail

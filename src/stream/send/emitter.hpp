@@ -16,15 +16,38 @@ class Emitter {
   /// A batch is at most a block, and about three offloaded sends.
   static constexpr std::size_t max_batch = block_size;
 
-  /// `slots` is the window's. The times of four windows cover the data in flight and its repairs.
-  Emitter(StreamId stream, PacketSink& sink, std::size_t slots)
-      : stream_(stream), sink_(sink), sent_at_(std::bit_ceil(4 * slots)) {
+  struct Departure {
+    Time time{};
+    std::uint64_t bytes_so_far = 0;  ///< In this packet and all before it.
+  };
+
+  /// `slots` is the window's.
+  Emitter(StreamId stream, PacketSink& sink, std::size_t slots) : stream_(stream), sink_(sink) {
+    if (const std::uint32_t mbps = sink.link().ceiling_mbps()) ns_per_byte_ = 8000.0 / mbps;
+    fit_window(slots);
     batch_.reserve(max_batch);
+  }
+  /// Four windows of departures cover the data in flight and its repairs.
+  void fit_window(std::size_t slots) {
+    std::vector<Departure> larger(std::bit_ceil(4 * slots));
+    for (Serial each = serial_ - departures_.size(); each < serial_; ++each)
+      larger[each & (larger.size() - 1)] = departures_[each & (departures_.size() - 1)];
+    departures_ = std::move(larger);
+  }
+
+  /// Asks for a report after every so many packets; 0 leaves that to the clock.
+  void set_stride(std::size_t packets) noexcept {
+    stride_units_ = static_cast<std::uint8_t>(
+        std::min<std::size_t>(packets / PacketHeader::stride_unit, UINT8_MAX));
+  }
+  [[nodiscard]] std::size_t stride() const noexcept {
+    return stride_units_ * PacketHeader::stride_unit;
   }
 
   /// The header of the packet that is added next.
   [[nodiscard]] PacketHeader next_header(PacketType type, Sequence sequence) const noexcept {
     PacketHeader header = PacketHeader::of(type, stream_);
+    header.row_or_stride = stride_units_;
     header.serial = static_cast<std::uint32_t>(serial_ + batch_.size());
     header.sequence = static_cast<std::uint32_t>(sequence);
     return header;
@@ -36,7 +59,11 @@ class Emitter {
     std::size_t bytes = 0;
     for (const Message& packet : std::span(batch_).first(taken)) {
       bytes += packet.size();
-      sent_at_[serial_++ & (sent_at_.size() - 1)] = now;
+      link_free_at_ =
+          std::max(link_free_at_, now) +
+          Duration(static_cast<Duration::rep>(static_cast<double>(packet.size()) * ns_per_byte_));
+      departures_[serial_++ & (departures_.size() - 1)] = {link_free_at_,
+                                                           counters_.packet_bytes + bytes};
     }
     pacer_.spend(bytes);
     counters_.packets += taken;
@@ -52,9 +79,10 @@ class Emitter {
 
   [[nodiscard]] Serial next_serial() const noexcept { return serial_; }
   /// Requires serial < next_serial(). Empty if that packet is too old.
-  [[nodiscard]] std::optional<Time> sent_at(Serial serial) const noexcept {
-    if (serial_ - serial > sent_at_.size()) return std::nullopt;
-    return sent_at_[serial & (sent_at_.size() - 1)];
+  [[nodiscard]] std::optional<Departure> departure(Serial serial) const noexcept {
+    const Departure& found = departures_[serial & (departures_.size() - 1)];
+    if (serial_ - serial > departures_.size() || found.time == Time{}) return std::nullopt;
+    return found;
   }
 
   [[nodiscard]] StreamId stream() const noexcept { return stream_; }
@@ -69,8 +97,12 @@ class Emitter {
   Pacer pacer_;
   StreamCounters counters_;
   Serial serial_ = first_serial;
-  std::vector<Time> sent_at_;  // A ring, by serial.
+  std::vector<Departure> departures_;  // A ring, by serial.
+  // Where the link's rate is known, so is the time that a packet waits in the send queue.
+  double ns_per_byte_ = 0;
+  Time link_free_at_{};
   std::vector<Message> batch_;
+  std::uint8_t stride_units_ = 0;
   bool blocked_ = false;
 };
 

@@ -18,9 +18,12 @@ Time Heartbeats::due(const Activity& activity) noexcept {
   const Duration base = activity.seeks_receivers
                             ? report_period
                             : std::max(receivers_.summary().round_trip, least_gap);
-  const Duration wait = unanswered_ == 0 && last_data_ > last_heartbeat_
-                            ? std::max(style_.least_poll_delay, std::min(base, report_period))
-                            : (base + activity.report_spacing) * (1 << std::min(unanswered_, 10U));
+  const bool prompt =
+      unanswered_ < prompt_polls && is_held_up(activity) && !activity.seeks_receivers;
+  const Duration wait =
+      unanswered_ == 0 && last_data_ > last_heartbeat_
+          ? std::max(prompt ? 0s : style_.least_poll_delay, std::min(base, report_period))
+          : (base + (prompt ? 0s : activity.report_spacing)) * (1 << std::min(unanswered_, 10U));
   return std::min(std::max(last_data_, last_heartbeat_) + wait, last_heartbeat_ + keepalive);
 }
 
@@ -30,9 +33,10 @@ bool Heartbeats::send_if_due(const Activity& activity, Time now) {
   const bool slow_block = window_.sent() < heartbeat_.sent + block_size &&
                           now - last_heartbeat_ >= keepalive &&
                           receivers_.summary().acknowledged < window_.sent();
-  ++unanswered_;
+  const bool prompt =
+      unanswered_++ < prompt_polls && activity.awaits_reports && is_held_up(activity);
   const bool poll = activity.awaits_reports || activity.calls_roll || slow_block;
-  send(poll ? Heartbeat::poll : 0, activity, now);
+  send((poll ? Heartbeat::poll : 0) | (prompt ? Heartbeat::prompt : 0), activity, now);
   return true;
 }
 

@@ -35,6 +35,9 @@ class Heartbeats {
         heartbeat_{.stream = emitter.stream()} {}
 
   [[nodiscard]] Time due(const Activity& activity) noexcept;
+  [[nodiscard]] bool owes_keepalive(Time now) const noexcept {
+    return now >= last_heartbeat_ + keepalive;
+  }
   /// Returns whether one was due.
   bool send_if_due(const Activity& activity, Time now);
   void send(std::uint8_t flags, const Activity& activity, Time now);
@@ -58,6 +61,12 @@ class Heartbeats {
   [[nodiscard]] Bytes latest() const noexcept { return latest_; }
 
  private:
+  static constexpr unsigned prompt_polls = 2;
+
+  [[nodiscard]] bool is_held_up(const Activity& activity) const noexcept {
+    return emitter_.stride() != 0 && (activity.at_end || window_.waiting() > 0);
+  }
+
   Style style_;
   const SendWindow& window_;
   ReceiverTable& receivers_;

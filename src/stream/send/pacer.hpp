@@ -13,22 +13,32 @@ namespace verbcast::detail {
 
 class Pacer {
  public:
-  /// `rate` is in bytes a second.
-  void advance(Time now, double rate, std::size_t packet_size) noexcept {
+  /// `rate` is in bytes a second. No more than `tolerance` bytes go back to back.
+  void advance(Time now, double rate, double tolerance, std::size_t packet_size) noexcept {
     packet_ = static_cast<double>(packet_size);
     const double elapsed = in_seconds(now - now_);
     rate_ = rate;
-    burst_ = std::clamp(rate * burst_seconds, packet_, max_burst_packets * packet_);
-    credit_ = std::min(credit_ + (rate * elapsed), std::max(rate * catch_up_seconds, burst_));
+    // Half of the tolerance is left for a wake-up that comes late.
+    burst_ = std::clamp(std::min(rate * burst_seconds, tolerance / 2), packet_,
+                        max_burst_packets * packet_);
+    const double depth = std::max(std::min(rate * catch_up_seconds, tolerance), burst_);
+    credit_ = std::min(credit_ + (rate * elapsed), depth);
     now_ = now;
   }
 
   /// Keeps our part of the host's own queue short. Linux lets a TCP flow keep only a few packets
   /// there (TCP Small Queues), so a long queue of ours would starve it.
   void limit_queue(std::size_t queued) noexcept {
+    queued_ = static_cast<double>(queued);
     if (queued == 0) return;
     const double limit = std::max(send_rate_ * queue_seconds, 8 * packet_);
-    credit_ = std::min(credit_, limit - static_cast<double>(queued));
+    credit_ = std::min(credit_, limit - queued_);
+  }
+  /// About how long a packet waits in that queue, with the burst that it is part of.
+  [[nodiscard]] Duration queue_delay() const noexcept {
+    if (queued_ == 0 || send_rate_ == 0) return {};
+    return std::chrono::ceil<Duration>(
+        std::chrono::duration<double>((queued_ + burst_) / send_rate_));
   }
 
   void spend(std::size_t bytes) noexcept { credit_ -= static_cast<double>(bytes); }
@@ -36,7 +46,9 @@ class Pacer {
   /// Counts data and repairs towards send_rate(). Pauses do not count, or a sender that works in
   /// spurts would never seem to use its rate, and would have none left after a loss.
   void measure(std::size_t bytes) noexcept {
-    const double span = std::max(catch_up_seconds, 2 * burst_ / rate_);
+    constexpr double enough_packets = 1024;
+    const double span =
+        std::max(std::min(catch_up_seconds, enough_packets * packet_ / rate_), 2 * burst_ / rate_);
     const double gap = in_seconds(now_ - std::exchange(last_measured_, now_));
     measured_seconds_ += std::min(gap, span);
     measured_bytes_ += static_cast<double>(bytes);
@@ -69,8 +81,9 @@ class Pacer {
   // A burst is short enough for a shallow switch queue, and no longer than one offloaded send.
   static constexpr double burst_seconds = 250e-6;
   static constexpr double max_burst_packets = 64;
-  // Our part of the host's queue keeps the link busy for a scheduler's time slice or two.
-  static constexpr double queue_seconds = 6e-3;
+  // Our part of the host's queue keeps the link busy for a scheduler's time slice, and stays below
+  // the 5 ms at which fq_codel, the usual queue, begins to drop without an error.
+  static constexpr double queue_seconds = 4e-3;
   // The bucket's depth, with which a sender catches up after a time slice off its core.
   static constexpr double catch_up_seconds = 3e-3;
 
@@ -80,6 +93,7 @@ class Pacer {
   double rate_ = 1;
   double burst_ = 0;
   double credit_ = 0;
+  double queued_ = 0;
   double measured_bytes_ = 0;
   double measured_seconds_ = 0;
   double send_rate_ = 0;

@@ -13,36 +13,76 @@ constexpr double top_rate = 1e12;
 }  // namespace
 
 RateControl::RateControl(std::uint64_t max_rate, const SendWindow& window, ReceiverTable& receivers,
-                         Emitter& emitter) noexcept
+                         Emitter& emitter)
     : cap_(max_rate == 0 ? top_rate : static_cast<double>(max_rate) / 8),
+      own_ceiling_mbps_(emitter.sink().link().ceiling_mbps()),
       window_(window),
       receivers_(receivers),
       emitter_(emitter) {}
 
+double RateControl::rate_of_link(std::uint32_t mbps) const noexcept {
+  constexpr double least_framing = 66;  // Ethernet, IPv4, UDP and RoCE. InfiniBand has more.
+  const auto packet = static_cast<double>(window_.packet_size());
+  return mbps == 0 ? top_rate : mbps * 1e6 / 8 * packet / (packet + least_framing);
+}
+
 void RateControl::sample(ReceiverState& receiver, const Report& report, Serial serial, Time now) {
   // Packets and reports that have waited for a stopped process tell nothing of the path.
   if (time_away(now) > 0s) awake_from_ = emitter_.next_serial();
+  receiver.credit = report.credit;
+  receiver.checks_icrc = report.checks_icrc;
+  receiver.ceiling = rate_of_link(report.ceiling_mbps);
   if (serial <= receiver.serial) return;
   const Serial previous = std::exchange(receiver.serial, serial);
   const std::uint64_t packets = serial - previous;
   const std::uint32_t heard = report.heard - std::exchange(receiver.heard, report.heard);
-  const std::optional<Time> sent_at = emitter_.sent_at(serial);
-  if (previous + 1 < std::max(receiver.awake_from, awake_from_) || !sent_at) return;
+  const auto last = emitter_.departure(serial);
+  if (previous + 1 < std::max(receiver.awake_from, awake_from_) || !last) return;
 
-  const Duration round_trip = now - *sent_at - std::chrono::microseconds(report.held_us);
+  const Duration round_trip = now - last->time - std::chrono::microseconds(report.held_us);
+  const auto before = emitter_.departure(previous);
   const Pacer& pacer = emitter_.pacer();
-  const double share = receivers_.share();
-  receiver.path.update({std::max<Duration>(round_trip, 1us), packets,
-                        packets - std::min<std::uint64_t>(heard, packets)},
-                       {now, std::max(report_period, report_spacing()), pacer.send_rate() / share,
-                        static_cast<double>(window_.packet_size()), pacer.burst() / share, share});
+  receiver.path.update({.first_sent = emitter_.departure(previous + 1).value_or(*last).time,
+                        .last_sent = last->time,
+                        .round_trip = std::max<Duration>(round_trip, 1us),
+                        .bytes = before ? last->bytes_so_far - before->bytes_so_far
+                                        : packets * window_.packet_size(),
+                        .packets = packets,
+                        .lost = packets - std::min<std::uint64_t>(heard, packets),
+                        .app_limited = previous + 1 < busy_from_ || serial >= busy_until_},
+                       {now, std::max(report_period, report_spacing()), emitter_.stride(),
+                        pacer.queue_delay(), pacer.burst(), receivers_.share()});
+}
+
+void RateControl::note_data_sent(Serial first, bool more_waits) noexcept {
+  if (busy_until_ != unended) busy_from_ = first;
+  busy_until_ = more_waits ? unended : emitter_.next_serial();
 }
 
 void RateControl::advance(Time now) {
-  const double rate = std::min(cap_, receivers_.summary().rate);
-  emitter_.pacer().advance(now, rate, window_.packet_size());
+  const ReceiverTable::Summary& worst = receivers_.summary();
+  const double rate = std::min({cap_, rate_of_link(own_ceiling_mbps_), worst.rate});
+  emitter_.pacer().advance(now, rate, worst.burst_tolerance, window_.packet_size());
+  emitter_.set_stride(report_stride());
+  receivers_.set_report_delay(emitter_.stride() == 0 ? 2 * report_spacing() : 0s);
   if (logs(LogLevel::info) && receivers_.size() > 0) [[unlikely]]
     log_rate(rate, now);
+}
+
+// Near congestion the controller needs prompt reports, and otherwise they only cost time. But there
+// must be three in whatever limits the flight, or the stream would stop to wait for them.
+std::size_t RateControl::report_stride() const noexcept {
+  constexpr std::size_t least = 16;
+  constexpr std::size_t packets_per_report = 4;  // Of all receivers together.
+  constexpr std::size_t calm_per_stride = 32;
+  const ReceiverTable::Summary& worst = receivers_.summary();
+  // A crowd's reports would all come at once, and overflow the sender's own queue.
+  constexpr std::size_t crowd = 128;
+  if (receivers_.peak_size() > crowd) return 0;
+  const std::size_t most =
+      std::max(std::min(worst.flight, window_.slots()) / 3, PacketHeader::stride_unit);
+  return std::min(most, std::max({least, packets_per_report * receivers_.size(),
+                                  worst.packets_since_congestion / calm_per_stride}));
 }
 
 void RateControl::log_rate(double rate, Time now) {

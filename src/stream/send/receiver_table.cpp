@@ -83,6 +83,12 @@ bool ReceiverTable::note_progress(ReceiverState& receiver, const Report& report,
     receiver.repaired_in_vain = false;
     receiver.futile_rounds = 0;
   }
+  // A receiver sizes its window only once it is welcomed.
+  if (report.slots > receiver.slots) {
+    receiver.slots = report.slots;
+    receiver.send_limit =
+        std::max(receiver.send_limit, block_start(receiver.consumed) + receiver.slots);
+  }
   if (took) {
     // A receiver that the stream has passed lets the others go on at half its own pace, so that it
     // catches up and they still hear something.
@@ -133,6 +139,24 @@ void ReceiverTable::excuse(Duration pause, Time now) noexcept {
   summary_.reset();
 }
 
+// Credit-based flow control: what is neither on the wires nor read must fit the receiver's queue.
+// An eighth of that is left for heartbeats, and for other traffic.
+std::size_t ReceiverTable::flight_of(const ReceiverState& receiver) const noexcept {
+  // In packets a second: what a crowd's stream starts with, although its reports are far apart.
+  constexpr double first_rate = 4000;
+  // So much of a round trip may be spent in the hosts, where packets do take room.
+  constexpr Duration in_hosts = std::chrono::microseconds(500);
+  const CongestionController& path = receiver.path;
+  double packets = path.flight_limit() + (first_rate * in_seconds(report_delay_));
+  if (receiver.credit != 0) {
+    const Duration elsewhere =
+        std::max(path.base_round_trip() - in_hosts, Duration{}) + report_delay_;
+    packets = std::min(packets,
+                       (static_cast<double>(receiver.credit) * 7 / 8) + path.packets_in(elsewhere));
+  }
+  return std::max(static_cast<std::size_t>(packets * share_), ReceiverState::least_flight);
+}
+
 // No receiver is left out unless another gains by it: where all are silent, the trouble may be
 // ours.
 ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
@@ -145,10 +169,11 @@ ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
   }
 
   constexpr Sequence far = std::numeric_limits<Sequence>::max();
-  Summary worst{far, far, far, far, far, far, std::numeric_limits<double>::infinity(), {}, never};
+  Summary worst{far, far, far, far, far, far, far, far, HUGE_VAL, HUGE_VAL, {}, never};
   for (const auto& [id, each] : receivers_) {
     worst.acknowledged = std::min(worst.acknowledged, each.acknowledged);
     worst.send_limit = std::min(worst.send_limit, each.send_limit);
+    worst.all_check_icrc = worst.all_check_icrc && each.checks_icrc;
     worst.any_silent = worst.any_silent || each.silent;
     if (!any_healthy || (!each.silent && !each.stuck)) {
       worst.healthy_send_limit = std::min(worst.healthy_send_limit, each.send_limit);
@@ -157,10 +182,13 @@ ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
       worst.stuck_send_limit = std::min(worst.stuck_send_limit, each.send_limit);
     }
     if (each.silent && any_answers) continue;
-    const auto in_flight = static_cast<Serial>(each.path.flight_limit() * share_);
-    worst.flight_limit =
-        std::min(worst.flight_limit, each.serial + ReceiverState::least_flight + in_flight);
-    worst.rate = std::min(worst.rate, each.path.rate() * share_);
+    const std::size_t flight = flight_of(each);
+    worst.flight = std::min(worst.flight, flight);
+    worst.flight_limit = std::min(worst.flight_limit, each.serial + flight);
+    worst.packets_since_congestion =
+        std::min(worst.packets_since_congestion, each.path.packets_since_congestion());
+    worst.rate = std::min(worst.rate, std::min(each.path.rate(), each.ceiling) * share_);
+    worst.burst_tolerance = std::min(worst.burst_tolerance, each.path.burst_tolerance() * share_);
     worst.round_trip = std::max(worst.round_trip, each.path.round_trip());
     if (!each.silent) worst.earliest_report = std::min(worst.earliest_report, each.last_report);
   }
@@ -172,7 +200,8 @@ std::vector<ReceiverStatus> ReceiverTable::ranked(Sequence sent) const {
   ranking.reserve(receivers_.size());
   for (const auto& [id, each] : receivers_) {
     ranking.push_back({id, each.address, each.name, sent - std::min(each.consumed, sent),
-                       static_cast<std::uint64_t>(8 * each.path.rate()), each.path.round_trip()});
+                       static_cast<std::uint64_t>(8 * std::min(each.path.rate(), each.ceiling)),
+                       each.path.round_trip()});
   }
   std::ranges::sort(ranking, [](const ReceiverStatus& a, const ReceiverStatus& b) {
     return std::pair(b.packets_behind, a.rate) < std::pair(a.packets_behind, b.rate);

@@ -1,6 +1,7 @@
 // A sender's receivers: who they are, how far each has come, and which have stopped.
 #pragma once
 
+#include <cmath>
 #include <deque>
 #include <map>
 #include <optional>
@@ -38,6 +39,9 @@ struct ReceiverState {
   std::uint8_t overruns = 0;
   Serial serial = 0;
   std::uint32_t heard = 0;
+  std::size_t credit = 0;  ///< 0 is no limit.
+  bool checks_icrc = false;
+  double ceiling = HUGE_VAL;  ///< Its link's rate, in bytes a second.
 
   /// New data may be sent up to here: to the end of the receiver's window, or while the receiver
   /// catches up, beyond it.
@@ -70,10 +74,14 @@ class ReceiverTable {
     Sequence stuck_send_limit = 0;
     // These leave out the silent.
     Serial flight_limit = 0;
+    std::size_t flight = 0;  ///< The packets that may be unreported.
+    std::size_t packets_since_congestion = 0;
     double rate = 0;
+    double burst_tolerance = 0;
     Duration round_trip{};
     Time earliest_report{};
     bool any_silent = false;
+    bool all_check_icrc = true;  ///< Over all receivers.
   };
 
   explicit ReceiverTable(StreamId stream) : stream_(stream) {}
@@ -116,6 +124,10 @@ class ReceiverTable {
     if (std::exchange(share_, share) != share) summary_.reset();
   }
   [[nodiscard]] double share() const noexcept { return share_; }
+  /// While reports go by the clock alone: how long a packet that has come may stay unreported.
+  void set_report_delay(Duration delay) noexcept {
+    if (std::exchange(report_delay_, delay) != delay) summary_.reset();
+  }
   /// Its limits are boundless if there is no receiver.
   const Summary& summary() noexcept {
     if (!summary_) summary_ = summarise();
@@ -132,9 +144,11 @@ class ReceiverTable {
  private:
   bool drop(ReceiverId id, SenderEvent::Kind kind, std::string reason);
   [[nodiscard]] Summary summarise() const noexcept;
+  [[nodiscard]] std::size_t flight_of(const ReceiverState& receiver) const noexcept;
 
   StreamId stream_;
   double share_ = 1;
+  Duration report_delay_{};
   std::map<ReceiverId, ReceiverState> receivers_;
   std::size_t peak_size_ = 0;
   std::optional<Summary> summary_;

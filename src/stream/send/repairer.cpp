@@ -84,7 +84,7 @@ void Repairer::send_parities(const RepairPlan::Task& task, std::size_t allowance
 
   for (std::size_t i = 0; i < count; ++i) {
     PacketHeader header = emitter_.next_header(PacketType::parity, task.block);
-    header.row = static_cast<std::uint8_t>(task.first_row + i);
+    header.row_or_stride = static_cast<std::uint8_t>(task.first_row + i);
     encode(header, buffer(i));
     emitter_.add({.payload = buffer(i).first(PacketHeader::size + size)});
   }

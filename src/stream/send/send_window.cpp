@@ -14,28 +14,45 @@ constexpr std::size_t footprint(std::size_t packet_size) noexcept {
   return std::max((packet_size + cache_line - 1) / cache_line * cache_line, least_footprint);
 }
 
-// The checksum reads at three places at once, which the processor's own prefetcher follows badly.
-void prefetch(Bytes bytes) noexcept {
-  for (std::size_t at = 0; at < bytes.size(); at += cache_line)
-    __builtin_prefetch(&bytes[at], 0, 2);
-}
-
 }  // namespace
 
 SendWindow::SendWindow(StreamId stream, std::size_t bytes, std::size_t packet_size,
                        std::uint64_t first_message)
     : stream_(stream),
       packet_size_(packet_size),
-      full_packets_(slots_for(bytes, packet_size)),
       stride_(footprint(packet_size)),
-      capacity_(full_packets_ * stride_),
-      pages_(capacity_ + stride_),
-      slots_(std::bit_ceil(slots())),
-      block_positions_((capacity_ / least_footprint / block_size * 2) + 2),
-      copies_(2 * capacity_),
+      copies_(2 * slots_for(bytes, packet_size) * stride_),
       messages_(first_message),
       begun_at_oldest_(first_message),
-      released_(first_message) {}
+      released_(first_message) {
+  grow(bytes);
+}
+
+// Positions go on counting, so the packets in the old ring also keep their room in the new one.
+void SendWindow::grow(std::size_t bytes) {
+  close_packet();
+  const std::size_t full_packets = slots_for(bytes, largest_packet_);
+  if (full_packets <= full_packets_) return;
+  const std::size_t capacity = full_packets * stride_;
+  std::vector<std::uint64_t> positions((capacity / least_footprint / block_size * 2) + 2);
+  for (std::size_t back = 0; back < block_positions_.size(); ++back) {
+    const Sequence block = (built_ / block_size) - back;
+    positions[block % positions.size()] = block_positions_[block % block_positions_.size()];
+  }
+  if (slots_.size() < full_packets) resize_slots(std::bit_ceil(full_packets));
+  rings_.emplace_back(capacity + stride_);
+  block_positions_ = std::move(positions);
+  full_packets_ = full_packets;
+  capacity_ = capacity;
+}
+
+void SendWindow::resize_slots(std::size_t count) {
+  std::vector<Slot> more(count);
+  first_kept_ = std::max(first_kept_, std::min(oldest_, built_ + 1 - slots_.size()));
+  for (Sequence each = first_kept_; each < built_; ++each)
+    more[each & (count - 1)] = std::move(slot(each));
+  slots_ = std::move(more);
+}
 
 std::size_t SendWindow::room() const noexcept {
   const std::size_t in_use = head_ - position(oldest_) + (packed_ > 0 ? stride_ : 0);
@@ -43,20 +60,22 @@ std::size_t SendWindow::room() const noexcept {
 }
 
 SendWindow::Slot& SendWindow::open_slot() {
-  if (built_ - oldest_ == slots_.size()) [[unlikely]] {
-    std::vector<Slot> more(2 * slots_.size());
-    for (Sequence each = oldest_; each < built_; ++each)
-      more[each & (more.size() - 1)] = std::move(slot(each));
-    slots_ = std::move(more);
-  }
+  if (built_ - oldest_ == slots_.size()) [[unlikely]]
+    resize_slots(2 * slots_.size());
   Slot& next = slot(built_);
   next.position = head_;
-  next.buffer = &pages_.bytes()[head_ % capacity_];
+  next.buffer = &rings_.back().bytes()[head_ % capacity_];
   return next;
 }
 
 void SendWindow::close_slot() noexcept {
-  const Slot& closed = slot(built_++);
+  Slot& closed = slot(built_);
+  closed.sealed = closed.outside.empty();
+  if (closed.sealed)
+    Symbol::seal(std::span(closed.buffer, closed.size).subspan(PacketHeader::size), {}, stream_,
+                 built_);
+  ++built_;
+  closed.begun_before = std::exchange(begun_at_built_, closed.begun);
   head_ += footprint(closed.size + closed.outside.size());
   if (built_ % block_size == 0)
     block_positions_[built_ / block_size % block_positions_.size()] = head_;
@@ -117,7 +136,7 @@ void SendWindow::pack(Bytes message) {
     if (splits) put(message.first(left - LengthPrefix::size), LengthPrefix::first_half);
     close_packet();
     if (splits) {
-      ++slot(built_ - 1).begun;
+      begun_at_built_ = ++slot(built_ - 1).begun;
       message = message.subspan(left - LengthPrefix::size);
       half = LengthPrefix::second_half;
     }
@@ -160,9 +179,10 @@ void SendWindow::cut() {
         .body = uncut_.rest.first(std::min(uncut_.rest.size(), fragment_capacity()))};
     uncut_.rest = uncut_.rest.subspan(symbol.body.size());
     Slot& next = open_slot();
-    symbol.write_head(next.buffer + PacketHeader::size);
-    next.size = PacketHeader::size + Symbol::fragment_head;
+    __builtin_prefetch(&slot(built_ + 4), 1);
     next.outside = uncut_.copy ? Bytes{} : symbol.body;
+    symbol.write_head(next.data() + PacketHeader::size);
+    next.size = PacketHeader::size + Symbol::fragment_head;
     if (uncut_.copy) {
       detail::append(next.buffer + next.size, symbol.body);
       next.size += symbol.body.size();
@@ -184,28 +204,43 @@ void SendWindow::release(Sequence before) {
     Slot& done = slot(oldest_);
     done.owner.reset();
     begun_at_oldest_ = done.begun;
-    released_ = done.ended;
+    released_ = std::max(released_, done.ended);
   }
   cut();
 }
 
+// A third, so that the stream has room to go on, and run_ahead does not drop them again at once.
+bool SendWindow::rewind(std::size_t packet_size) noexcept {
+  if (packet_size < largest_packet_) return false;
+  for (; oldest_ > first_kept_ && built_ - oldest_ + 1 < slots_.size(); --oldest_) {
+    const Slot& earlier = slot(oldest_ - 1);
+    if (!earlier.outside.empty() || head_ - earlier.position > capacity_ / 3) break;
+    begun_at_oldest_ = earlier.begun_before;
+  }
+  return true;
+}
+
 Message SendWindow::packet(Sequence sequence, const PacketHeader& header) noexcept {
   Slot& which = slot(sequence);
-  encode(header, {which.buffer, PacketHeader::size});
-  // The checksum is computed only now, so that a fragment is still in the cache when the fabric
-  // reads it.
-  if (sequence == sealed_) {
-    if (sequence + 1 < built_) prefetch(slot(sequence + 1).outside);
-    Symbol::seal(std::span(which.buffer, which.size).subspan(PacketHeader::size), which.outside,
-                 stream_, sealed_++);
+  encode(header, {which.data(), PacketHeader::size});
+  // A fragment in place is summed only now, so that it is still in the cache when the fabric reads
+  // it.
+  if (!std::exchange(which.sealed, true)) {
+    const auto head = std::span(which.head).subspan(PacketHeader::size);
+    if (trusts_icrc_) {
+      Symbol::seal_head(head, stream_, sequence);
+    } else {
+      if (sequence + 2 < built_) prefetch(slot(sequence + 2).outside);
+      Symbol::seal(head, which.outside, stream_, sequence);
+    }
   }
-  return {.payload = {which.buffer, which.size},
+  return {.payload = {which.data(), which.size},
           .rest = {&which.outside, which.outside.empty() ? 0U : 1U}};
 }
 
 SymbolPieces SendWindow::symbol(Sequence sequence) const noexcept {
   const Slot& which = slot(sequence);
-  return {Bytes(which.buffer, which.size).subspan(PacketHeader::size), which.outside};
+  return {Bytes(which.data(), which.size).subspan(PacketHeader::size), which.outside};
 }
 
 }  // namespace verbcast::detail

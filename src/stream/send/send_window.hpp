@@ -1,6 +1,8 @@
 // Cuts messages into packets, and keeps those until they need no more repair.
 #pragma once
 
+#include <array>
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -27,8 +29,16 @@ class SendWindow {
   void close_packet() noexcept;
   /// Lowers the size of the packets that are built from now on.
   void shrink_packets(std::size_t size) noexcept;
+  /// While every link checks the ICRC, the fragments that are sent in place get no checksum of
+  /// ours. To read them from memory would take as long as a link of 100 Gbit/s does.
+  void trust_icrc(bool trusted) noexcept { trusts_icrc_ = trusted; }
   /// Frees the packets before `before`, which can then no longer be repaired.
   void release(Sequence before);
+  /// Takes released packets back, as far as they are intact and fill a third of the window. False
+  /// if the window may hold packets larger than `packet_size`.
+  bool rewind(std::size_t packet_size) noexcept;
+  /// Goes on in a larger ring. Throws Error.
+  void grow(std::size_t bytes);
 
   /// Requires sequence < built(). The packet begins with `header`, and is valid until the next
   /// append() or release().
@@ -50,6 +60,8 @@ class SendWindow {
   [[nodiscard]] std::uint64_t messages_begun() const noexcept {
     return sent_ == oldest_ ? begun_at_oldest_ : slot(sent_ - 1).begun;
   }
+  /// The number of the first message that begins in oldest() or later.
+  [[nodiscard]] std::uint64_t messages_before_oldest() const noexcept { return begun_at_oldest_; }
   /// The number of the first message that is not wholly released.
   [[nodiscard]] std::uint64_t released() const noexcept { return released_; }
   /// How many full packets the window holds.
@@ -63,7 +75,7 @@ class SendWindow {
   [[nodiscard]] std::size_t fragment_capacity() const noexcept {
     return packet_size_ - PacketHeader::size - Symbol::fragment_head;
   }
-  [[nodiscard]] Bytes memory() const noexcept { return pages_.bytes(); }
+  [[nodiscard]] Bytes memory() const noexcept { return rings_.back().bytes(); }
 
  private:
   struct Slot {
@@ -74,6 +86,15 @@ class SendWindow {
     std::shared_ptr<void> owner{};
     std::uint64_t begun = 0;  // Counts of messages, up to and including this packet.
     std::uint64_t ended = 0;
+    std::uint64_t begun_before = 0;
+    // With `outside`, this stands in for the buffer, so that the ring stays out of the cache.
+    std::array<std::byte, PacketHeader::size + Symbol::fragment_head> head{};
+    bool sealed = false;  // It has its checksum.
+
+    [[nodiscard]] std::byte* data() noexcept { return outside.empty() ? buffer : head.data(); }
+    [[nodiscard]] const std::byte* data() const noexcept {
+      return outside.empty() ? buffer : head.data();
+    }
   };
   /// The large message that is being cut as room appears.
   struct Uncut {
@@ -95,6 +116,7 @@ class SendWindow {
   }
   /// How many more full packets may be built.
   [[nodiscard]] std::size_t room() const noexcept;
+  void resize_slots(std::size_t count);
   /// Gives packet `built_` a buffer with room for a full packet.
   Slot& open_slot();
   /// Keeps as much of that buffer as the packet takes.
@@ -112,24 +134,28 @@ class SendWindow {
 
   StreamId stream_;
   std::size_t packet_size_;
-  std::size_t full_packets_;
-  std::size_t stride_;       // The bytes that a full packet takes in the ring.
-  std::size_t capacity_;     // Of the ring.
-  Pages pages_;              // One stride longer than the ring, so that no packet has to wrap.
+  std::size_t largest_packet_ = packet_size_;
+  std::size_t full_packets_ = 0;
+  std::size_t stride_;        // The bytes that a full packet takes in the ring.
+  std::size_t capacity_ = 0;  // Of the ring.
+  // The last is in use. Each is one stride longer than its capacity, so that no packet has to wrap.
+  std::list<Pages> rings_;
   std::vector<Slot> slots_;  // By sequence. It doubles whenever small packets fill it.
   std::vector<std::uint64_t> block_positions_;  // By block, as far back as the ring could reach.
   std::uint64_t head_ = 0;                      // The position of packet `built_`.
 
   Sequence oldest_ = first_sequence;
+  Sequence first_kept_ = oldest_;  // No earlier packet is in `slots_`.
   Sequence sent_ = oldest_;
-  Sequence sealed_ = oldest_;
   Sequence built_ = oldest_;
   std::byte* packing_ = nullptr;  // The body of packet `built_`, if `packed_` is not 0.
   std::size_t packed_ = 0;
   std::uint64_t first_packed_ = 0;
+  bool trusts_icrc_ = false;
   Uncut uncut_;
   BufferRecycler copies_;  // For messages that are too large to be copied into the ring.
   std::uint64_t messages_;
+  std::uint64_t begun_at_built_ = messages_;
   std::uint64_t begun_at_oldest_;
   std::uint64_t released_;
 };

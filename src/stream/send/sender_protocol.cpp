@@ -1,36 +1,42 @@
 #include "stream/send/sender_protocol.hpp"
 
 #include "runtime/log.hpp"
+#include "stream/window_size.hpp"
 
 namespace verbcast::detail {
 
 SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
                                std::size_t packet_size, PacketSink& sink,
                                std::uint64_t first_message)
-    : window_(stream, options.window, packet_size, first_message),
+    : link_(sink.link()),
+      sizes_window_(options.window == 0),
+      window_(stream, sizes_window_ ? automatic_window(link_.rate_mbps, {}) : options.window,
+              packet_size, first_message),
       receivers_(stream),
       emitter_(stream, sink, window_.slots()),
       admission_(std::make_unique<Admission>(options, receivers_)),
       policy_(SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
       rate_(options.max_rate, window_, receivers_, emitter_),
-      heartbeats_({.flags = policy_->heartbeat_flags()}, window_, receivers_, emitter_) {}
+      heartbeats_({.flags = policy_->heartbeat_flags()}, window_, receivers_, emitter_) {
+  sink.will_send_from(window_.memory());
+}
 
 // Ranks compute as well, so they get two report periods to report by themselves before a poll.
 SenderProtocol::SenderProtocol(StreamId stream, std::span<const ReceiverId> ranks,
                                std::size_t window, std::size_t packet_size, PacketSink& sink)
-    : window_(stream, window, packet_size, 0),
+    : link_(sink.link()),
+      window_(stream, window, packet_size, 0),
       receivers_(stream),
       emitter_(stream, sink, window_.slots()),
       policy_(SlowReceiverPolicy::wait_indefinitely()),
       rate_(0, window_, receivers_, emitter_),
       heartbeats_({Heartbeat::fixed, false, 2 * report_period}, window_, receivers_, emitter_) {
-  // In bytes a second. Ranks share a cluster, where a slow start costs more than a short overflow.
-  constexpr double first_rate = 20e6;
+  sink.will_send_from(window_.memory());
   for (const ReceiverId id : ranks) {
     receivers_.add({.id = id,
                     .name = fmt::format("rank {}", static_cast<std::uint64_t>(id)),
                     .welcome = {Verdict::Kind::welcome, id, first_sequence, 0},
-                    .path = CongestionController(first_rate, packet_size),
+                    .path = CongestionController(packet_size),
                     .slots = window_.slots(),
                     .serial = first_serial - 1});
   }
@@ -96,28 +102,52 @@ void SenderProtocol::on_stranger(const Report& report, const Peer& source, Seria
 
 void SenderProtocol::on_hello(const Report& report, const Peer& source, Serial serial, Time now) {
   if (!admission_->has_place_for(report.receiver, at_end())) return;
-  // A first window of 32 packets, over the congestion controller's horizon of 8 ms.
-  constexpr double first_packets_per_second = 4000;
   // The receiver starts after all that is built, which may be in packets too large for it.
   window_.shrink_packets(report.packet_size);
-  const std::size_t packet_size = window_.packet_size();
-  ReceiverState receiver{
-      .id = report.receiver,
-      .address = source,
-      .name = report.text,
-      .welcome = {Verdict::Kind::welcome, report.receiver, window_.built(), window_.messages()},
-      .path = CongestionController(first_packets_per_second * static_cast<double>(packet_size),
-                                   packet_size),
-      .slots = std::max<std::size_t>(report.slots, 2 * block_size),
-      .serial = serial - 1,
-      .heard = report.heard - 1,
-      .last_report = now,
-      .last_progress = now,
-      .last_consumed = now};
+  ReceiverState receiver{.id = report.receiver,
+                         .address = source,
+                         .name = report.text,
+                         .welcome = welcome_for(report),
+                         .path = CongestionController(window_.packet_size()),
+                         .slots = std::max<std::size_t>(report.slots, 2 * block_size),
+                         .serial = serial - 1,
+                         .heard = report.heard - 1,
+                         .last_report = now,
+                         .last_progress = now,
+                         .last_consumed = now};
   rate_.sample(receiver, report, serial, now);
+  receiver.welcome.window = static_cast<std::uint32_t>(fit_window(receiver.path.round_trip()));
   const Serial first_heard = serial - std::min<Serial>(report.heard - 1, serial);
   admission_->admit(std::move(receiver), first_heard, rate_.report_spacing(), now);
   if (admission_->is_calling_roll()) heartbeats_.reset_backoff();
+}
+
+Verdict SenderProtocol::welcome_for(const Report& hello) {
+  // What was sent before may have no checksum but the ICRC.
+  const bool can_check = hello.checks_icrc || !link_.checks_icrc;
+  if (hello.from_oldest && started() && can_check && window_.rewind(hello.packet_size)) {
+    return {Verdict::Kind::welcome, hello.receiver, window_.oldest(),
+            window_.messages_before_oldest()};
+  }
+  return {Verdict::Kind::welcome, hello.receiver, window_.built(), window_.messages()};
+}
+
+std::size_t SenderProtocol::fit_window(Duration round_trip) {
+  // A hello may have waited this long for a core at either end, which is no length of the path.
+  constexpr Duration scheduling = std::chrono::milliseconds(4);
+  const std::size_t wanted =
+      automatic_window(link_.rate_mbps, std::max(round_trip - scheduling, Duration{}));
+  const std::size_t present = window_.slots() * window_.packet_size();
+  if (sizes_window_ && wanted > present) {
+    // At least doubled, so that the rings which it outgrows take no more than the last one.
+    window_.grow(std::min(std::max(wanted, 2 * present), largest_automatic_window));
+    emitter_.fit_window(window_.slots());
+    emitter_.sink().will_send_from(window_.memory());
+    log_line(LogLevel::info,
+             "stream {}: the window grows to {} packets, for a round trip of {:.3f} ms",
+             emitter_.stream(), window_.slots(), 1e3 * in_seconds(round_trip));
+  }
+  return wanted;
 }
 
 void SenderProtocol::on_progress(ReceiverState& receiver, const Report& report, Serial serial,
@@ -135,19 +165,25 @@ void SenderProtocol::transmit(Time now) {
   emitter_.unblock();
   review_receivers(now);
   rate_.advance(now);
+  window_.trust_icrc(link_.checks_icrc && receivers_.summary().all_check_icrc);
   // Asking for the queue costs a system call, which a lone packet is spared.
-  if (window_.waiting() + repairer_.waiting() > 1)
-    pacer.limit_queue(emitter_.sink().queued_bytes());
+  pacer.limit_queue(window_.waiting() + repairer_.waiting() > 1 ? emitter_.sink().queued_bytes()
+                                                                : 0);
   // A welcome goes ahead of the data that it is for.
   if (!receivers_.verdicts().empty() && now >= heartbeats_.due(activity()))
     heartbeats_.send(0, activity(), now);
+  // So does a keepalive, for which a send queue that data keeps full would never have room.
+  const bool kept_alive =
+      heartbeats_.owes_keepalive(now) && backlog() > 0 && heartbeats_.send_if_due(activity(), now);
 
   // At most half a window, so that reports are read in between.
   for (std::size_t packets = 0; packets < window_.slots() / 2 && !emitter_.is_blocked();
        packets += Emitter::max_batch) {
     release();
     const std::uint64_t before = counters().packet_bytes;
+    const Serial first = emitter_.next_serial();
     if (!send_batch(now)) break;
+    rate_.note_data_sent(first, window_.waiting() + repairer_.waiting() > 0);
     pacer.measure(counters().packet_bytes - before);
     heartbeats_.note_data_sent(now);
   }
@@ -159,7 +195,8 @@ void SenderProtocol::transmit(Time now) {
              counters().retransmissions + counters().parities);
     events().push({.kind = SenderEvent::Kind::finished});
   }
-  sent_heartbeat_ = !emitter_.is_blocked() && heartbeats_.send_if_due(activity(), now);
+  sent_heartbeat_ =
+      (!emitter_.is_blocked() && heartbeats_.send_if_due(activity(), now)) || kept_alive;
 }
 
 void SenderProtocol::review_receivers(Time now) {

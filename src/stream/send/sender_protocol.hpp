@@ -81,6 +81,9 @@ class SenderProtocol final : public Protocol {
  private:
   void on_stranger(const Report& report, const Peer& source, Serial serial, Time now);
   void on_hello(const Report& report, const Peer& source, Serial serial, Time now);
+  Verdict welcome_for(const Report& hello);
+  /// Returns the bytes that suit a receiver with this round trip.
+  std::size_t fit_window(Duration round_trip);
   void on_progress(ReceiverState& receiver, const Report& report, Serial serial, Time now);
 
   void review_receivers(Time now);
@@ -102,6 +105,8 @@ class SenderProtocol final : public Protocol {
   }
   [[nodiscard]] Heartbeats::Activity activity() noexcept;
 
+  LinkFacts link_;
+  bool sizes_window_ = false;
   SendWindow window_;
   ReceiverTable receivers_;
   Emitter emitter_;

@@ -14,8 +14,8 @@ namespace verbcast::detail {
 inline constexpr std::size_t max_control_size = 512;
 /// For names and reasons. With the other fields of a report, it fits min_packet_size.
 inline constexpr std::size_t max_text_size = 128;
-/// While packets come, a receiver reports this often, unless the sender asks for more spacing. It
-/// is the tick of rate control, and well above the delays of a scheduler.
+/// While packets come, a receiver reports at least this often, unless the sender asks for more
+/// spacing. On a fast link, the sender's stride of packets comes first.
 inline constexpr Duration report_period = std::chrono::milliseconds(2);
 /// A stream's sender is never silent for longer. The shortest deadline allows three of these.
 inline constexpr Duration keepalive = std::chrono::milliseconds(100);
@@ -34,10 +34,11 @@ struct Verdict {
   ReceiverId receiver{};
   Sequence first_packet = 0;        ///< Of a welcome: where the receiver starts.
   std::uint64_t first_message = 0;  ///< Of a welcome: the message that begins there.
+  std::uint32_t window = 0;         ///< Of a welcome: the bytes that suit this receiver's path.
   std::string reason{};             ///< Of a refusal or an eviction; up to max_text_size.
 
   static void fields(auto& wire, auto& self) {
-    wire(self.kind, self.receiver, self.first_packet, self.first_message, self.reason);
+    wire(self.kind, self.receiver, self.first_packet, self.first_message, self.window, self.reason);
   }
 };
 
@@ -47,6 +48,8 @@ struct Heartbeat {
   static constexpr std::uint8_t closed = 4;      ///< The sender is gone.
   static constexpr std::uint8_t runs_ahead = 8;  ///< The sender may drop what a receiver lacks.
   static constexpr std::uint8_t fixed = 16;      ///< A team's stream, which nobody can join.
+  /// The sender is held up, so the answer to this poll need not keep the spacing.
+  static constexpr std::uint8_t prompt = 32;
 
   StreamId stream{};
   std::uint32_t serial = 0;      ///< It travels in the header.
@@ -89,12 +92,18 @@ struct Report {
   std::uint32_t slots = 0;    ///< The window in packets, from the start of the block of `consumed`.
   std::uint16_t packet_size = 0;  ///< The largest that the receiver can take.
   std::uint8_t overruns = 0;      ///< How often the receiver has had to give packets up.
+  /// This stream's part of LinkFacts::receive_capacity: so many packets may go unreported.
+  std::uint16_t credit = 0;
+  std::uint32_t ceiling_mbps = 0;  ///< As in LinkFacts.
+  bool checks_icrc = false;        ///< Likewise.
+  bool from_oldest = false;        ///< Of a hello: as in ReceiverOptions.
   std::vector<Need> needs{};
   std::string text{};  ///< The receiver's name in a hello, and its reason when leaving.
 
   static void fields(auto& wire, auto& self) {
     wire(self.stream, self.receiver, self.state, self.held_us, self.heard, self.acknowledged,
-         self.consumed, self.slots, self.packet_size, self.overruns, self.needs, self.text);
+         self.consumed, self.slots, self.packet_size, self.overruns, self.credit, self.ceiling_mbps,
+         self.checks_icrc, self.from_oldest, self.needs, self.text);
   }
 };
 

@@ -10,7 +10,7 @@ class Decoder {
  public:
   /// A control packet is checked in full; bytes that a later release appends are passed over. The
   /// checksum of data depends on its stream, and is left to Symbol::read().
-  PacketType decode(Bytes packet, const Peer& source) {
+  [[gnu::always_inline]] PacketType decode(Bytes packet, const Peer& source) {
     body_ = packet;
     if (!decode_from(body_, header_) || header_.magic != PacketHeader::stream_magic)
       return PacketType::malformed;

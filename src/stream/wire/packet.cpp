@@ -2,6 +2,8 @@
 
 #include <isa-l/crc.h>
 
+#include "base/vector_state.hpp"
+
 namespace verbcast::detail {
 namespace {
 
@@ -24,8 +26,11 @@ bool lengths_add_up(Bytes body) noexcept {
 
 std::uint32_t checksum(std::uint32_t seed, Bytes bytes) noexcept {
   if (bytes.empty()) return seed;
-  return crc32_iscsi(reinterpret_cast<unsigned char*>(const_cast<std::byte*>(bytes.data())),
-                     static_cast<int>(bytes.size()), seed);
+  const std::uint32_t sum =
+      crc32_iscsi(reinterpret_cast<unsigned char*>(const_cast<std::byte*>(bytes.data())),
+                  static_cast<int>(bytes.size()), seed);
+  clear_upper_vector_halves();
+  return sum;
 }
 
 void Symbol::write_head(std::byte* out) const noexcept {
@@ -39,18 +44,26 @@ void Symbol::seal(std::span<std::byte> head, Bytes body, StreamId stream,
   encode(checksum(checksum(seed_of(stream, sequence), head.subspan(checksum_size)), body), head);
 }
 
-std::optional<Symbol> Symbol::read(Bytes bytes, StreamId stream, Sequence sequence) noexcept {
+void Symbol::seal_head(std::span<std::byte> head, StreamId stream, Sequence sequence) noexcept {
+  SymbolHead fields = decode<SymbolHead>(head).value_or(SymbolHead{});
+  fields.body_size_and_kind |= SymbolHead::unsummed_bit;
+  encode(fields, head);
+  seal(head, {}, stream, sequence);
+}
+
+[[gnu::flatten]] bool Symbol::read(Bytes bytes, StreamId stream, Sequence sequence) noexcept {
   SymbolHead head;
   Bytes rest = bytes;
-  if (!decode_from(rest, head) || head.body_size() > rest.size()) return std::nullopt;
-  const Symbol symbol{head.message, head.is_fragment(), head.total, head.offset,
-                      rest.first(head.body_size())};
-  const Bytes summed = bytes.first(symbol.head_size() + head.body_size()).subspan(checksum_size);
-  if (checksum(seed_of(stream, sequence), summed) != head.checksum) return std::nullopt;
-  const bool consistent =
-      symbol.fragment ? !symbol.body.empty() && symbol.offset + symbol.body.size() <= symbol.total
-                      : lengths_add_up(symbol.body);
-  return consistent ? std::optional(symbol) : std::nullopt;
+  if (!decode_from(rest, head) || head.body_size() > rest.size()) return false;
+  message = head.message;
+  fragment = head.is_fragment();
+  total = head.total;
+  offset = head.offset;
+  body = rest.first(head.body_size());
+  const Bytes summed =
+      bytes.first(head_size() + (head.sums_body() ? body.size() : 0)).subspan(checksum_size);
+  if (checksum(seed_of(stream, sequence), summed) != head.checksum) return false;
+  return fragment ? !body.empty() && offset + body.size() <= total : lengths_add_up(body);
 }
 
 }  // namespace verbcast::detail

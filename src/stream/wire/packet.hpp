@@ -72,6 +72,7 @@ struct PacketHeader {
   /// The sender has nothing behind this packet, so a loss is to be reported before its block ends.
   static constexpr std::uint8_t pause = 1;
   static constexpr std::uint8_t resent = 2;
+  static constexpr std::size_t stride_unit = 8;
 
   static constexpr PacketHeader of(PacketType type, StreamId stream) noexcept {
     return {.version_and_type =
@@ -86,13 +87,15 @@ struct PacketHeader {
   std::uint8_t magic = stream_magic;
   std::uint8_t version_and_type = 0;
   std::uint8_t flags = 0;
-  std::uint8_t row = 0;  ///< Of a parity packet: its row in the coding matrix.
+  /// Of a parity packet: its row in the coding matrix. Of a data packet: after how many packets a
+  /// receiver reports, in units of `stride_unit`; 0 leaves that to the clock.
+  std::uint8_t row_or_stride = 0;
   std::uint32_t tag = 0;
   std::uint32_t serial = 0;
   std::uint32_t sequence = 0;  ///< Of a parity packet: the first of its block.
 
   static constexpr void fields(auto& wire, auto& self) {
-    wire(self.magic, self.version_and_type, self.flags, self.row, self.tag, self.serial,
+    wire(self.magic, self.version_and_type, self.flags, self.row_or_stride, self.tag, self.serial,
          self.sequence);
   }
 };
@@ -118,12 +121,15 @@ struct LengthPrefix {
 /// The start of a symbol, as it is on the wire.
 struct SymbolHead {
   static constexpr std::uint16_t fragment_bit = 0x8000;
-  static_assert(max_packet_size < fragment_bit);
+  /// The checksum covers only the head.
+  static constexpr std::uint16_t unsummed_bit = 0x4000;
+  static_assert(max_packet_size < unsummed_bit);
 
   [[nodiscard]] constexpr bool is_fragment() const noexcept {
     return body_size_and_kind >= fragment_bit;
   }
-  [[nodiscard]] std::size_t body_size() const noexcept { return body_size_and_kind % fragment_bit; }
+  [[nodiscard]] std::size_t body_size() const noexcept { return body_size_and_kind % unsummed_bit; }
+  [[nodiscard]] bool sums_body() const noexcept { return (body_size_and_kind & unsummed_bit) == 0; }
 
   std::uint32_t checksum = 0;
   std::uint32_t message = 0;
@@ -168,8 +174,10 @@ struct Symbol {
   /// `head` begins with the symbol's head, and `body` is what does not lie in `head`.
   static void seal(std::span<std::byte> head, Bytes body, StreamId stream,
                    Sequence sequence) noexcept;
-  /// Empty unless the symbol is intact and consistent. Bytes after its end are parity's padding.
-  static std::optional<Symbol> read(Bytes bytes, StreamId stream, Sequence sequence) noexcept;
+  /// The same for a fragment's head alone, so that its body is never read.
+  static void seal_head(std::span<std::byte> head, StreamId stream, Sequence sequence) noexcept;
+  /// False unless the symbol is intact and consistent. Bytes after its end are parity's padding.
+  bool read(Bytes bytes, StreamId stream, Sequence sequence) noexcept;
 };
 
 }  // namespace verbcast::detail
