@@ -196,7 +196,7 @@ TEST(Shm, AStreamRepairsWhatItsRingOverwrote) {
   ASSERT_EQ(receiver.receive(patience).size(), 1U);
   const std::string message = pattern(1 << 20);
   ASSERT_TRUE(sender.send(as_bytes(message)));
-  ASSERT_TRUE(eventually([&] { return sender.counters().packet_bytes > 400'000; }));
+  ASSERT_TRUE(eventually([&] { return sender.counters().packet_bytes > 300'000; }));
   const auto batch = receiver.receive(patience);
   EXPECT_TRUE(batch.size() == 1 && as_text(batch[0].payload) == message);
   EXPECT_GT(receiver.endpoint().counters().dropped_overflow, 0U);

@@ -289,7 +289,8 @@ TEST_F(Stream, BadOptionsAreNamed) {
       {{.name = std::string(129, 'x')}, "name"},
       {{.max_streams = 0}, "max_streams"},
       {{.deadline = least_deadline - 1ms}, "deadline"},
-      {{.window = 0}, "window"}};
+      {{.read_delay = 1s}, "read_delay"},
+      {{.window = SIZE_MAX}, "window"}};
   for (const auto& each : receivers)
     expect_refusal([&] { const StreamReceiver receiver(address, each.first); }, each.second);
   address = group("239.77.61.1,payload=100");

@@ -116,6 +116,8 @@ class Soak:
 
     def _silence(self, member: Member, checked: int) -> str:
         senders = sum(each.interface == member.interface for each in self._lasting + self._mortal)
+        for each in self._spared:
+            each.ask()  # One that has failed meanwhile explains the silence better.
         status = member.ask()
         if status["streams"] == senders and status["bytes"] > checked:
             return ""
