@@ -37,11 +37,11 @@ CongestionController::CongestionController(std::size_t packet_size) noexcept
       round_trip_(report_period) {}
 
 double CongestionController::proven_rate() const noexcept {
-  return delivery_seconds_ > 0 ? std::min(rate(), delivered_bytes_ / delivery_seconds_) : rate();
+  return has_delivery_rate() ? std::min(rate(), delivered_bytes_ / delivery_seconds_) : rate();
 }
 
 double CongestionController::flight_limit() const noexcept {
-  if (delivery_seconds_ == 0) return window_ / packet_size_;
+  if (!has_delivery_rate()) return window_ / packet_size_;
   return 3 * std::max(window_, proven_rate() * scheduler_seconds) / packet_size_;
 }
 
@@ -70,6 +70,7 @@ double CongestionController::measure_delivery(const Sample& sample, double bytes
   if (!sample.app_limited && static_cast<double>(sample.bytes) >= packet_size_ / 2) {
     constexpr double decay = 1 - (1 / reports_in_horizon);
     delivered_bytes_ = (decay * delivered_bytes_) + bytes;
+    timed_packets_ += sample.packets;
     delivery_seconds_ = (decay * delivery_seconds_) + seconds;
   }
   return bytes / seconds;
@@ -77,7 +78,7 @@ double CongestionController::measure_delivery(const Sample& sample, double bytes
 
 // A longer horizon holds more of what is being delivered, so the window follows it.
 void CongestionController::fit_horizon(const Context& context) noexcept {
-  if (delivery_seconds_ == 0) return;
+  if (!has_delivery_rate()) return;
   const double proven = proven_rate();
   double between_reports = in_seconds(context.report_period);
   if (context.stride > 0) {

@@ -67,6 +67,8 @@ class CongestionController {
   /// Returns the rate of this sample alone.
   double measure_delivery(const Sample& sample, double bytes) noexcept;
   void fit_horizon(const Context& context) noexcept;
+  /// A few packets may pass a token bucket, or an idle link, in no time.
+  [[nodiscard]] bool has_delivery_rate() const noexcept { return timed_packets_ >= 8; }
   /// Bytes a second, as far as the path has shown it.
   [[nodiscard]] double proven_rate() const noexcept;
   /// Returns whether the sample is from a probe, and so tells only the round trip.
@@ -98,6 +100,7 @@ class CongestionController {
   // Sums that decay, whose quotient is the delivery rate.
   double delivered_bytes_ = 0;
   double delivery_seconds_ = 0;
+  std::uint64_t timed_packets_ = 0;
   Time last_delivery_{};
   LossClassifier loss_;
 };
