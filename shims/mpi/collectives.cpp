@@ -134,6 +134,7 @@ int bcast(Buffer buffer, int root, Handle comm, HostCall by_host) noexcept {
       [&](Relay&) { return !buffer.plain(); }, root);
 }
 
+// NOLINTBEGIN(bugprone-exception-escape): the lambdas that throw run within dispatch()'s guard
 int allgather(Buffer mine, Buffer all, Handle comm, HostCall by_host) noexcept {
   return gather_to_all(
       Operation::allgather, mine, all.start, all.type, comm,
@@ -149,6 +150,7 @@ int allgatherv(Buffer mine, void* all, Numbers counts, Numbers displacements, Ha
       },
       by_host);
 }
+// NOLINTEND(bugprone-exception-escape)
 
 int barrier(Handle comm, HostCall by_host) noexcept {
   return dispatch(

@@ -85,16 +85,8 @@ void Mailbox::drain(RemoteRank& from) {
       throw broken_protocol(from.rank);
 
     const bool is_envelope = inbox.remaining == 0;
-    if (is_envelope) {
-      if (!open(inbox, decode<Envelope>(message).value_or(Envelope{}))) return;
-    } else {
-      if (inbox.filling == nullptr) {
-        inbox.letter.bytes.insert(inbox.letter.bytes.end(), message.begin(), message.end());
-      } else if (inbox.filling->size == inbox.filling->into.size()) {
-        settle_chunk(message, inbox.filling->into.last(inbox.remaining).data());
-      }
-      inbox.remaining -= message.size();
-    }
+    if (is_envelope && !open(inbox, decode<Envelope>(message).value_or(Envelope{}))) return;
+    if (!is_envelope) add_chunk(inbox, message);
     transport_.pop(from);
     if (inbox.remaining == 0) {
       from.stream.recall();
@@ -104,6 +96,15 @@ void Mailbox::drain(RemoteRank& from) {
       transport_.receive_into(from, inbox.filling->into);
     }
   }
+}
+
+void Mailbox::add_chunk(Inbox& inbox, Bytes chunk) {
+  if (inbox.filling == nullptr) {
+    inbox.letter.bytes.insert(inbox.letter.bytes.end(), chunk.begin(), chunk.end());
+  } else if (inbox.filling->size == inbox.filling->into.size()) {
+    settle_chunk(chunk, inbox.filling->into.last(inbox.remaining).data());
+  }
+  inbox.remaining -= chunk.size();
 }
 
 Mailbox::Receive* Mailbox::take_posted(Inbox& inbox, const Envelope& envelope) {

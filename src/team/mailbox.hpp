@@ -85,6 +85,7 @@ class Mailbox {
   void drain(RemoteRank& from);
   /// False if the letter is to stay in the window.
   bool open(Inbox& inbox, const Envelope& envelope);
+  static void add_chunk(Inbox& inbox, Bytes chunk);
   void close(Inbox& inbox);
   static Receive* take_posted(Inbox& inbox, const Envelope& envelope);
   static void deliver(const Letter& letter, Receive& receive) noexcept;

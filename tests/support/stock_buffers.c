@@ -1,6 +1,5 @@
 /* A preload that gives a program the socket buffers of a stock Debian kernel, whatever this
  * machine's net.core.rmem_max and wmem_max are. */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>

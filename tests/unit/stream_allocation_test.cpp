@@ -12,6 +12,11 @@
 namespace verbcast::test {
 namespace {
 
+void take_all(detail::ReceiverProtocol& receiver) {
+  while (!receiver.take().empty()) {
+  }
+}
+
 class StreamAllocations : public testing::TestWithParam<std::size_t> {};
 // Packed, split, fragments that are joined, fragments that are placed, and larger than the window.
 INSTANTIATE_TEST_SUITE_P(Stream, StreamAllocations,
@@ -42,8 +47,7 @@ TEST_P(StreamAllocations, EndOnceItsBuffersHaveGrown) {
         for (const Bytes packet : data.packets) {
           if (random() % lose_one_in != 0) receiver->handle(packet, {}, now);
         }
-        while (round % rounds_per_take == 0 && !receiver->take().empty()) {
-        }
+        if (round % rounds_per_take == 0) take_all(*receiver);
         receiver->transmit(now);
       }
       data.packets.clear();

@@ -33,8 +33,8 @@ RC_GTEST_PROP(StreamDelivery, AMessageThatFitsComesInTheMemoryThatWasLentForIt,
       lent.erase(loan);
     }
     for (; next < delivery.number + ahead; ++next) {
-      if (receiver.protocol.receive_into(sender.id, next,
-                                         lent[next] = std::vector<std::byte>(room)) == Status::ok) {
+      lent[next].resize(room);
+      if (receiver.protocol.receive_into(sender.id, next, lent[next]) == Status::ok) {
         ++loans;
       } else {
         lent.erase(next);
