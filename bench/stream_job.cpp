@@ -39,8 +39,11 @@ void send(std::size_t receivers, std::size_t mib) {
   if (!sender.wait_finished(patience)) throw std::runtime_error("the stream does not end");
   const double end = seconds_now();
   int confirmed = 0;
-  while (const auto event = sender.next_event())
+  while (const auto event = sender.next_event()) {
     confirmed += event->kind == verbcast::SenderEvent::Kind::confirmed ? 1 : 0;
+    if (!event->reason.empty())
+      std::cerr << "stream_job: " << to_string(event->kind) << ": " << event->reason << '\n';
+  }
   const verbcast::StreamCounters counters = sender.counters();
   std::cout << std::fixed << start << ' ' << end << ' ' << counters.packets << ' '
             << counters.reports << ' ' << confirmed << '\n';

@@ -50,7 +50,7 @@ void CongestionController::measure_round_trip(Duration round_trip, Time now) noe
   round_trip_ = std::min(round_trip, std::exchange(last_sample_, round_trip));
   next_base_round_trip_ = std::min(next_base_round_trip_, round_trip_);
   // What passed for the path's length was partly a queue, so its loss was not random after all.
-  if (base_round_trip_ - round_trip_ > std::max(round_trip_ / 4, hidden_queue)) loss_ = {};
+  if (base_round_trip_ - round_trip_ > std::max(round_trip_ / 32, hidden_queue)) loss_ = {};
   base_round_trip_ = std::min(base_round_trip_, round_trip_);
   if (now >= base_expires_) {
     base_round_trip_ = std::exchange(next_base_round_trip_, round_trip_);
@@ -156,9 +156,11 @@ void CongestionController::update(const Sample& sample, const Context& context) 
 // Of what was really in flight it keeps what got through, less half of the queue; and at least a
 // third, so that one bad report cannot stall the stream.
 void CongestionController::cut(double excess_loss, double backlog) noexcept {
+  // Where the base round trip may hide a queue, the backlog is larger than it seems.
+  const double least_cut = base_round_trip_ < hidden_queue ? 0 : 0.25;
   const double through = proven_rate() * (in_seconds(round_trip_) + horizon_);
   const double kept = std::min(through, window_ * (1 - std::min(excess_loss, 0.5)));
-  window_ = std::max(kept - (backlog / 2), through / 3);
+  window_ = std::max(kept - std::max(backlog / 2, least_cut * kept), through / 3);
   slow_start_ = false;
   calm_packets_ = 0;
   calm_rounds_ = 0;

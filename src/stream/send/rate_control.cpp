@@ -7,9 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// With no receiver the rate is infinite, which the pacer's arithmetic cannot bear.
-constexpr double top_rate = 1e12;
-
 }  // namespace
 
 RateControl::RateControl(std::uint64_t max_rate, const SendWindow& window, ReceiverTable& receivers,

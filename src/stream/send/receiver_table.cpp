@@ -148,6 +148,11 @@ std::size_t ReceiverTable::flight_of(const ReceiverState& receiver) const noexce
   constexpr Duration in_hosts = std::chrono::microseconds(500);
   const CongestionController& path = receiver.path;
   double packets = path.flight_limit() + (first_rate * in_seconds(report_delay_));
+  // A link whose rate is known is kept full while the first reports are on their way.
+  constexpr Duration first_reports = std::chrono::microseconds(100);
+  if (receiver.ceiling < top_rate)
+    packets = std::max(
+        packets, path.packets_in(first_reports) * std::min(1.0, receiver.ceiling / path.rate()));
   if (receiver.credit != 0) {
     const Duration elsewhere =
         std::max(path.base_round_trip() - in_hosts, Duration{}) + report_delay_;

@@ -20,6 +20,9 @@ constexpr Duration answer_time(Duration spacing, Duration round_trip) noexcept {
   return (3 * keepalive / 2) + (2 * (spacing + round_trip));
 }
 
+/// In bytes a second, for no limit. The pacer's arithmetic cannot bear infinity.
+inline constexpr double top_rate = 1e12;
+
 /// What a sender knows of one receiver.
 struct ReceiverState {
   /// So many packets may be in flight to a receiver, however slow its path is. At fewer, a lost
@@ -41,7 +44,7 @@ struct ReceiverState {
   std::uint32_t heard = 0;
   std::size_t credit = 0;  ///< 0 is no limit.
   bool checks_icrc = false;
-  double ceiling = HUGE_VAL;  ///< Its link's rate, in bytes a second.
+  double ceiling = top_rate;  ///< Its link's rate, in bytes a second.
 
   /// New data may be sent up to here: to the end of the receiver's window, or while the receiver
   /// catches up, beyond it.
