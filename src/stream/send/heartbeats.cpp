@@ -11,11 +11,7 @@ Time Heartbeats::due(const Activity& activity) noexcept {
   if (!receivers_.verdicts().empty() || window_unannounced_)
     return last_heartbeat_ + std::clamp<Duration>(activity.report_spacing / 8, least_gap, 1500us);
   if (!activity.awaits_reports && is_dormant()) return never;
-  // Receivers that still keep a much shorter spacing would take the link from the data.
-  const bool spacing_has_grown =
-      activity.report_spacing > std::max<Duration>(report_period, 2us * heartbeat_.spacing_us);
-  if (!activity.seeks_receivers && !activity.awaits_reports)
-    return last_heartbeat_ + (spacing_has_grown ? report_period : keepalive);
+  if (!activity.seeks_receivers && !activity.awaits_reports) return last_heartbeat_ + keepalive;
 
   // The first poll follows the last data closely. The rest back off from the round trip, until
   // they reach the keepalive; ten doublings are enough for that.
