@@ -330,7 +330,7 @@ Time InboundStream::coalesce_until() const noexcept {
                      : std::min(std::max(to_message_end / 2, behind_a_backlog), report_period / 2),
       context_.options.read_delay);
   const Duration rest = std::min(patience, most_packets * packet_gap_);
-  return rest <= 2 * packet_gap_ ? Time{} : last_heard_ + rest;
+  return flow_was_broken_ || rest <= 2 * packet_gap_ ? Time{} : last_heard_ + rest;
 }
 
 bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
@@ -366,7 +366,10 @@ bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
     told_slow_ = false;
   }
   if (const std::uint32_t packets = heard_ - std::exchange(reported_heard_, heard_)) {
-    packet_gap_ = std::exchange(flow_was_broken_, false) ? 0s : (now - last_report_) / packets;
+    // It rises slowly, since a long sleep may hold the sender up, which would widen the gap again.
+    const Duration gap = (now - last_report_) / packets;
+    packet_gap_ = packet_gap_ > 0s ? std::min(gap, 2 * packet_gap_) : gap;
+    if (std::exchange(flow_was_broken_, false)) packet_gap_ = 0s;
   }
   last_report_ = now;
   unreported_since_ = never;

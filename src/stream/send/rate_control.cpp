@@ -123,10 +123,10 @@ Duration RateControl::report_spacing() const noexcept {
       std::clamp(static_cast<double>(window_.slots()) / (3 * receivers), least_packets_per_report,
                  most_packets_per_report);
   const double spacing = receivers / std::max(reports_per_second, packet_rate / packets_per_report);
-  // Where many send at once, each link carries the reports for them all. More than six periods
+  // Where many send at once, each link carries the reports for them all. More than seven periods
   // would make the congestion controller too slow.
   const double share = receivers_.share();
-  const double for_share = share < 0.5 ? std::min(0.75 / share, 6.0) * in_seconds(report_period) : 0;
+  const double for_share = share < 0.5 ? std::min(1 / share, 7.0) * in_seconds(report_period) : 0;
   return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::max(spacing, for_share)));
 }
 
