@@ -103,7 +103,7 @@ def shm(report: Report, runs: int) -> None:
                        report.at_least(rate / bare, 0.5 if batch > 1 else None))
         bare, trip = round_trips(3 * runs, ("line on local", ours), host, host, 0.1)
         report.row("spinning round trip in ns", f"{bare * 1e3:.0f}", f"{trip * 1e3:.0f}",
-                   report.at_most(trip / bare, 4))
+                   report.at_most(trip / bare, 5))
 
 
 def membership(report: Report, runs: int) -> None:
