@@ -56,12 +56,19 @@ class Soak:
         self._lasting = [self._start(*place, options.flaw) for place in places]
         self._spared = [self._start(host, host.interface, options.flaw)
                         for host in (cluster.add_host(), cluster.add_host())]
-        for member, other in zip(self._spared, reversed(self._spared)):
-            member.ask(f"watch {other.ask()['stream']}")
         self._lasting += self._spared
         self._mortal = [self._start(*place) for place in places]
         self._first: list[dict[str, int]] = []
         self.done: collections.Counter[str] = collections.Counter()
+
+    def begin(self) -> None:
+        for member, other in zip(self._spared, reversed(self._spared)):
+            member.ask(f"watch {other.ask()['stream']}")
+
+    def other_failures(self) -> list[str]:
+        """One member's end makes others fail, so the first to be noticed may not be the cause."""
+        return [f"{member} failed too: {words}" for member in self._lasting + self._mortal
+                if (words := member.last_words())]
 
     def _start(self, node: Node, interface: str, flaw: str = "") -> Member:
         return Member(node, interface, self._chance.getrandbits(32), flaw)
@@ -150,8 +157,9 @@ def main() -> int:
     options = parser.parse_args()
     print(f"seed {options.seed}", flush=True)
     with Cluster() as cluster:
+        soak = Soak(cluster, options)
         try:
-            soak = Soak(cluster, options)
+            soak.begin()
             print(*soak.rest(), sep="\n", flush=True)
             end = time.monotonic() + options.seconds
             while (now := time.monotonic()) < end:
@@ -159,7 +167,7 @@ def main() -> int:
                     soak.disturb()
                 print(dict(soak.done), *soak.rest(), sep="\n", flush=True)
         except Failure as failure:
-            print(f"failed: {failure}")
+            print(f"failed: {failure}", *soak.other_failures(), sep="\n")
             return 1
     print("passed")
     return 0

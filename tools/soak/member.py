@@ -43,6 +43,11 @@ class Member:
         status: dict[str, int] = json.loads(line)
         return status
 
+    def last_words(self) -> str:
+        """Why it has failed, if it has and nobody has asked it since."""
+        assert self._process.stdout
+        return self._process.stdout.read().decode().strip() if self._process.poll() == 1 else ""
+
     def holdings(self) -> dict[str, int]:
         """Groups are those of its whole host, as the kernel has them."""
         listing = self.node.run(["sh", "-c", """
