@@ -46,7 +46,8 @@ class Member:
     def last_words(self) -> str:
         """Why it has failed, if it has and nobody has asked it since."""
         assert self._process.stdout
-        return self._process.stdout.read().decode().strip() if self._process.poll() == 1 else ""
+        words: bytes = self._process.stdout.read() if self._process.poll() == 1 else b""
+        return words.decode().strip()
 
     def holdings(self) -> dict[str, int]:
         """Groups are those of its whole host, as the kernel has them."""
