@@ -51,6 +51,12 @@ bool calls_are_ours(MPI_Comm comm) {
   return spans_nodes && secure_getenv("SAME_LAYOUTS") == nullptr;
 }
 
+bool is_main_thread() {
+  int is_main = 0;
+  MPI_Is_thread_main(&is_main);
+  return is_main != 0;
+}
+
 void copy(const void* from, int from_count, MPI_Datatype from_type, void* to, int count,
           MPI_Datatype type) {
   const std::size_t room = 16 * static_cast<std::size_t>(from_count) + 1;
@@ -83,7 +89,8 @@ class Mix {
       // MPICH's own broadcasts within a node do wait, now and then.
       case 5: return ours_ ? eager_then_send() : bcast();
       case 6: return ours_ ? crossed() : bcast();
-      case 7: return take_a_liberty();
+      // Plain Open MPI 5 deadlocks if several threads take these at once.
+      case 7: return is_main_thread() ? take_a_liberty() : bcast();
       default: return bcast();
     }
   }

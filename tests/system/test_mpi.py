@@ -44,7 +44,7 @@ def test_the_semantics_of_mpi_hold(cluster, tmp_path, flavour):
     scenarios += " large_counts" if flavour == "mpich" else ""
     job = Job(flavour, [a, b, b], tmp_path, scenarios).finish()
     assert job.by_multicast() == OPERATIONS
-    assert job.ways() - {IDUP} == {"multicast", "an intercommunicator"}
+    assert job.ways() == {"multicast", "an intercommunicator"}
 
 
 def test_a_broadcast_may_have_more_than_2_gib(cluster, tmp_path):
