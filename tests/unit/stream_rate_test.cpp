@@ -143,6 +143,14 @@ TEST(StreamRate, CarriesRandomLossOnALongPath) {
   EXPECT_GT(transfer({{.loss = 0.02, .delay = 10ms, .mbit = 100}}, 32).share_of_link, 0.7);
 }
 
+TEST(StreamRate, SleepsWhileItsOwnHostsQueueIsFull) {
+  detail::Pacer pacer;
+  const Time now = Time{} + 1h;
+  pacer.advance(now, 50e9, 1e9, 1448);
+  pacer.limit_queue(20'000);
+  EXPECT_GE(pacer.ready_for(1448) - now, 50us);
+}
+
 TEST(StreamRate, KeepsToItsCap) {
   EXPECT_THAT(transfer({{.mbit = 100}}, 4, {.max_rate = 20'000'000}).share_of_link,
               testing::DoubleNear(0.195, 0.005));

@@ -184,6 +184,17 @@ TEST(Team, SaysInWordsThatTwoRanksNameEachOtherOrThemselvesAsRoot) {
   }
 }
 
+TEST(Team, ARootThatIsHeldBackWithAllAcknowledgedSleeps) {
+  TeamNetwork network(Paths(2));
+  ASSERT_TRUE(network.settle());
+  network.ranks[1].stop();
+  auto& root = network.ranks[0];
+  for (int i = 0; i < 1000; ++i) root.protocol.poll(network.now);  // They use up the flight.
+  root.broadcast(0, 100'000);
+  network.run(300ms);
+  EXPECT_GT(root.protocol.deadline(), root.pump.now());
+}
+
 TEST(Team, ARootThatComputesForAnHourIsWaitedFor) {
   TeamNetwork network(Paths(3, {.loss = 0.1}));
   ASSERT_TRUE(network.settle());

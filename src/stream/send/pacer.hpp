@@ -30,8 +30,10 @@ class Pacer {
   /// there (TCP Small Queues), so a long queue of ours would starve it.
   void limit_queue(std::size_t queued) noexcept {
     queued_ = static_cast<double>(queued);
+    queue_is_full_ = false;
     if (queued == 0) return;
     const double limit = std::max(send_rate_ * queue_seconds, 8 * packet_);
+    queue_is_full_ = queued_ >= limit;
     credit_ = std::min(credit_, limit - queued_);
   }
   /// About how long a packet waits in that queue, with the burst that it is part of.
@@ -68,8 +70,11 @@ class Pacer {
   /// When `bytes` of backlog, or a burst of it, may go.
   [[nodiscard]] Time ready_for(std::size_t bytes) const noexcept {
     const double lacking = std::min(static_cast<double>(bytes), burst_) - credit_;
-    return now_ + std::chrono::ceil<Duration>(
-                      std::chrono::duration<double>(std::max(lacking, 0.0) / rate_));
+    // The host's queue drains at the link's rate, which may be far below ours.
+    constexpr double least_seconds_for_the_queue = 50e-6;
+    const double seconds =
+        std::max(lacking / rate_, queue_is_full_ ? least_seconds_for_the_queue : 0);
+    return now_ + std::chrono::ceil<Duration>(std::chrono::duration<double>(seconds));
   }
 
   [[nodiscard]] Time now() const noexcept { return now_; }
@@ -94,6 +99,7 @@ class Pacer {
   double burst_ = 0;
   double credit_ = 0;
   double queued_ = 0;
+  bool queue_is_full_ = false;
   double measured_bytes_ = 0;
   double measured_seconds_ = 0;
   double send_rate_ = 0;

@@ -259,8 +259,9 @@ Time SenderProtocol::deadline() noexcept {
   if (emitter_.is_blocked()) return std::min(policy_->next_review(), pacer.now() + keepalive);
   const Heartbeats::Activity doing = activity();
   const std::size_t packets = backlog();
-  // What is held back may go once a receiver counts as silent.
-  const bool held_back = packets == 0 && window_.waiting() + repairer_.waiting() > 0;
+  // What is held back may go once a receiver counts as silent, which none does of a dormant stream.
+  const bool held_back =
+      packets == 0 && window_.waiting() + repairer_.waiting() > 0 && !heartbeats_.is_dormant();
   return std::min({policy_->next_review(), heartbeats_.due(doing),
                    held_back ? receivers_.next_silence(doing.report_spacing) : never,
                    packets > 0 ? pacer.ready_for(packets * window_.packet_size()) : never});
