@@ -47,13 +47,15 @@ def test_the_scenarios_pass(cluster, tmp_path, name, library):
     mixed = Job(MPIS[name][0], [a, b, b], tmp_path, [program, "eager_after_a_large_one"],
                 {"VERBCAST_MPI": "", "VERBCAST_MPI_MIN_BYTES": 1000}, mpi=CURRENT / name)
     assert mixed.finish().ways() == {"multicast", "too small to gain"}
-    # By default the trial chooses. MPICH's own traffic goes by shared memory here, and so it wins.
+    # By default the trial chooses. Either may win: MPICH's own traffic goes by shared memory here,
+    # but its ranks spin, and so wait for a core.
     for host in (a, b, c):
         host.shape(100)
     by_default = Job(MPIS[name][0], [a, b, c, *add_hosts(cluster, 1, 100)], tmp_path,
                      [program, "crossed_idup"], AUTO, mpi=CURRENT / name).finish()
-    assert by_default.report["trial_host_rate"] > 0 and not by_default.said
-    assert MPIS[name][0] == "openmpi" or not by_default.by_multicast()
+    advantage = by_default.report["trial_multicast_rate"] / by_default.report["trial_host_rate"]
+    assert ("multicast was not faster" in by_default.ways()) == (advantage < 1.25)
+    assert not by_default.said
 
 
 @each_mpi
