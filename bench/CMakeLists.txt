@@ -25,6 +25,11 @@ target_link_libraries(stream_job PRIVATE verbcast::verbcast)
 add_executable(simulate simulate.cpp)
 target_link_libraries(simulate PRIVATE simulator verbcast_objects)
 
+add_executable(team_job team_job.cpp)
+target_link_libraries(team_job PRIVATE verbcast::verbcast)
+add_executable(simulate_team simulate_team.cpp)
+target_link_libraries(simulate_team PRIVATE simulator verbcast_objects)
+
 pkg_check_modules(openmpi REQUIRED IMPORTED_TARGET ompi-c)
 foreach(program mpi_bench mpi_jobs)
   add_executable(${program} ${program}.cpp)

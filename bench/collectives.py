@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from copiers import sent_bytes
-from report import BIN, Report
+from report import BIN, Report, plot
 from testbed import Cluster, Node
 from testbed.mpi import mpirun
 
 MIB = 1 << 20
-PLOT = BIN.parent / "broadcast.svg"
 ALGORITHMS = {
     "bcast": {"linear": 1, "pipeline": 3, "binary tree": 5, "binomial": 6, "scatter and ring": 9},
     "allgather": {"Bruck": 2, "ring": 4, "neighbour": 5}}
@@ -114,20 +113,8 @@ def scaling(report: Report, runs: int) -> None:
             line.append(time)
         report.row(count, *(f"{time:.0f}" for time in times),
                    report.at_most(ours.median / lines["verbcast"][0], 1.1))
-    plot(counts, lines)
-
-
-def plot(counts: Sequence[int], lines: Mapping[str, Sequence[float]]) -> None:
-    data = "".join("".join(f"{count} {time}\n" for count, time in zip(counts, times)) + "e\n"
-                   for times in lines.values())
-    curves = ", ".join(f"'-' title '{name}' with linespoints lw 2 pt 7 ps 0.6" for name in lines)
-    subprocess.run(["gnuplot"], check=True, text=True, input=f"""
-        set terminal svg size 640,340 background 'white'
-        set output '{PLOT}'
-        set title 'MPI\\_Bcast of 1 MiB, on links of 50 Mbit/s'
-        set xlabel 'hosts'; set ylabel 'ms to the slowest rank'
-        set yrange [0:]; set key top left reverse Left; set grid
-        plot {curves}\n{data}""")
+    plot("broadcast.svg", "MPI_Bcast of 1 MiB, on links of 50 Mbit/s", counts, lines,
+         "set xlabel 'hosts'; set ylabel 'ms to the slowest rank'; set yrange [0:]")
 
 
 def overhead(report: Report, runs: int) -> None:

@@ -1,7 +1,8 @@
 """Interleaved runs, and tables that hold their medians against targets."""
 
 import statistics
-from collections.abc import Callable, Sequence
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 BIN = Path(__file__).resolve().parents[1] / "build/release/bin"
@@ -35,6 +36,21 @@ class Report:
 
     def _judge(self, value: float, relation: str, target: float | None, met: bool) -> str:
         self.missed += not met
+        figure = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
         if target is None:
-            return f"{value:.3g}"
-        return f"{value:.3g} ({relation} {target:g}{'' if met else ', MISSED'})"
+            return figure
+        return f"{figure} ({relation} {target:g}{'' if met else ', MISSED'})"
+
+
+def plot(name: str, title: str, counts: Sequence[int], lines: Mapping[str, Sequence[float]],
+         axes: str) -> None:
+    """Writes an SVG file of that name into the build folder. `axes` has commands for gnuplot."""
+    data = "".join("".join(f"{count} {time}\n" for count, time in zip(counts, times)) + "e\n"
+                   for times in lines.values())
+    curves = ", ".join(f"'-' title '{each}' with linespoints lw 2 pt 7 ps 0.6" for each in lines)
+    subprocess.run(["gnuplot"], check=True, text=True, input=f"""
+        set terminal svg size 640,340 background 'white' noenhanced
+        set output '{BIN.parent / name}'
+        set title '{title}'
+        set key top left reverse Left; set grid; {axes}
+        plot {curves}\n{data}""")

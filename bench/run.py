@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import collectives
+import crowds
 import datagrams
 import fast_links
 import feeds
@@ -25,8 +26,8 @@ def cpu_ticks() -> tuple[int, int]:
 
 
 def main() -> int:
-    subjects = (datagrams, streams, fast_links, feeds, simulator, collectives, jobs, infiniband,
-                operation, librdmacm)
+    subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, collectives, jobs,
+                infiniband, operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

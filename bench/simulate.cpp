@@ -5,16 +5,10 @@
 // It prints a line for each sender, as that does; and then the share of packets that were lost to
 // full receive rings. PLATFORM is test-bed or rdma; free-cpu is rdma with no cost or pause, and
 // unknown-rate is rdma whose devices do not tell their rate.
-//
-//     simulate first-broadcast RANKS MIB MBIT
-//
-// It prints the seconds that a new team takes for its first broadcast, on rdma with no pause.
 #include <iostream>
 
 #include "sim/platforms.hpp"
 #include "sim/stream_network.hpp"
-#include "sim/team_rank.hpp"
-#include "stream/window_size.hpp"
 
 namespace {
 
@@ -29,32 +23,6 @@ Platform platform_named(const std::string& name, double mbit) {
   if (name == "free-cpu") machine.per_packet = machine.per_call = machine.pause = {};
   if (name == "unknown-rate") machine.knows_link_rate = false;
   return platform;
-}
-
-void first_broadcast(const Words& words) {
-  Platform platform = rdma(std::stod(words.at(4)));
-  platform.machine.pause = {};
-  Network network;
-  const detail::TeamTerms terms{
-      network.random(), platform.packet_size,
-      detail::automatic_window(static_cast<std::uint32_t>(platform.path.mbit), {})};
-  std::deque<TeamRank> ranks;
-  for (const std::size_t size = std::stoul(words.at(2)); ranks.size() < size;)
-    ranks.emplace_back(network, detail::RankInfo{ranks.size(), size}, platform.path, terms,
-                       platform.machine);
-  const auto run_until_all = [&](auto done) {
-    if (!network.run_until([&] { return std::ranges::all_of(ranks, done); }))
-      throw std::runtime_error("the team is stuck");
-  };
-  run_until_all([](const TeamRank& each) { return each.protocol.flushed(); });
-  const Time start = network.now;
-  for (TeamRank& each : ranks) each.broadcast(0, std::stoul(words.at(3)) << 20);
-  run_until_all([](const TeamRank& each) { return each.protocol.completed() == 2; });
-  if (!std::ranges::all_of(ranks, &TeamRank::is_right))
-    throw std::runtime_error("the data is wrong");
-  Time end = network.now;
-  for (TeamRank& each : ranks) end = std::max(end, each.read_clock());
-  std::cout << detail::in_seconds(end - start) << '\n';
 }
 
 void streams(const Words& words) {
@@ -85,7 +53,8 @@ void streams(const Words& words) {
     const StreamCounters& counters = each.protocol.counters();
     std::cout << std::fixed << detail::in_seconds(each.first_sent.time_since_epoch()) << ' '
               << detail::in_seconds(network.now.time_since_epoch()) << ' ' << counters.packets
-              << ' ' << counters.reports << ' ' << each.count(SenderEvent::Kind::confirmed) << '\n';
+              << ' ' << counters.reports << ' ' << each.count(SenderEvent::Kind::confirmed) << ' '
+              << counters.retransmissions + counters.parities << '\n';
   }
   std::uint64_t dropped = 0;
   std::uint64_t taken = 0;
@@ -99,8 +68,7 @@ void streams(const Words& words) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const Words words(argv, argv + argc);
-  words.at(1) == "first-broadcast" ? first_broadcast(words) : streams(words);
+  streams(Words(argv, argv + argc));
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "simulate: " << error.what() << '\n';

@@ -31,11 +31,13 @@ class Scenario:
 
 
 def figures(scenario: Scenario, lines: Sequence[str]) -> list[float]:
-    """The % of the link that complete streams got, the packets sent, and the reports heard."""
-    starts, ends, packets, reports, confirmed = zip(*(map(float, line.split()) for line in lines))
+    """The % of the link that complete streams got, and the packets, reports and repairs."""
+    starts, ends, packets, reports, confirmed, repairs = zip(
+        *(map(float, line.split()) for line in lines))
     bits = sum(confirmed) / scenario.receivers * scenario.mib * MIB * 8
     link = (scenario.slowest or scenario.mbit) * 1e6
-    return [100 * bits / (max(ends) - min(starts)) / link, sum(packets), sum(reports)]
+    return [100 * bits / (max(ends) - min(starts)) / link, sum(packets), sum(reports),
+            sum(repairs)]
 
 
 def measured(scenario: Scenario, runs: int) -> list[list[str]]:
@@ -99,7 +101,7 @@ def many_senders(report: Report, runs: int) -> None:
                      Scenario(2, 8, 100, queue=100_000, senders=10)):
         rows = []
         for lines in measured(scenario, max(runs // 3, 1)):
-            starts, ends, _, _, confirmed = zip(*(map(float, line.split()) for line in lines))
+            starts, ends, _, _, confirmed, _ = zip(*(map(float, line.split()) for line in lines))
             rates = [1 / (end - start) for start, end in zip(starts, ends)]
             rows.append([figures(scenario, lines)[0],
                          sum(rates) ** 2 / len(rates) / sum(each ** 2 for each in rates),
@@ -116,20 +118,21 @@ def simulated_rdma(report: Report, runs: int) -> None:
     jobs = ((Scenario(8, 256, 10_000), "rdma", 90), (Scenario(8, 256, 100_000), "rdma", 90),
             (Scenario(8, 256, 100_000, 0.001), "rdma", 85),
             (Scenario(8, 1024, 400_000), "free-cpu", 85), (uneven, "rdma", 85),
-            (uneven, "unknown-rate", 85), (Scenario(1000, 16, 100_000), "rdma", None))
+            (uneven, "unknown-rate", 85))
     notes = {"rdma": "", "free-cpu": ", free CPU", "unknown-rate": ", rates not known"}
     for scenario, platform, target in jobs:
-        share, packets, _, lost = medians_of([simulated(scenario, platform, seed)
-                                              for seed in range(min(runs, 3) if target else 1)])
+        share, packets, _, _, lost = medians_of([simulated(scenario, platform, seed)
+                                                 for seed in range(min(runs, 3))])
         report.row(f"{scenario}{notes[platform]}", report.at_least(share, target),
-                   report.at_most(packets * 4062 / (scenario.mib * MIB), 1.1 if target else None),
-                   report.at_most(lost, 1 if target else None))
+                   report.at_most(packets * 4062 / (scenario.mib * MIB), 1.1),
+                   report.at_most(lost, 1))
 
     report.table("Simulated only: a new team's first broadcast of 1 MiB at 100 Gbit/s", "ranks",
                  "µs", "÷ the wire's time and a round trip")
     for ranks in (2, 9):
         seconds = float(subprocess.check_output(
-            [str(BIN / "simulate"), "first-broadcast", str(ranks), "1", "100000"]))
+            [str(BIN / "simulate_team"), "broadcast", str(ranks), str(MIB), "100000", "steady"]
+        ).split()[0])
         report.row(ranks, f"{seconds * 1e6:.0f}",
                    report.at_most(seconds / (MIB * 8 / 100e9 + 10e-6), 1.5))
 

@@ -4,8 +4,8 @@
 //     stream_job receive SENDERS
 //
 // A sender prints the times of its first message and of its end in seconds, its packets, the
-// reports that it heard, and how many receivers confirmed. A receiver prints a line once it has
-// joined.
+// reports that it heard, how many receivers confirmed, and its repairs. A receiver prints a line
+// once it has joined.
 #include <iostream>
 #include <vector>
 
@@ -46,7 +46,8 @@ void send(std::size_t receivers, std::size_t mib) {
   }
   const verbcast::StreamCounters counters = sender.counters();
   std::cout << std::fixed << start << ' ' << end << ' ' << counters.packets << ' '
-            << counters.reports << ' ' << confirmed << '\n';
+            << counters.reports << ' ' << confirmed << ' '
+            << counters.retransmissions + counters.parities << '\n';
 }
 
 void receive(std::size_t senders) {

@@ -7,6 +7,8 @@ pkg_check_modules(mnl REQUIRED IMPORTED_TARGET GLOBAL libmnl)
 # Only the headers of these: xxHash is inlined, and rdma-core is loaded on first use.
 pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm libibumad)
 
+include(Protocols.cmake)
+
 # Tests link these objects to reach what the shared library hides.
 add_library(verbcast_objects OBJECT
   base/address.cpp
@@ -90,38 +92,14 @@ add_library(verbcast_objects OBJECT
   driver/driver.cpp
   driver/endpoint_port.cpp
   driver/reply_groups.cpp
-  stream/receive/assembler.cpp
-  stream/receive/inbound_stream.cpp
-  stream/receive/lent_memory.cpp
-  stream/receive/receive_window.cpp
-  stream/receive/receiver_protocol.cpp
-  stream/send/admission.cpp
-  stream/send/congestion.cpp
-  stream/send/heartbeats.cpp
-  stream/send/loss_classifier.cpp
-  stream/send/rate_control.cpp
-  stream/send/receiver_table.cpp
-  stream/send/repair_plan.cpp
-  stream/send/repairer.cpp
-  stream/send/send_window.cpp
-  stream/send/sender_protocol.cpp
-  stream/send/slow_receiver_policy.cpp
+  ${protocol_sources}
   stream/sender_driver.cpp
   stream/stream_receiver.cpp
   stream/stream_sender.cpp
-  stream/wire/control.cpp
-  stream/wire/decoder.cpp
-  stream/wire/packet.cpp
-  stream/wire/parity.cpp
-  team/collective_queue.cpp
-  team/failure_notices.cpp
   team/formation.cpp
-  team/mailbox.cpp
-  team/schedules.cpp
+  team/lifelines.cpp
   team/team.cpp
   team/team_driver.cpp
-  team/team_protocol.cpp
-  team/transport.cpp
   c/addresses.cpp
   c/boundary.cpp
   c/datagrams.cpp

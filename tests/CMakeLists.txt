@@ -29,6 +29,7 @@ add_executable(unit_tests
   unit/stream_test.cpp
   unit/team_faults_test.cpp
   unit/team_test.cpp
+  unit/tree_test.cpp
 )
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")

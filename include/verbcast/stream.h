@@ -77,6 +77,8 @@ typedef struct verbcast_receiver_status {
   uint64_t packets_behind;
   uint64_t rate;
   int64_t round_trip_ns;
+  uint64_t lost;
+  uint64_t repairs;
 } verbcast_receiver_status;
 
 /* Returns at once; sends are VERBCAST_E_QUEUE_FULL until the join is complete. */

@@ -151,7 +151,8 @@ struct StreamCounters {
   std::uint64_t dropped_unneeded = 0;   ///< Already had, or beyond the window.
 };
 
-/// A receiver, as its sender sees it.
+/// A receiver, as its sender sees it. Beyond 16 receivers, reports are merged on a tree. The rate
+/// is then that of the receiver's branch, and all but the slowest one's figures may be seconds old.
 struct ReceiverStatus {
   ReceiverId receiver{};
   Peer address{};
@@ -159,6 +160,8 @@ struct ReceiverStatus {
   std::uint64_t packets_behind = 0;  ///< Sent, and not yet taken by its program.
   std::uint64_t rate = 0;            ///< What its path is thought to carry, in bits a second.
   std::chrono::nanoseconds round_trip{};
+  std::uint64_t lost = 0;     ///< Packets of any kind that have not reached it.
+  std::uint64_t repairs = 0;  ///< Packets that it got by retransmission, or restored from parity.
 };
 
 class VERBCAST_API StreamSender {

@@ -33,11 +33,10 @@ struct TeamOptions {
   /// Ranks may differ in this, and in their fabric. Of the others, rank 0's hold for all.
   EndpointOptions endpoint{};
   Group group = Group::any();
-  /// For each step of forming: the joins, and the proof that all reach all.
+  /// For each step of forming: the joins, and the proof that packets arrive.
   std::chrono::milliseconds timeout{5'000};
-  /// The bytes kept for repair, and for each other rank; up to 1 GiB. It is cut to 256 MiB over the
-  /// number of ranks, and rounded up to at least 256 packets. 0: from 4 to 64 MiB, by the rate of
-  /// rank 0's link.
+  /// The bytes kept for repair; up to 1 GiB, and rounded up to at least 256 packets. 0: from 4 to
+  /// 64 MiB, by the rate of rank 0's link, and at most 12 MiB in a large team.
   std::size_t window = 0;
 };
 
@@ -53,17 +52,16 @@ struct TeamCounters {
 /// waits, and they complete in order. The buffers are the team's until then. Whoever sends does not
 /// wait for the others: it is done once the data has left, or is in its window.
 ///
-/// A rank is waited for however long it takes. If one that is needed has left, or one has started
-/// another collective, size or root, the team fails at every rank: from then on starting, waiting
-/// and flushing throw an Error that names it. A root waits for nobody, so it may learn of that only
-/// in a later call.
+/// A living rank is waited for however long it takes. If one has died, one that is needed has left,
+/// or one has started another collective, size or root, the team fails at every rank: from then on
+/// starting, waiting and flushing throw an Error that names it. A root waits for nobody, so it may
+/// learn of that only in a later call. To notice a death takes a TCP connection between ranks.
 class VERBCAST_API Team {
  public:
   static constexpr std::size_t max_size = 4096;
 
-  /// Called by all ranks together. Blocks until multicast is proven to reach every rank from every
-  /// other, and unicast too. If that or anything else fails at one rank, all throw the same Error,
-  /// which names it.
+  /// Called by all ranks together. Blocks until multicast and unicast are proven to reach every
+  /// rank. If that or anything else fails at one rank, all throw the same Error, which names it.
   Team(std::size_t rank, std::size_t size, const Exchange& exchange,
        const TeamOptions& options = {});
   Team(Team&& other) noexcept;

@@ -53,6 +53,11 @@ Channel::Channel(std::span<const int> leaders, std::size_t own, Messenger messen
       {true, meanwhile});
 }
 
+verbcast::detail::AllgatherLimits Channel::allgather_limits() {
+  const std::scoped_lock lock(mutex_);
+  return team_->get(&TeamProtocol::allgather_limits);
+}
+
 void Channel::post(Mailbox::Send* send, std::span<Mailbox::Receive> receives) {
   const std::scoped_lock lock(mutex_);
   team_->post(send, receives);

@@ -24,6 +24,7 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   ~Channel() { verbcast::detail::dispose(team_); }
 
+  verbcast::detail::AllgatherLimits allgather_limits();
   void post(Mailbox::Send* send, std::span<Mailbox::Receive> receives);
   /// Keeps the host MPI going meanwhile.
   void wait(const Mailbox::Send* send, std::span<const Mailbox::Receive> receives);

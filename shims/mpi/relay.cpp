@@ -28,7 +28,8 @@ Way Relay::accept(const Mailbox::Receive& letter) {
   }
   if (letter.size == letter.into.size()) return Way::multicast;
   throw std::runtime_error(fmt::format("node {} sent {} bytes, where rank {} awaits {}",
-                                       letter.rank, letter.size, places_.rank, letter.into.size()));
+                                       letter.origin.rank, letter.size, places_.rank,
+                                       letter.into.size()));
 }
 
 // Only bytes travel, since a host MPI may choose its algorithm by counts, and ranks may differ in
@@ -69,7 +70,7 @@ Way Relay::lead_broadcast(std::span<std::byte> piece, std::size_t root, bool may
     if (way != Way::multicast) send = {context_, {}, static_cast<std::uint8_t>(way)};
     channel_->post(&send, {});
   } else {
-    std::array letter{Mailbox::Receive{places_.node[root], context_, piece}};
+    std::array letter{Mailbox::Receive{{places_.node[root]}, context_, piece}};
     channel_->post(nullptr, letter);
     channel_->wait(nullptr, letter);
     way = accept(letter[0]);
@@ -131,7 +132,7 @@ Way Relay::allgather(const std::optional<Buffer>& mine, std::span<const Buffer> 
     for (const std::size_t rank : places_.neighbours)
       messenger_.receive(of_rank[rank], places_.process[rank]);
     messenger_.wait();
-    way = exchange_with_nodes(of_node, total);
+    way = exchange_with_nodes(of_node, stage.bytes());
     for (const std::size_t rank : places_.neighbours) {
       messenger_.send(bytes_of(way), places_.process[rank]);
       messenger_.send(stage.bytes(), places_.process[rank]);
@@ -148,21 +149,33 @@ Way Relay::allgather(const std::optional<Buffer>& mine, std::span<const Buffer> 
   return way;
 }
 
+// The team's own schedule, in letters. Each passes on the worst way that its rank has heard of, so
+// all come to the same.
 Way Relay::exchange_with_nodes(std::span<const std::span<std::byte>> node_blocks,
-                               std::size_t total) {
-  const std::span<std::byte> own = node_blocks[places_.own_node()];
-  const std::size_t smallest =
-      std::ranges::min(node_blocks, {}, &std::span<std::byte>::size).size();
-  Way way = judge(Operation::allgather, total);
-  Mailbox::Send send{context_, own, static_cast<std::uint8_t>(way),
-                     verbcast::detail::allgather_share(own.size(), total - smallest)};
-  std::vector<Mailbox::Receive> letters;
-  for (std::size_t node = 0; node < node_blocks.size(); ++node) {
-    if (node != places_.own_node()) letters.push_back({node, context_, node_blocks[node]});
+                               std::span<std::byte> all) {
+  std::vector<std::size_t> sizes;
+  for (const std::span<std::byte> each : node_blocks) sizes.push_back(each.size());
+  const auto schedule = verbcast::detail::allgather_schedule(
+      {places_.own_node(), places_.nodes()}, channel_->allgather_limits(),
+      node_blocks[places_.own_node()], all, sizes);
+  Way way = judge(Operation::allgather, all.size());
+  for (const auto& step : schedule.steps) {
+    std::vector<Mailbox::Receive> letters;
+    for (const auto& each : step.receives) letters.push_back({each.origin, context_, each.rest});
+    std::optional<Mailbox::Send> send;
+    for (const auto& each : step.sends)
+      send = {context_, each.rest, static_cast<std::uint8_t>(way), step.share, each.upward};
+    if (!send && letters.empty()) continue;
+    Mailbox::Send* const to_send = send ? &*send : nullptr;
+    const std::size_t before = step.turn - std::min(step.turn, step.roots_at_once - 1);
+    channel_->post(before == 0 ? to_send : nullptr, letters);
+    if (before > 0) {
+      channel_->wait(nullptr, std::span(letters).first(before));
+      channel_->post(to_send, {});
+    }
+    channel_->wait(to_send, letters);
+    for (const Mailbox::Receive& letter : letters) way = std::max(way, accept(letter));
   }
-  channel_->post(&send, letters);
-  channel_->wait(&send, letters);
-  for (const Mailbox::Receive& letter : letters) way = std::max(way, accept(letter));
   return way;
 }
 

@@ -36,8 +36,9 @@ class Relay {
   /// Unless these return Way::multicast, the piece has not been delivered.
   Way lead_broadcast(std::span<std::byte> piece, std::size_t root, bool may_give_up);
   Way follow_broadcast(std::span<std::byte> piece, std::size_t root, bool may_give_up);
-  /// `node_blocks` lie end to end.
-  Way exchange_with_nodes(std::span<const std::span<std::byte>> node_blocks, std::size_t total);
+  /// `node_blocks` lie end to end in `all`.
+  Way exchange_with_nodes(std::span<const std::span<std::byte>> node_blocks,
+                          std::span<std::byte> all);
   Way judge(Operation operation, std::size_t bytes);
   Way accept(const Mailbox::Receive& letter);
 

@@ -19,6 +19,8 @@ class BufferRecycler {
   /// Keeps about `bytes_kept`, besides two buffers of the latest size.
   explicit BufferRecycler(std::size_t bytes_kept) noexcept : bytes_kept_(bytes_kept) {}
 
+  void keep_at_least(std::size_t bytes) noexcept { bytes_kept_ = std::max(bytes_kept_, bytes); }
+
   /// The buffer is free for another message once the last copy of the pointer has gone.
   std::shared_ptr<Buffer> get(std::size_t size) {
     const auto free = std::ranges::find_if(buffers_, [size](const auto& each) {
@@ -35,6 +37,11 @@ class BufferRecycler {
       buffers_.erase(buffers_.begin());
     }
     return buffers_.emplace_back(allocate(size));
+  }
+
+  /// Frees all that are not in use.
+  void shrink() noexcept {
+    std::erase_if(buffers_, [](const auto& each) { return each.use_count() == 1; });
   }
 
   /// A buffer that is freed after its use.

@@ -108,7 +108,9 @@ int verbcast_sender_slowest(const verbcast_sender* sender, verbcast_receiver_sta
                                     {},
                                     slowest.packets_behind,
                                     slowest.rate,
-                                    slowest.round_trip.count()};
+                                    slowest.round_trip.count(),
+                                    slowest.lost,
+                                    slowest.repairs};
     slowest.name.copy(result.name, sizeof result.name - 1);
     write_result(status, result, "status");
     return static_cast<int>(all.size());

@@ -31,7 +31,8 @@ void Driver::start(Callbacks callbacks) {
   update_timer_and_fd();
   if (progress_ == Progress::automatic) {
     service_.emplace(
-        std::vector{endpoint_fd_, timer_.fd()}, [this] { return serve(); }, options_.service_retry);
+        std::vector{endpoint_fd_, timer_.fd(), callbacks_.event_fd}, [this] { return serve(); },
+        options_.service_retry);
   }
 }
 
@@ -50,7 +51,8 @@ int Driver::fd() {
   if (!call.locked()) call.check();
   if (!ready_fd_) {
     ReadyFd made;
-    for (const int fd : {made.has_work.fd(), endpoint_fd_, timer_.fd()}) made.poller.watch(fd);
+    for (const int fd : {made.has_work.fd(), endpoint_fd_, timer_.fd(), callbacks_.event_fd})
+      made.poller.watch(fd);
     ready_fd_.emplace(std::move(made));
   }
   return ready_fd_->poller.fd();
@@ -77,6 +79,7 @@ void Driver::run(bool woken) try {
 }
 
 void Driver::read_events() {
+  if (callbacks_.read_events && protocol_) callbacks_.read_events();
   const Membership& member = port_.membership();
   while (const auto event = port_.endpoint().next_event()) {
     if (event->id != member.id() || error_) continue;
@@ -181,7 +184,8 @@ void Driver::UserCall::sleep(Time deadline) {
   if (plan.wakes_for_packets) driver_.port_.arm();
   driver_.program_sleeps_ = true;
   lock_.unlock();
-  sleep_on(plan.wakes_for_packets ? driver_.endpoint_fd_ : -1, -1, plan.until);
+  sleep_on(plan.wakes_for_packets ? driver_.endpoint_fd_ : -1, driver_.callbacks_.event_fd,
+           plan.until);
   lock_.lock();
   driver_.program_sleeps_ = false;
 }

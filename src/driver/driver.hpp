@@ -34,6 +34,9 @@ class Driver {
     std::function<std::unique_ptr<Protocol>()> make_protocol;
     /// Whether the program has something to take, and so fd() is to be readable.
     std::function<bool()> has_work;
+    /// A descriptor of the owner's for rare events, and what to call when it may be readable.
+    int event_fd = -1;
+    std::function<void()> read_events{};
   };
 
   /// One public call by the program. It holds the lock, and at its end sets the timer and fd().

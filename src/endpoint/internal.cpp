@@ -9,6 +9,12 @@ void replace_qkey(Endpoint& endpoint, QKey qkey) {
   Call(Access::core(endpoint)).require_open().keys().replace_qkey(qkey);
 }
 
+Peer own_address(const Membership& member) noexcept {
+  const auto& state = Access::state(member);
+  const Call call(core_of(state));
+  return state ? state->member.info.source : Peer{};
+}
+
 std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept {
   const Call call(Access::core(endpoint));
   return call ? call->fabric().bytes_in_shared_queue() : 0;

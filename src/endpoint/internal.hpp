@@ -12,6 +12,9 @@ namespace verbcast::detail {
 /// As ibv_modify_qp() may. Memberships go on, and still name the Q_Key that they began with.
 void replace_qkey(Endpoint& endpoint, QKey qkey);
 
+/// The source that a joined member's datagrams show, and to which peers can reply.
+Peer own_address(const Membership& member) noexcept;
+
 /// As Fabric::bytes_in_shared_queue().
 std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept;
 

@@ -14,12 +14,15 @@ Endpoint open_for_pings(const Group& group, EndpointOptions options) {
   if (!group.address().is_multicast())
     throw make_error(Status::invalid_argument, "a ping needs a group's address, and '{}' has none",
                      group.to_string());
+  // All members answer at once. A stock kernel's socket holds 100 to 500 answers.
   constexpr std::uint32_t room_for_a_crowd = 1024;
+  constexpr std::uint32_t sockets_for_a_crowd = 32;
   options.qkey.reset();
   options.loopback = options.answer_pings = false;
   options.receive_depth = std::max(options.receive_depth, room_for_a_crowd);
   Settings settings = settle(options);
   settings.pinger = true;
+  settings.fabric.extra_unicast_sockets = sockets_for_a_crowd - 1;
   return Access::make_endpoint(std::make_shared<Core>(std::move(settings)));
 }
 

@@ -40,7 +40,10 @@ struct FabricConfig {
   std::uint32_t send_depth = 0;
   std::uint32_t receive_depth = 0;
   std::uint32_t retainable = 0;  ///< Receive buffers that may be on lease.
-  bool data_path = true;         ///< False: joins only, for a caller's own queue pair.
+  /// On `udp`: further sockets that share the unicast port, since the kernel caps each one's
+  /// buffer.
+  std::uint32_t extra_unicast_sockets = 0;
+  bool data_path = true;  ///< False: joins only, for a caller's own queue pair.
 
   /// What the user called the interface. Any name but its own also chooses the first address.
   std::string given_name{};

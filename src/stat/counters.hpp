@@ -65,4 +65,9 @@ inline constexpr auto stream_counters = all_counters<StreamCounters>({
     {"dropped_unneeded", &StreamCounters::dropped_unneeded},
 });
 
+inline StreamCounters sum(StreamCounters a, const StreamCounters& b) noexcept {
+  for (const auto& [name, field] : stream_counters) a.*field += b.*field;
+  return a;
+}
+
 }  // namespace verbcast::detail

@@ -28,6 +28,16 @@ Json group_json(const GroupSnapshot& group) {
   return object;
 }
 
+Json receiver_json(const ReceiverStatus& receiver) {
+  return {{"name", printable(receiver.name)},
+          {"source", receiver.address.to_string()},
+          {"packets_behind", receiver.packets_behind},
+          {"rate", receiver.rate},
+          {"round_trip_ns", receiver.round_trip.count()},
+          {"lost", receiver.lost},
+          {"repairs", receiver.repairs}};
+}
+
 Json stream_json(const StreamSnapshot& stream) {
   Json object{{"role", stream.receivers ? "sender" : "receiver"},
               {"id", fmt::format("{:016x}", stream.id)},
@@ -35,12 +45,9 @@ Json stream_json(const StreamSnapshot& stream) {
   if (!stream.receivers) return object;
   object["receivers"] = stream.receivers->size();
   if (stream.receivers->empty()) return object;
-  const ReceiverStatus& slowest = stream.receivers->front();
-  object["slowest"] = {{"name", printable(slowest.name)},
-                       {"source", slowest.address.to_string()},
-                       {"packets_behind", slowest.packets_behind},
-                       {"rate", slowest.rate},
-                       {"round_trip_ns", slowest.round_trip.count()}};
+  object["slowest"] = receiver_json(stream.receivers->front());
+  for (const ReceiverStatus& each : *stream.receivers)
+    object["each_receiver"].push_back(receiver_json(each));
   return object;
 }
 

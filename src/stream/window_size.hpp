@@ -23,4 +23,11 @@ inline std::size_t automatic_window(std::uint32_t rate_mbps, Duration round_trip
                          largest_automatic_window));
 }
 
+/// Every rank of a team has a window, and as much again for what comes early. In a large team,
+/// 12 MiB keep a rank within 32 MiB, and still last a millisecond at 100 Gbit/s.
+inline std::size_t team_window(std::size_t ranks, std::uint32_t rate_mbps) noexcept {
+  return std::min(automatic_window(rate_mbps, {}),
+                  std::max((std::size_t{256} << 20) / ranks, std::size_t{12} << 20));
+}
+
 }  // namespace verbcast::detail

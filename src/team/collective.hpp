@@ -5,39 +5,47 @@
 #include <span>
 #include <vector>
 
-#include <verbcast/datagram.hpp>
+#include "team/link_share.hpp"
+#include "team/terms.hpp"
 
 namespace verbcast::detail {
 
 /// A step begins when the one before has received all, and has put all its sends in the window. So
 /// a step may send what an earlier one received, as the inner nodes of a tree do.
 ///
-/// A rank's sends travel in one stream, so each receiver must take them in the order that they were
-/// sent, and before it waits for anything that depends on a later one.
+/// A rank's sends travel in two streams. A receiver must take those of each in the order that they
+/// were sent, and before it waits for anything that depends on a later one.
 struct Collective {
   enum class Kind : std::uint8_t { broadcast = 1, allgather = 2, barrier = 3 };
-  static constexpr std::uint32_t all_ranks = UINT32_MAX;
 
   struct Send {
     Bytes rest{};
-    std::uint32_t to = all_ranks;
+    bool upward = false;  ///< It goes to the rank's parent, and not to all.
     bool begun = false;
   };
   struct Receive {
-    std::size_t rank = 0;
+    Origin origin{};
     std::span<std::byte> rest{};
     bool begun = false;
+    bool done = false;
   };
-  /// Sends and receives are removed as they complete.
   struct Step {
-    std::vector<Send> sends{};
-    std::vector<Receive> receives{};  ///< At most one from each rank.
-    double share = 1;                 ///< The part of the busiest link that this rank may use.
+    std::vector<Send> sends{};        ///< They are removed as they complete.
+    std::vector<Receive> receives{};  ///< In the order of their origins, and at most one from each.
+    /// Where roots take turns: so many come before this rank, and so many may be under way at once.
+    std::size_t turn = 0;
+    std::size_t roots_at_once = 1;
+    LinkShare share{};
   };
 
   Kind kind = Kind::barrier;
+  std::uint64_t argument = 0;  ///< What ranks must agree on: the root, or an allgather's bytes.
   std::vector<Step> steps{};
 };
+
+/// The end of the error for ranks that disagree.
+inline constexpr const char* same_collectives =
+    "all ranks must start the same collectives with the same roots";
 
 /// Goes ahead of the data of each Send, as a message of its own.
 struct Preface {
@@ -45,10 +53,9 @@ struct Preface {
   bool degraded = false;     ///< Some of the collective has gone by unicast.
   std::uint32_t number = 0;  ///< Of the collective.
   std::uint64_t size = 0;
-  std::uint32_t to = Collective::all_ranks;
 
   static constexpr void fields(auto& wire, auto& self) {
-    wire(self.kind, self.degraded, self.number, self.size, self.to);
+    wire(self.kind, self.degraded, self.number, self.size);
   }
 };
 

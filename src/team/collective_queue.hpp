@@ -29,31 +29,36 @@ class CollectiveQueue {
   /// Every ticket below this is complete.
   [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
   [[nodiscard]] std::uint64_t started() const noexcept { return completed_ + queue_.size(); }
-  /// For so many collectives, all prefaces are in the stream.
-  [[nodiscard]] std::uint64_t prefaced() const noexcept;
-  /// What the present step still awaits.
-  [[nodiscard]] std::span<const Collective::Receive> awaited() const noexcept;
-  /// The rank from which a broadcast has had nothing yet, if it waits for one.
-  [[nodiscard]] std::optional<std::size_t> awaited_root() const noexcept;
+  /// The first collective that is not complete, or null.
+  [[nodiscard]] const Collective* current() const noexcept {
+    return queue_.empty() ? nullptr : &queue_.front();
+  }
+  /// Of the present step.
+  [[nodiscard]] std::span<const Collective::Receive> receives() const noexcept;
   [[nodiscard]] std::optional<Ticket> degraded_at() const noexcept { return degraded_at_; }
 
  private:
+  /// Returns whether that completed it.
+  bool advance_step(Collective::Step& step, Time now);
+  /// Whether the present step may send.
+  [[nodiscard]] bool has_turn() const noexcept;
   void append(Collective::Step& step);
-  /// Takes what has come for the present step, and returns whether that completed it.
-  bool complete_step();
+  /// Takes what the present step awaits of that stream, and checks what follows.
+  void read(RankStream& from);
   /// Returns whether the receive is complete.
-  bool fill(Collective::Receive& receive);
+  bool fill(Collective::Receive& receive, RankStream& from);
   void accept(Collective::Receive& receive, const Delivery& delivery);
-  /// As RemoteRank::peek(), but passes over what is addressed to other ranks.
-  const Delivery* peek(RemoteRank& from);
-  /// Throws if a rank has sent something for a collective in which nothing is awaited from it.
-  void reject_strays();
+  /// Throws if the stream's next message is for a collective in which nothing is awaited from it.
+  void reject_stray(RankStream& from) const;
   /// The steps of the first collective, from the present one on.
   [[nodiscard]] std::span<const Collective::Step> steps_left() const noexcept;
 
   TeamTransport& transport_;
   std::deque<Collective> queue_;
   std::size_t step_ = 0;  // Of the first collective.
+  bool step_has_begun_ = false;
+  std::size_t begun_ = 0;  // These two count the receives of the present step.
+  std::size_t received_ = 0;
   std::uint64_t completed_ = 0;
   bool degrading_ = false;  // A preface of the first collective says so.
   std::optional<Ticket> degraded_at_;

@@ -19,7 +19,7 @@ struct BootstrapRecord {
   ProbeFailure::Kind probe_failure = ProbeFailure::Kind::none;
   std::uint64_t identity = 0;
   std::uint64_t window = 0;
-  std::array<char, 296> characters{};  ///< The group, or what is wrong.
+  std::array<char, 296> characters{};  ///< The group, a contact, or what is wrong.
 
   static constexpr void fields(auto& wire, auto& self) {
     wire(self.version, self.status, self.text_size, self.packet_size, self.time_is_up,
@@ -118,13 +118,9 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
   const Records offers = run_round(self, exchange, [&] {
     if (!team) return claiming;
     team->driver().wait_joined(options.timeout);
-    // A rank holds a window for each other rank.
-    constexpr std::size_t all_windows = std::size_t{256} << 20;
-    const std::size_t window = options.window != 0
-                                   ? options.window
-                                   : automatic_window(team->driver().port().link().rate_mbps, {});
+    const std::size_t automatic = team_window(self.size, team->driver().port().link().rate_mbps);
     return BootstrapRecord{.identity = random_value<std::uint64_t>(),
-                           .window = std::min(window, all_windows / self.size)}
+                           .window = options.window != 0 ? options.window : automatic}
         .with_text(team->driver().port().membership().group().to_string());
   });
   const BootstrapRecord& offer = offers.front();
@@ -135,15 +131,22 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
       team = std::make_unique<TeamDriver>(self, Group::parse(offer.text()), options.endpoint);
     team->driver().wait_joined(options.timeout);
     const std::size_t packet_size = packet_size_of(team->driver().port().membership());
-    return BootstrapRecord{.packet_size = static_cast<std::uint16_t>(packet_size)};
+    return BootstrapRecord{.packet_size = static_cast<std::uint16_t>(packet_size)}.with_text(
+        as_text(encode(team->open_contact())));
   });
-  const TeamTerms terms{offer.identity,
-                        std::ranges::min(joins, {}, &BootstrapRecord::packet_size).packet_size,
-                        offer.window, extras.mail};
+  std::vector<TeamDriver::Contact> contacts;
+  for (const BootstrapRecord& each : joins) {
+    Bytes text = std::as_bytes(std::span(each.characters));
+    decode_from(text, contacts.emplace_back());
+  }
+  const TeamTerms terms{
+      offer.identity, std::ranges::min(joins, {}, &BootstrapRecord::packet_size).packet_size,
+      offer.window, extras.mail,
+      std::ranges::min(contacts, {}, &TeamDriver::Contact::ceiling_mbps).ceiling_mbps};
 
   run_round(self, exchange, [&] {
     require_within("the packet size", terms.packet_size, min_packet_size, max_packet_size);
-    team->begin(terms);
+    team->begin(terms, contacts);
     return BootstrapRecord{};
   });
   probe_network(*team, exchange, options.timeout);

@@ -11,83 +11,94 @@ constexpr std::size_t letter_overhead = 96;
 }  // namespace
 
 void Mailbox::post(Send& send) {
-  sends_.push_back(&send);
+  sends_[send.upward ? 1 : 0].push_back(&send);
+  ++posted_;
   has_sent_ = true;
 }
 
 void Mailbox::post(Receive& receive) {
-  Inbox& inbox = inboxes_.at(receive.rank);
+  Inbox& inbox = inboxes_[receive.origin];
+  ++posted_;
   const auto letter = std::ranges::find(inbox.kept, receive.context,
                                         [](const Letter& each) { return each.envelope.context; });
-  if (letter == inbox.kept.end()) return inbox.posted.push_back(&receive);
-  deliver(*letter, receive);
-  kept_bytes_ -= letter_overhead + letter->bytes.size();
-  inbox.kept.erase(letter);
+  if (letter == inbox.kept.end()) {
+    inbox.posted.push_back(&receive);
+  } else {
+    deliver(*letter, receive);
+    kept_bytes_ -= letter_overhead + letter->bytes.size();
+    inbox.kept.erase(letter);
+  }
+  review(receive.origin, inbox);
+}
+
+void Mailbox::review(Origin origin, const Inbox& inbox) {
+  const bool awaits = !inbox.posted.empty() || inbox.filling != nullptr;
+  transport_.inbound().set_awaited(origin, awaits);
+  if (!awaits && inbox.kept.empty() && inbox.remaining == 0) inboxes_.erase(origin);
 }
 
 void Mailbox::advance(Time now) {
   // A step longer than a keepalive means that this process was stopped.
   if (sending_since_ != never) sending_time_ += std::min(now - sending_since_, keepalive);
-  append_sends();
-  transport_.send_stream(now);
-  if (!sends_.empty() || !transport_.is_flowing()) {
+  for (const bool upward : {true, false}) append_sends(upward);
+  transport_.send_streams(now);
+  if (!sends_[0].empty() || !transport_.is_flowing()) {
     for (Send* const each : appended_) each->done = true;
+    finished_ += appended_.size();
     appended_.clear();
   }
-  sending_since_ = transport_.sender().is_limited_by_paths() ? now : never;
-  transport_.for_each_unread([this](RemoteRank& from) { drain(from); });
+  sending_since_ = transport_.sender(false).is_limited_by_paths() ? now : never;
+  transport_.inbound().for_each_unread([this](RankStream& from) {
+    if (from.peek() == nullptr) return;
+    Inbox& inbox = inboxes_[from.origin];
+    drain(from, inbox);
+    review(from.origin, inbox);
+  });
 }
 
-bool Mailbox::can_append() const noexcept {
-  if (sends_.empty()) return false;
-  const Send& first = *sends_.front();
-  return transport_.sender().has_room_for(
-      first.begun ? transport_.next_chunk(first.rest.size()) : encoded_size(Envelope{}), false);
+bool Mailbox::can_append() const noexcept { return can_append(false) || can_append(true); }
+
+bool Mailbox::can_append(bool upward) const noexcept {
+  const std::deque<Send*>& sends = sends_[upward ? 1 : 0];
+  if (sends.empty()) return false;
+  const Send& first = *sends.front();
+  return transport_.has_room_for(upward,
+                                 first.begun ? first.rest.size() : encoded_size(Envelope{}));
 }
 
-// The caller needs all its receives, so the one that takes longest decides.
-Time Mailbox::coalesce_until() const noexcept {
-  Time latest{};
-  for (const RemoteRank& each : transport_.ranks().all()) {
-    if (inboxes_[each.rank].filling != nullptr)
-      latest = std::max(latest, each.stream.coalesce_until());
-  }
-  return latest;
-}
-
-void Mailbox::append_sends() {
-  while (can_append() && transport_.wants_chunks()) {
-    Send& first = *sends_.front();
+void Mailbox::append_sends(bool upward) {
+  std::deque<Send*>& sends = sends_[upward ? 1 : 0];
+  while (can_append(upward) && transport_.wants_chunks(upward)) {
+    Send& first = *sends.front();
     if (std::exchange(first.begun, true)) {
-      transport_.append_chunk(first.rest);
+      transport_.append_chunk(upward, first.rest);
     } else {
-      transport_.sender().set_share(first.share);
-      transport_.sender().append(encode(Envelope{first.context, first.rest.size(), first.note}),
-                                 false);
+      if (!upward) transport_.set_share(first.share);
+      transport_.sender(upward).append(
+          encode(Envelope{first.context, first.rest.size(), first.note}), false);
     }
     if (!first.rest.empty()) continue;
     appended_.push_back(&first);
-    sends_.pop_front();
+    sends.pop_front();
   }
 }
 
-void Mailbox::drain(RemoteRank& from) {
-  Inbox& inbox = inboxes_[from.rank];
+void Mailbox::drain(RankStream& from, Inbox& inbox) {
   for (const Delivery* next = from.peek(); next != nullptr; next = from.peek()) {
     const Bytes message = next->payload;
     if (next->kind == Delivery::Kind::lost) {
       if (inbox.posted.empty() && inbox.filling == nullptr) return;
-      throw make_error(Status::closed, "rank {} has left the team", from.rank);
+      throw make_error(Status::closed, "rank {} has left the team", from.origin.rank);
     }
     if (next->kind != Delivery::Kind::message ||
         (inbox.remaining > 0 ? message.size() > inbox.remaining
                              : message.size() != encoded_size(Envelope{})))
-      throw broken_protocol(from.rank);
+      throw broken_protocol(from.origin.rank);
 
     const bool is_envelope = inbox.remaining == 0;
     if (is_envelope && !open(inbox, decode<Envelope>(message).value_or(Envelope{}))) return;
     if (!is_envelope) add_chunk(inbox, message);
-    transport_.pop(from);
+    transport_.inbound().pop(from);
     if (inbox.remaining == 0) {
       from.stream.recall();
       close(inbox);
@@ -129,6 +140,7 @@ bool Mailbox::open(Inbox& inbox, const Envelope& envelope) {
 void Mailbox::close(Inbox& inbox) {
   if (inbox.filling != nullptr) {
     std::exchange(inbox.filling, nullptr)->done = true;
+    ++finished_;
     return;
   }
   Letter letter = std::exchange(inbox.letter, {});
@@ -143,6 +155,7 @@ void Mailbox::deliver(const Letter& letter, Receive& receive) noexcept {
   receive.note = letter.envelope.note;
   if (receive.size == receive.into.size()) append(receive.into.data(), letter.bytes);
   receive.done = true;
+  ++finished_;
 }
 
 }  // namespace verbcast::detail

@@ -4,15 +4,17 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <vector>
 
 #include "team/transport.hpp"
 
 namespace verbcast::detail {
 
-/// A letter goes to every other rank, and each must receive it. One rank's letters of one context
-/// arrive in order. As in MPI, a small letter is kept until its receive is posted, so its sender
-/// never waits; a large one stays in the window, unless a later one is wanted.
+/// A letter goes to every other rank, and each must receive it; or upward, to the rank's parent.
+/// The letters of one origin and context arrive in order. As in MPI, a small letter is kept until
+/// its receive is posted, so its sender never waits; a large one stays in the window, unless a
+/// later one is wanted.
 ///
 /// The caller keeps each Send and Receive in place until it is done, or the team has failed.
 class Mailbox {
@@ -25,12 +27,13 @@ class Mailbox {
     std::uint64_t context = 0;
     Bytes rest{};
     std::uint8_t note = 0;  ///< For the caller's own use.
-    double share = 1;       ///< As Collective::Step::share.
+    LinkShare share{};      ///< As Collective::Step::share.
+    bool upward = false;
     bool begun = false;
     bool done = false;
   };
   struct Receive {
-    std::size_t rank = 0;
+    Origin origin{};
     std::uint64_t context = 0;
     std::span<std::byte> into{};  ///< It is left as it is if the letter has another size.
     std::uint64_t size = 0;
@@ -38,8 +41,7 @@ class Mailbox {
     bool done = false;
   };
 
-  explicit Mailbox(TeamTransport& transport)
-      : transport_(transport), inboxes_(transport.terms().mail ? transport.self().size : 0) {}
+  explicit Mailbox(TeamTransport& transport) : transport_(transport) {}
 
   void post(Send& send);
   void post(Receive& receive);
@@ -49,8 +51,10 @@ class Mailbox {
   void advance(Time now);
   /// Whether advance() could put more in the send window.
   [[nodiscard]] bool can_append() const noexcept;
-  /// As in Protocol.
-  [[nodiscard]] Time coalesce_until() const noexcept;
+  /// Whether a receive or a send is not done.
+  [[nodiscard]] bool is_waiting() const noexcept { return posted_ > finished_; }
+  /// Counts those that are done.
+  [[nodiscard]] std::uint64_t finished() const noexcept { return finished_; }
 
   [[nodiscard]] bool has_sent() const noexcept { return has_sent_; }
   /// For how long data of this rank has been on its way, while no rank held it up by being late.
@@ -80,20 +84,26 @@ class Mailbox {
     Letter letter;
   };
 
-  void append_sends();
+  [[nodiscard]] bool can_append(bool upward) const noexcept;
+  void append_sends(bool upward);
   /// Takes what it can from a rank's stream.
-  void drain(RemoteRank& from);
+  void drain(RankStream& from, Inbox& inbox);
+  /// Tells the transport whether it awaits anything, and forgets it if it is empty.
+  void review(Origin origin, const Inbox& inbox);
   /// False if the letter is to stay in the window.
   bool open(Inbox& inbox, const Envelope& envelope);
   static void add_chunk(Inbox& inbox, Bytes chunk);
   void close(Inbox& inbox);
   static Receive* take_posted(Inbox& inbox, const Envelope& envelope);
-  static void deliver(const Letter& letter, Receive& receive) noexcept;
+  void deliver(const Letter& letter, Receive& receive) noexcept;
 
   TeamTransport& transport_;
-  std::deque<Send*> sends_;
+  std::array<std::deque<Send*>, 2> sends_;  // By Send::upward.
   std::vector<Send*> appended_;  // They are in the window, and done once that stops flowing.
-  std::vector<Inbox> inboxes_;
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::map<Origin, Inbox> inboxes_{&pool_};
+  std::uint64_t posted_ = 0;
+  std::uint64_t finished_ = 0;
   std::size_t kept_bytes_ = 0;
   bool has_sent_ = false;
   Time sending_since_ = never;

@@ -1,11 +1,11 @@
-// A new team's test of the network: a barrier, as collective 0, with one packet of the full size
-// from each rank, since a switch may drop only those.
+// A new team's test of the network, as collective 0. Every rank sends to its parent by unicast, and
+// rank 0 multicasts; in a small team, all do. Each sends one packet of the full size, since a
+// switch may drop only those.
 #pragma once
 
 #include <fmt/core.h>
 
 #include "team/collective_queue.hpp"
-#include "team/schedules.hpp"
 
 namespace verbcast::detail {
 
@@ -22,26 +22,34 @@ class NetworkProbe {
   NetworkProbe(TeamTransport& transport, CollectiveQueue& queue)
       : transport_(transport),
         queue_(queue),
-        sent_(transport.sender().window().fragment_capacity()),
+        sent_(transport.sender(false).window().fragment_capacity()),
         received_(sent_.size()) {
-    Collective barrier = barrier_schedule(transport.self());
-    for (Collective::Send& send : barrier.steps.front().sends) send.rest = sent_;
-    for (Collective::Receive& receive : barrier.steps.front().receives) receive.rest = received_;
-    queue.start(std::move(barrier));
+    const RankInfo self = transport.self();
+    Collective probe{Collective::Kind::barrier};
+    Collective::Step& step = probe.steps.emplace_back();
+    for (std::size_t root = 0; root < (self.tree().levels() == 0 ? self.size : 1); ++root) {
+      if (root != self.rank) step.receives.push_back({{root}, received_});
+      if (root == self.rank && self.size > 1) step.sends.push_back({sent_});
+    }
+    if (self.rank != 0) step.sends.push_back({sent_, true});
+    for (const PositionRange child : self.subtrees_of(self.rank))
+      step.receives.push_back({{self.rank_at(child.first, 0), true}, received_});
+    std::ranges::sort(step.receives, {}, &Collective::Receive::origin);
+    queue.start(std::move(probe));
   }
 
   /// What has not been shown to work so far.
   [[nodiscard]] ProbeFailure failure() const {
-    if (queue_.completed() == 0 && !queue_.awaited().empty()) {
-      const std::size_t rank = queue_.awaited().front().rank;
+    for (const Collective::Receive& each : queue_.receives()) {
+      if (queue_.completed() > 0 || each.done || each.origin.upward) continue;
       const std::string size =
-          transport_.ranks()[rank].address
+          transport_.inbound().find(each.origin) != nullptr
               ? fmt::format(" in packets of {} bytes", transport_.terms().packet_size)
               : "";
       return {ProbeFailure::Kind::no_multicast,
-              fmt::format("multicast from rank {} does not arrive{}", rank, size)};
+              fmt::format("multicast from rank {} does not arrive{}", each.origin.rank, size)};
     }
-    if (queue_.completed() > 0 && transport_.sender().flushed()) return {};
+    if (queue_.completed() > 0 && transport_.flushed()) return {};
     return {ProbeFailure::Kind::no_unicast, "what it sent is not acknowledged by unicast"};
   }
 

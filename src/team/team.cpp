@@ -36,7 +36,8 @@ Ticket Team::allgather(Bytes mine, std::span<std::byte> all) {
 }
 
 Ticket Team::allgather(Bytes mine, std::span<std::byte> all, std::span<const std::size_t> sizes) {
-  return driver_->start(detail::allgather_schedule(driver_->self(), mine, all, sizes));
+  return driver_->start(detail::allgather_schedule(
+      driver_->self(), driver_->get(&TeamProtocol::allgather_limits), mine, all, sizes));
 }
 
 Ticket Team::barrier() { return driver_->start(detail::barrier_schedule(driver_->self())); }

@@ -1,6 +1,7 @@
 #include "team/team_driver.hpp"
 
 #include "base/errors.hpp"
+#include "endpoint/internal.hpp"
 
 namespace verbcast::detail {
 
@@ -11,14 +12,33 @@ TeamDriver::TeamDriver(RankInfo self, const Group& group, const EndpointOptions&
                .mtu_grace = SenderOptions{}.deadline,
                .survives_group_loss = true}) {}
 
-void TeamDriver::begin(const TeamTerms& terms) {
-  const auto make_protocol = [this, terms] {
-    auto made = std::make_unique<TeamProtocol>(self_, terms, driver_.port());
+TeamDriver::Contact TeamDriver::open_contact() {
+  EndpointPort& port = driver_.port();
+  return {own_address(port.membership()), lifelines_.open(port.endpoint().interface()),
+          port.link().ceiling_mbps()};
+}
+
+void TeamDriver::begin(const TeamTerms& terms, std::span<const Contact> contacts) {
+  std::vector<Peer> addresses;
+  std::vector<Lifelines::Contact> lifelines;
+  for (const Contact& each : contacts) {
+    addresses.push_back(each.address);
+    lifelines.push_back(each.lifelines);
+  }
+  lifelines_.connect(self_, lifelines);
+  const auto make_protocol = [this, terms, addresses = std::move(addresses)] {
+    auto made = std::make_unique<TeamProtocol>(self_, terms, addresses, driver_.port());
     protocol_ = made.get();
     return made;
   };
-  driver_.start(
-      {make_protocol, [this] { return protocol_->error() || protocol_->completed() > seen_; }});
+  const auto poll_lifelines = [this] {
+    lifelines_.poll([this](std::size_t rank, bool said_goodbye) {
+      protocol_->on_lifeline_broken(rank, said_goodbye, driver_.pump().now());
+    });
+  };
+  driver_.start({make_protocol,
+                 [this] { return protocol_->error() || protocol_->completed() > seen_; },
+                 lifelines_.fd(), poll_lifelines});
 }
 
 void TeamDriver::check(const Driver::UserCall& call) const {
@@ -81,8 +101,8 @@ void TeamDriver::post(Mailbox::Send* send, std::span<Mailbox::Receive> receives)
 bool TeamDriver::wait(const Mailbox::Send* send, std::span<const Mailbox::Receive> receives,
                       Duration timeout) {
   return wait_until(timeout, [&] {
-    return (send == nullptr || send->done) &&
-           std::ranges::all_of(receives, &Mailbox::Receive::done);
+    while (!receives.empty() && receives.front().done) receives = receives.subspan(1);
+    return (send == nullptr || send->done) && receives.empty();
   });
 }
 

@@ -2,19 +2,34 @@
 #pragma once
 
 #include "driver/driver.hpp"
+#include "team/lifelines.hpp"
 #include "team/team_protocol.hpp"
 
 namespace verbcast::detail {
 
 class TeamDriver {
  public:
+  /// How the other ranks reach this one.
+  struct Contact {
+    Peer address{};
+    Lifelines::Contact lifelines{};
+    std::uint32_t ceiling_mbps = 0;  ///< As in LinkFacts.
+
+    static constexpr void fields(auto& wire, auto& self) {
+      wire(self.address.gid.bytes, self.address.qpn, self.address.lid, self.lifelines,
+           self.ceiling_mbps);
+    }
+  };
+
   /// Starts the join.
   TeamDriver(RankInfo self, const Group& group, const EndpointOptions& options);
 
   [[nodiscard]] Driver& driver() noexcept { return driver_; }
   [[nodiscard]] RankInfo self() const noexcept { return self_; }
-  /// Once joined. Nothing below may be called before this.
-  void begin(const TeamTerms& terms);
+  /// Once joined.
+  Contact open_contact();
+  /// After that. `contacts` has one for each rank. Nothing below may be called before this.
+  void begin(const TeamTerms& terms, std::span<const Contact> contacts);
   /// Works on the probe for up to `timeout`.
   ProbeFailure probe(Duration timeout);
 
@@ -47,6 +62,7 @@ class TeamDriver {
   TeamProtocol* protocol_ = nullptr;  // The driver's.
   std::uint64_t seen_ = 1;            // The program knows that the tickets below this are complete.
   std::uint64_t agreed_ = 1;  // flush() has waited for the others to start those below this.
+  Lifelines lifelines_;
   Driver driver_;
 };
 

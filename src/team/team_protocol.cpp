@@ -1,20 +1,25 @@
 #include "team/team_protocol.hpp"
 
+#include "stat/counters.hpp"
+
 namespace verbcast::detail {
 
 void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
   // The buffers of a failed team are the program's again.
   if (error() && !std::exchange(memory_recalled_, true)) [[unlikely]]
-    transport_.recall_memory();
+    transport_.inbound().recall_memory();
   const auto [from, notice] = transport_.handle(packet, source, now);
-  if (notice != nullptr) notices_.handle(*from, *notice);
+  if (notice != nullptr && !deaths_.handle(from, *notice)) notices_.handle(from, *notice);
 }
 
 void TeamProtocol::transmit(Time now) {
   // The program starts nothing before every rank has passed the probe.
   if (started() > 1 || mailbox_.has_sent()) transport_.allow_fallback();
   try {
-    if (!error()) carries_mail() ? mailbox_.advance(now) : queue_.advance(now);
+    if (!error()) {
+      carries_mail() ? mailbox_.advance(now) : queue_.advance(now);
+      deaths_.transmit(!flushed() || mailbox_.is_waiting(), completed() + mailbox_.finished(), now);
+    }
   } catch (const Error& cause) {
     notices_.fail(cause);
   }
@@ -26,13 +31,13 @@ void TeamProtocol::transmit(Time now) {
 Time TeamProtocol::deadline() noexcept {
   if (error()) return notices_.deadline();
   const bool can_append = carries_mail() ? mailbox_.can_append() : queue_.can_append();
-  if (can_append && transport_.sender().backlog() == 0) return {};
-  return std::min(transport_.deadline(), notices_.deadline());
+  if (can_append && !transport_.is_flowing()) return {};
+  return std::min({transport_.deadline(), notices_.deadline(), deaths_.deadline()});
 }
 
 Time TeamProtocol::coalesce_until() const noexcept {
   if (error()) return {};
-  return carries_mail() ? mailbox_.coalesce_until() : queue_.coalesce_until();
+  return carries_mail() ? transport_.inbound().coalesce_until() : queue_.coalesce_until();
 }
 
 void TeamProtocol::close(Time now) {
@@ -45,9 +50,22 @@ std::size_t TeamProtocol::resume(Time now) {
   return transport_.terms().packet_size;
 }
 
+TeamCounters TeamProtocol::counters() const noexcept {
+  return {sum(sender().counters(), transport_.sender(true).counters()),
+          transport_.inbound().counters()};
+}
+
+// The whole team shows under one id, at every rank.
 std::vector<StreamSnapshot> TeamProtocol::snapshot() const {
-  const std::size_t rank = transport_.self().rank;
-  return {{rank, sender().counters(), sender().receivers()}, {rank, transport_.received()}};
+  const RankInfo self = transport_.self();
+  std::vector<ReceiverStatus> ranks = sender().receivers();
+  for (ReceiverStatus& each : ranks) {
+    const std::size_t rank = self.rank_at(static_cast<Position>(each.receiver), self.rank);
+    each.name = fmt::format("rank {}", rank);
+    each.address = transport_.inbound().rank(rank).address;
+  }
+  const std::uint64_t id = transport_.terms().identity;
+  return {{id, counters().sent, std::move(ranks)}, {id, counters().received}};
 }
 
 }  // namespace verbcast::detail

@@ -1,6 +1,7 @@
 // A rank's side of a team: collectives or mail, over a transport, after a probe of the network.
 #pragma once
 
+#include "team/death_watch.hpp"
 #include "team/failure_notices.hpp"
 #include "team/mailbox.hpp"
 #include "team/probe.hpp"
@@ -17,16 +18,24 @@ struct TeamTraffic {
 
 class TeamProtocol final : public Protocol {
  public:
-  /// Starts the probe, which has the ticket 0.
-  TeamProtocol(RankInfo self, const TeamTerms& terms, PacketSink& sink)
-      : transport_(self, terms, sink) {}
+  /// Starts the probe, which has the ticket 0. `addresses` has one for each rank.
+  TeamProtocol(RankInfo self, const TeamTerms& terms, std::span<const Peer> addresses,
+               PacketSink& sink)
+      : transport_(self, terms, addresses, sink) {}
 
   [[nodiscard]] ProbeFailure probe_failure() const { return probe_.failure(); }
   Ticket start(Collective collective) { return queue_.start(std::move(collective)); }
   /// Requires TeamTerms::mail.
   Mailbox& mailbox() noexcept { return mailbox_; }
   /// Asks the others how much of this rank's stream they have taken.
-  void poll(Time now) { transport_.sender().poll(now); }
+  void poll(Time now) { transport_.sender(false).poll(now); }
+  /// As Lifelines::OnBreak.
+  void on_lifeline_broken(std::size_t rank, bool said_goodbye, Time now) {
+    said_goodbye ? transport_.note_left(rank, now) : deaths_.suspect(rank, now);
+  }
+  [[nodiscard]] AllgatherLimits allgather_limits() const noexcept {
+    return transport_.allgather_limits();
+  }
 
   void handle(Bytes packet, const Peer& source, Time now) override;
   void transmit(Time now) override;
@@ -41,18 +50,17 @@ class TeamProtocol final : public Protocol {
   [[nodiscard]] std::uint64_t completed() const noexcept { return queue_.completed(); }
   [[nodiscard]] std::uint64_t started() const noexcept { return queue_.started(); }
   [[nodiscard]] bool flushed() const noexcept {
-    return !error() && completed() == started() && sender().flushed();
+    return !error() && completed() == started() && transport_.flushed();
   }
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return notices_.error(); }
   [[nodiscard]] std::optional<Ticket> degraded_at() const noexcept { return queue_.degraded_at(); }
-  [[nodiscard]] TeamCounters counters() const noexcept {
-    return {sender().counters(), transport_.received()};
-  }
+  [[nodiscard]] TeamCounters counters() const noexcept;
   [[nodiscard]] TeamTraffic traffic() const noexcept {
-    return {sender().counters().packet_bytes + transport_.received().packet_bytes,
+    return {sender().counters().packet_bytes + transport_.inbound().counters().packet_bytes,
             transport_.terms().window, mailbox_.sending_time(), transport_.is_by_unicast()};
   }
-  [[nodiscard]] const SenderProtocol& sender() const noexcept { return transport_.sender(); }
+  /// Of the stream to all.
+  [[nodiscard]] const SenderProtocol& sender() const noexcept { return transport_.sender(false); }
 
  private:
   [[nodiscard]] bool carries_mail() const noexcept {
@@ -64,6 +72,7 @@ class TeamProtocol final : public Protocol {
   NetworkProbe probe_{transport_, queue_};
   Mailbox mailbox_{transport_};
   FailureNotices notices_{transport_, queue_};
+  DeathWatch deaths_{transport_};
   bool memory_recalled_ = false;
 };
 

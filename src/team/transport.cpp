@@ -4,91 +4,83 @@
 #include "runtime/log.hpp"
 
 namespace verbcast::detail {
-namespace {
-
-// A chunk is one batch of the sender.
-constexpr std::size_t packets_per_chunk = Emitter::max_batch;
-// A rank may compute, or stand in a debugger, for as long as it likes.
-constexpr std::chrono::years endless{100};
-
-std::vector<ReceiverId> ids_of(RankTable& ranks) {
-  std::vector<ReceiverId> ids;
-  for (const RemoteRank& each : ranks.all()) ids.push_back(ReceiverId{each.rank});
-  return ids;
-}
-
-}  // namespace
 
 Error broken_protocol(std::size_t rank) {
   return make_error(Status::system, "what comes from rank {} breaks the team's protocol", rank);
 }
 
-TeamTransport::TeamTransport(RankInfo self, const TeamTerms& terms, PacketSink& network)
+TeamTransport::TeamTransport(RankInfo self, const TeamTerms& terms, std::span<const Peer> addresses,
+                             PacketSink& network)
     : self_(self),
       terms_(terms),
       network_(network),
-      context_{ReceiverId{self.rank},
-               {.deadline = endless,
-                .window = terms.window,
-                .max_message = packets_per_chunk * terms.packet_size},
-               terms.packet_size,
-               network.link()},
-      ranks_(self, terms, context_),
-      fallback_(network, ranks_),
-      sender_(terms.stream_of(self.rank), ids_of(ranks_), terms.window, terms.packet_size,
-              fallback_) {
-  unread_.reserve(self.size);
-}
+      limits_(AllgatherLimits::of(terms, network.link())),
+      inbound_(self, terms, addresses, network.link()),
+      fallback_(network, inbound_, self),
+      upward_sink_(network, inbound_.rank(self.rank == 0 ? 0 : self.parent_of(self.rank))),
+      to_all_(terms.stream_of({self.rank}), self.tree(), terms.window, terms.packet_size,
+              terms.ceiling_mbps, fallback_),
+      upward_(terms.stream_of({self.rank, true}), TreeShape(self.rank == 0 ? 0 : 1), upward_window,
+              terms.packet_size, terms.ceiling_mbps, upward_sink_) {}
 
 TeamTransport::NoticeFrom TeamTransport::handle(Bytes packet, const Peer& source, Time now) {
-  StreamCounters& counters = context_.counters;
+  StreamCounters& counters = inbound_.counters();
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::malformed || type == PacketType::other_version ||
       packet.size() > terms_.packet_size) {
     ++counters.dropped_malformed;
     return {};
   }
-  const PacketHeader& header = decoder_.header();
-  const std::uint32_t rank = header.tag - tag_of(terms_.stream_of(0));
-  if (type == PacketType::report && rank == self_.rank) {
-    on_report(decoder_.report(), source, now);
+  const Origin origin = terms_.origin_of(decoder_.header().tag);
+  if (type == PacketType::report) {
+    if (!on_report(origin, source, now)) ++counters.dropped_foreign;
     return {};
   }
-  RemoteRank* const from = ranks_.find(rank);
-  if (type == PacketType::report || from == nullptr ||
-      (type == PacketType::heartbeat && decoder_.heartbeat().stream != from->stream.stream()) ||
-      (type == PacketType::notice && decoder_.notice().stream != from->stream.stream())) {
+  if (!inbound_.receives(origin) ||
+      (type == PacketType::heartbeat && decoder_.heartbeat().stream != terms_.stream_of(origin)) ||
+      (type == PacketType::notice && decoder_.notice().stream != terms_.stream_of(origin))) {
     ++counters.dropped_foreign;
     return {};
   }
   ++counters.packets;
   counters.packet_bytes += packet.size();
-  if (!from->address) from->address = source;
-  if (type == PacketType::data) from->stream.on_data(header, decoder_.body(), now);
-  if (type == PacketType::parity) from->stream.on_parity(header, decoder_.body(), now);
-  if (type == PacketType::heartbeat) on_heartbeat(*from, decoder_.heartbeat(), source, now);
-  if (!std::exchange(from->unread, true)) unread_.push_back(from);
-  schedule_report(*from);
-  return type == PacketType::notice ? NoticeFrom{from, &decoder_.notice()} : NoticeFrom{};
-}
-
-void TeamTransport::on_heartbeat(RemoteRank& from, const Heartbeat& heartbeat, const Peer& source,
-                                 Time now) {
-  from.address = source;
-  from.stream.on_heartbeat(heartbeat, source, now);
-  if ((heartbeat.flags & Heartbeat::closed) == 0) return;
-  from.given_up = true;
-  sender_.evict(ReceiverId{from.rank}, "it has left the team");
-}
-
-void TeamTransport::on_report(const Report& report, const Peer& source, Time now) {
-  // Without multicast, a rank's heartbeats may not reach us to tell of a new address.
-  if (is_by_unicast() && report.stream == terms_.stream_of(self_.rank)) {
-    if (RemoteRank* const from = ranks_.find(static_cast<std::uint64_t>(report.receiver)))
-      from->address = source;
+  if (type == PacketType::notice) return {origin.rank, &decoder_.notice()};
+  if (type == PacketType::heartbeat) inbound_.rank(origin.rank).address = source;
+  if (type == PacketType::heartbeat && (decoder_.heartbeat().flags & Heartbeat::closed) != 0) {
+    note_left(origin.rank, now);
+  } else {
+    inbound_.handle(origin, type, decoder_, source, now);
   }
-  sender_.handle(report, source, now);
-  engage_fallback_if_needed();
+  return {};
+}
+
+bool TeamTransport::on_report(Origin origin, const Peer& source, Time now) {
+  const Report& report = decoder_.report();
+  const auto from = static_cast<std::uint64_t>(report.receiver);
+  if (origin.rank >= self_.size || report.stream != terms_.stream_of(origin) ||
+      from >= self_.size || from == origin.rank || report.state != Report::State::following ||
+      report.position != (origin.upward ? 0 : self_.position_of(from, origin.rank)))
+    return false;
+  if (origin.rank == self_.rank) {
+    // Without multicast, a rank's heartbeats may not reach us to tell of a new address.
+    if (is_by_unicast()) inbound_.rank(from).address = source;
+    sender(origin.upward).handle(report, source, now);
+    engage_fallback_if_needed();
+    return true;
+  }
+  // Where unicast cannot reach its addressee, a report comes to all.
+  if (origin.upward ||
+      self_.tree().parent_of(report.position) != self_.position_of(self_.rank, origin.rank))
+    return false;
+  inbound_.handle(origin, PacketType::report, decoder_, source, now);
+  return true;
+}
+
+void TeamTransport::note_left(std::size_t rank, Time now) {
+  if (inbound_.rank(rank).left) return;
+  inbound_.note_left(rank, now);
+  to_all_.forget(self_.position_of(rank, self_.rank));
+  if (self_.rank != 0 && rank == self_.parent_of(self_.rank)) upward_.forget(0);
 }
 
 void TeamTransport::allow_fallback() noexcept {
@@ -97,96 +89,85 @@ void TeamTransport::allow_fallback() noexcept {
 }
 
 void TeamTransport::engage_fallback_if_needed() noexcept {
-  if (!fallback_allowed_ || !sender_.are_repairs_futile() || is_by_unicast()) return;
+  if (!fallback_allowed_ || !to_all_.are_repairs_futile() || is_by_unicast()) return;
   log_line(LogLevel::info, "rank {}: multicast has stopped arriving; sending by unicast",
            self_.rank);
   fallback_.engage();
 }
 
-void TeamTransport::send_stream(Time now) {
-  sender_.transmit(now);
-  while (!sender_.events().empty()) sender_.events().pop();
+void TeamTransport::set_share(const LinkShare& share) noexcept {
+  share_ = share;
+  share_began_ = to_all_.window().built();
+  received_before_share_ = inbound_.counters().packet_bytes;
+  to_all_.set_share(share.least, share.least);
+}
+
+void TeamTransport::send_streams(Time now) {
+  if (share_.own > 0) {
+    const Sequence delivered = std::max(to_all_.acknowledged(), share_began_) - share_began_;
+    to_all_.set_share(share_.after(delivered * terms_.packet_size,
+                                   inbound_.counters().packet_bytes - received_before_share_),
+                      share_.least);
+  }
+  to_all_.transmit(now);
+  upward_.transmit(now);
   // A rank that misses heartbeats gets them the other way too.
-  sender_.for_each_missed_heartbeat(now, [this](ReceiverId id, Bytes heartbeat) {
-    const std::optional<Peer>& address = ranks_[static_cast<std::size_t>(id)].address;
+  bool repeated_to_all = false;
+  to_all_.for_each_missed_heartbeat(now, [&](Position position, Bytes heartbeat) {
     if (is_by_unicast()) {
-      network_.send_one({}, heartbeat);
-    } else if (address && fallback_allowed_) {
-      network_.send_one({address}, heartbeat);
+      if (!std::exchange(repeated_to_all, true)) network_.send_one({}, heartbeat);
+    } else if (fallback_allowed_) {
+      network_.send_one({inbound_.rank(self_.rank_at(position, self_.rank)).address}, heartbeat);
     }
   });
 }
 
 void TeamTransport::send_reports(Time now) {
-  if (now < reports_due_) return;
-  // A scan of all ranks takes time. With this pause after each, it costs a few percent of a core.
-  constexpr Duration pause_per_rank = std::chrono::microseconds(8);
-  next_scan_ = now + (static_cast<Duration::rep>(self_.size) * pause_per_rank);
-  reports_due_ = never;
-  for (RemoteRank& each : ranks_.all()) {
-    const bool due = each.address && each.stream.poll_report(report_, now);
-    schedule_report(each);
-    if (!due) continue;
-    ++context_.counters.reports;
-    send_control(&each, encoder_.encode(report_));
-  }
+  while (const auto to = inbound_.poll_report(report_, now))
+    send_control(to, encoder_.encode(report_));
 }
 
-void TeamTransport::send_notice(const RemoteRank* to, const Notice& notice) {
+void TeamTransport::send_notice(std::optional<std::size_t> to, const Notice& notice) {
   send_control(to, encoder_.encode(notice));
 }
 
-void TeamTransport::send_control(const RemoteRank* to, Bytes packet) {
-  if (to == nullptr || !to->address ||
-      network_.send_one({to->address}, packet).status == Status::unsupported)
-    network_.send_one({}, packet);
+void TeamTransport::send_control(std::optional<std::size_t> to, Bytes packet) {
+  const Message message{.payload = packet};
+  to ? send_to_rank(network_, inbound_.rank(*to), {&message, 1}) : network_.send({}, {&message, 1});
 }
 
 void TeamTransport::introduce(Time now) {
   fallback_.set_redundant(true);
-  sender_.poll(now);
+  to_all_.poll(now);
   fallback_.set_redundant(false);
 }
 
+// When a large team ends, a unicast from everybody to everybody would be a storm.
 void TeamTransport::close(Time now) {
-  fallback_.set_redundant(true);
-  sender_.close(now);
+  fallback_.set_redundant(self_.tree().levels() == 0 || is_by_unicast());
+  to_all_.close(now);
 }
 
-// At most a quarter of the window, so that a chunk is copied into the ring and not to the heap.
-std::size_t TeamTransport::next_chunk(std::size_t unsent) const noexcept {
-  const SendWindow& window = sender_.window();
-  return std::min(unsent,
-                  std::min(window.slots() / 4, packets_per_chunk) * window.fragment_capacity());
+bool TeamTransport::wants_chunks(bool upward) noexcept {
+  return sender(upward).window().waiting() < 2 * packets_per_chunk || sender(upward).backlog() == 0;
 }
 
-bool TeamTransport::wants_chunks() noexcept {
-  return sender_.window().waiting() < 2 * packets_per_chunk || sender_.backlog() == 0;
-}
-
-void TeamTransport::append_chunk(Bytes& unsent) {
-  const std::size_t size = next_chunk(unsent.size());
-  sender_.append(unsent.first(size), false);
+void TeamTransport::append_chunk(bool upward, Bytes& unsent) {
+  const std::size_t size = std::min(unsent.size(), chunk_size(terms_, upward));
+  sender(upward).append(unsent.first(size), false);
   unsent = unsent.subspan(size);
 }
 
-// Every rank has the same window, and so cuts its data into the same chunks.
-void TeamTransport::receive_into(RemoteRank& from, std::span<std::byte> memory) {
+bool TeamTransport::is_flowing() noexcept {
+  const auto flows = [](SenderProtocol& each) {
+    return each.window().waiting() > 0 && each.backlog() > 0;
+  };
+  return flows(to_all_) || flows(upward_);
+}
+
+void TeamTransport::receive_into(RankStream& from, std::span<std::byte> memory) const {
   if (memory.size() > terms_.packet_size)
-    from.stream.lend(from.taken(), memory, next_chunk(memory.size()));
-}
-
-void TeamTransport::recall_memory() noexcept {
-  for (RemoteRank& each : ranks_.all()) each.stream.recall();
-}
-
-void TeamTransport::pop(RemoteRank& from) {
-  if (const Delivery* const taken = from.peek(); taken->kind == Delivery::Kind::message) {
-    ++context_.counters.messages;
-    context_.counters.message_bytes += taken->payload.size();
-  }
-  from.pop();
-  schedule_report(from);
+    from.stream.lend(from.taken(), memory, chunk_size(terms_, from.origin.upward));
 }
 
 }  // namespace verbcast::detail

@@ -1,62 +1,58 @@
-// Reliable, ordered messages from each rank to all the others. A rank sends one stream and receives
-// that of every other rank, so repair and rate control are the streams' own.
+// Reliable, ordered messages from each rank to all the others, and to its parent. They travel in
+// streams, so repair, rate control and the feedback tree are the streams' own.
 #pragma once
 
 #include "stream/send/sender_protocol.hpp"
-#include "team/unicast_fallback.hpp"
+#include "team/chunks.hpp"
+#include "team/rank_sinks.hpp"
+#include "team/schedules.hpp"
 
 namespace verbcast::detail {
 
 class TeamTransport {
  public:
   struct NoticeFrom {
-    RemoteRank* rank = nullptr;
+    std::size_t rank = 0;
     const Notice* notice = nullptr;
   };
 
-  TeamTransport(RankInfo self, const TeamTerms& terms, PacketSink& network);
+  /// `addresses` has one for each rank.
+  TeamTransport(RankInfo self, const TeamTerms& terms, std::span<const Peer> addresses,
+                PacketSink& network);
 
   /// If the packet is a notice, returns it. It is valid until the next call.
   NoticeFrom handle(Bytes packet, const Peer& source, Time now);
-  /// Sends what is due of this rank's stream.
-  void send_stream(Time now);
+  /// Nothing more is awaited from that rank, nor sent to it.
+  void note_left(std::size_t rank, Time now);
+  /// Sends what is due of this rank's streams.
+  void send_streams(Time now);
   /// Sends the reports that are due on the other ranks' streams.
   void send_reports(Time now);
-  /// To one rank, or with null to all. What unicast cannot reach gets it by multicast.
-  void send_notice(const RemoteRank* to, const Notice& notice);
+  /// To one rank, or with none to all.
+  void send_notice(std::optional<std::size_t> to, const Notice& notice);
   /// Tells the others where this rank is, after an outage.
   void introduce(Time now);
   void close(Time now);
-  [[nodiscard]] Time deadline() noexcept { return std::min(sender_.deadline(), reports_due_); }
+  [[nodiscard]] Time deadline() noexcept {
+    return std::min({to_all_.deadline(), upward_.deadline(), inbound_.deadline()});
+  }
 
-  /// The size of the next message for `unsent` bytes. It fills whole packets, so that a fabric can
-  /// send them as one batch.
-  [[nodiscard]] std::size_t next_chunk(std::size_t unsent) const noexcept;
+  /// For what the stream to all carries from now on.
+  void set_share(const LinkShare& share) noexcept;
+  /// Whether the stream has room for the next chunk of `unsent` bytes.
+  [[nodiscard]] bool has_room_for(bool upward, std::size_t unsent) const noexcept {
+    return sender(upward).has_room_for(std::min(unsent, chunk_size(terms_, upward)), false);
+  }
   /// Little is appended at a time, since the first packets should not wait for a long copy.
-  [[nodiscard]] bool wants_chunks() noexcept;
+  [[nodiscard]] bool wants_chunks(bool upward) noexcept;
   /// Appends the next chunk of `unsent` to the stream, and removes it there. Requires room for it.
-  void append_chunk(Bytes& unsent);
+  void append_chunk(bool upward, Bytes& unsent);
   /// Whether appended data waits that could go now. A caller that stays until it has gone spares it
   /// the wait for the service thread.
-  [[nodiscard]] bool is_flowing() noexcept {
-    return sender_.window().waiting() > 0 && sender_.backlog() > 0;
-  }
-
-  /// Calls `read` for each rank that may have something to deliver.
-  template <typename Read>
-  void for_each_unread(Read read) {
-    std::erase_if(unread_, [&](RemoteRank* from) {
-      read(*from);
-      from->unread = from->peek() != nullptr;
-      return !from->unread;
-    });
-  }
-  void pop(RemoteRank& from);
-  /// Has the rank's next chunks received straight into `memory`. Call `from.stream.recall()` before
+  [[nodiscard]] bool is_flowing() noexcept;
+  /// Has a stream's next chunks received straight into `memory`. Call `from.stream.recall()` before
   /// that goes back to the program.
-  void receive_into(RemoteRank& from, std::span<std::byte> memory);
-  /// The same for all ranks.
-  void recall_memory() noexcept;
+  void receive_into(RankStream& from, std::span<std::byte> memory) const;
 
   /// Unicast may stand in for multicast from now on. It must not during the probe, which is of
   /// multicast.
@@ -65,41 +61,38 @@ class TeamTransport {
 
   [[nodiscard]] RankInfo self() const noexcept { return self_; }
   [[nodiscard]] const TeamTerms& terms() const noexcept { return terms_; }
-  [[nodiscard]] RankTable& ranks() noexcept { return ranks_; }
-  [[nodiscard]] SenderProtocol& sender() noexcept { return sender_; }
-  [[nodiscard]] const SenderProtocol& sender() const noexcept { return sender_; }
-  [[nodiscard]] const StreamCounters& received() const noexcept { return context_.counters; }
+  [[nodiscard]] const AllgatherLimits& allgather_limits() const noexcept { return limits_; }
+  [[nodiscard]] InboundRanks& inbound() noexcept { return inbound_; }
+  [[nodiscard]] const InboundRanks& inbound() const noexcept { return inbound_; }
+  [[nodiscard]] SenderProtocol& sender(bool upward) noexcept { return upward ? upward_ : to_all_; }
+  [[nodiscard]] const SenderProtocol& sender(bool upward) const noexcept {
+    return upward ? upward_ : to_all_;
+  }
+  [[nodiscard]] bool flushed() const noexcept { return to_all_.flushed() && upward_.flushed(); }
 
  private:
-  void on_report(const Report& report, const Peer& source, Time now);
-  void on_heartbeat(RemoteRank& from, const Heartbeat& heartbeat, const Peer& source, Time now);
+  /// False if the report is not for this rank.
+  bool on_report(Origin origin, const Peer& source, Time now);
   void engage_fallback_if_needed() noexcept;
-  void send_control(const RemoteRank* to, Bytes packet);
-  /// After anything that may have made that rank's report due.
-  void schedule_report(const RemoteRank& from) noexcept {
-    reports_due_ = std::min(reports_due_, std::max(from.stream.deadline(), next_scan_));
-  }
+  void send_control(std::optional<std::size_t> to, Bytes packet);
 
   RankInfo self_;
   TeamTerms terms_;
   PacketSink& network_;
-  ReceiverContext context_;
-  RankTable ranks_;
+  AllgatherLimits limits_;
+  InboundRanks inbound_;
   UnicastFallback fallback_;
-  SenderProtocol sender_;
-  std::vector<RemoteRank*> unread_;
+  UpwardSink upward_sink_;
+  SenderProtocol to_all_;
+  SenderProtocol upward_;
+  LinkShare share_;
+  Sequence share_began_ = 0;  // In the stream to all.
+  std::uint64_t received_before_share_ = 0;
   bool fallback_allowed_ = false;
-  Time reports_due_ = never;
-  Time next_scan_{};
   Decoder decoder_;
   Report report_;
   ControlEncoder encoder_;
 };
-
-/// Copies a chunk to its place, unless it was received there.
-inline void settle_chunk(Bytes chunk, std::byte* place) noexcept {
-  if (!chunk.empty() && chunk.data() != place) std::memmove(place, chunk.data(), chunk.size());
-}
 
 /// For a message that no rank of this version would send.
 Error broken_protocol(std::size_t rank);

@@ -1,9 +1,7 @@
 // Reliable streams through their drivers. unit/stream_test.cpp has the protocol under bad networks.
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <thread>
 
 #include "conformance/stream_fixture.hpp"
@@ -258,14 +256,12 @@ TEST_F(Stream, InAForkedChildItIsClosedAndItsEndHarmsNobody) {
 TEST_F(Stream, WantOfMemoryOnTheServiceThreadFailsTheReceiverAndNotTheProcess) {
   Child child([this](const Ready&) {
     sending.deadline = least_deadline;
-    receiving.window = std::size_t{256} << 20;
+    const std::vector<std::byte> message(std::size_t{1} << 20);
     StreamSender sender = open_sender();
-    rlim_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages;
-    const rlim_t bytes = (pages * static_cast<rlim_t>(getpagesize())) + (receiving.window / 2);
-    const rlimit limit{bytes, bytes};
-    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
     StreamReceiver receiver(address, receiving);
+    await(sender, Told::joined);
+    limit_allocations(message.size() - 1);
+    ASSERT_TRUE(sender.send_in_place(message));
     await(sender, Told::evicted);
     EXPECT_THAT([&] { receiver.receive(patience); }, fails_with(Status::no_resources, "memory"));
   });

@@ -3,6 +3,7 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 
+include(${PROJECT_SOURCE_DIR}/src/Protocols.cmake)
 set(sources
   base/address.cpp
   base/environment.cpp
@@ -25,32 +26,7 @@ set(sources
   control/claim_packet.cpp
   control/claim_protocol.cpp
   control/ping_packet.cpp
-  stream/receive/assembler.cpp
-  stream/receive/inbound_stream.cpp
-  stream/receive/lent_memory.cpp
-  stream/receive/receive_window.cpp
-  stream/receive/receiver_protocol.cpp
-  stream/send/admission.cpp
-  stream/send/congestion.cpp
-  stream/send/heartbeats.cpp
-  stream/send/loss_classifier.cpp
-  stream/send/rate_control.cpp
-  stream/send/receiver_table.cpp
-  stream/send/repair_plan.cpp
-  stream/send/repairer.cpp
-  stream/send/send_window.cpp
-  stream/send/sender_protocol.cpp
-  stream/send/slow_receiver_policy.cpp
-  stream/wire/control.cpp
-  stream/wire/decoder.cpp
-  stream/wire/packet.cpp
-  stream/wire/parity.cpp
-  team/collective_queue.cpp
-  team/failure_notices.cpp
-  team/mailbox.cpp
-  team/schedules.cpp
-  team/team_protocol.cpp
-  team/transport.cpp
+  ${protocol_sources}
 )
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${sources} stream_rig.cpp)

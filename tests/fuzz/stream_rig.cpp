@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr StreamId stream{0x1122334455667788};
 constexpr std::size_t packet_size = 300;
+constexpr Position fan = 2;  // So that three receivers make a tree.
 constexpr std::size_t max_message = 40'000;
 
 /// Every message is the start of this.
@@ -33,13 +34,13 @@ class Rig final : public PacketSink {
       : input_(input),
         victim_(victim),
         sender_(stream,
-                {.min_receivers = input.PickValueInArray<std::size_t>({2, 0, 2, 3}),
-                 .max_receivers = 3,
+                {.min_receivers = input.PickValueInArray<std::size_t>({2, 0, 3, 4}),
+                 .max_receivers = 5,
                  .slow_receiver = static_cast<SlowReceiver>(input.ConsumeIntegralInRange(0, 2)),
                  .deadline = 1s,
                  .window = 1},
-                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0) {
-    for (const std::uint64_t id : {1U, 2U}) receivers_.emplace_back(ReceiverId{id}, *this);
+                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0, fan) {
+    for (const std::uint64_t id : {1U, 2U, 3U}) receivers_.emplace_back(ReceiverId{id}, *this);
     for (int round = 0; round < 5; ++round) exchange(1ms);
     require(sender_.counters().reports > 0, "the rig connects");
     // Repair is most of the protocol, and chance alone would seldom begin one.
@@ -70,16 +71,25 @@ class Rig final : public PacketSink {
   }
 
  private:
-  struct Receiver {
-    Receiver(ReceiverId id, PacketSink& sink)
-        : protocol(id,
+  struct Receiver final : PacketSink {
+    Receiver(ReceiverId id, Rig& in)
+        : rig(in),
+          address{.qpn = Qpn(id)},
+          protocol(id,
                    {.name = "r",
                     .max_streams = 2,
                     .deadline = 1s,
                     .window = 1,
                     .max_message = max_message,
-                    .from_oldest = id == ReceiverId{3}},
-                   packet_size, sink) {}
+                    .from_oldest = id == ReceiverId{4}},
+                   packet_size, *this) {}
+
+    SendResult send(const PacketDestination& to, std::span<const Message> packets) override {
+      return rig.carry(address, to, packets);
+    }
+
+    Rig& rig;
+    Peer address;
 
     std::map<std::uint64_t, Packet> lent;  // Each is freed as soon as its message has passed.
     ReceiverProtocol protocol;
@@ -112,7 +122,7 @@ class Rig final : public PacketSink {
       some.protocol.leave(stream, "reason");
     } else if (amount < 38) {
       sender_.evict(ReceiverId{1}, "reason");
-    } else if (amount < 128 && receivers_.size() < 4) {
+    } else if (amount < 128 && receivers_.size() < 6) {
       receivers_.emplace_back(ReceiverId{receivers_.size() + 1}, *this);
     }
   }
@@ -132,18 +142,25 @@ class Rig final : public PacketSink {
   }
 
   SendResult send(const PacketDestination& to, std::span<const Message> packets) override {
+    return carry({}, to, packets);
+  }
+
+  /// The sender has the address 0, and each receiver that of its id.
+  SendResult carry(const Peer& from, const PacketDestination& to,
+                   std::span<const Message> packets) {
     for (const Message& message : packets) {
       require(message.size() <= packet_size, "a packet fits");
       Packet packet(message.size());
       gather(packet.data(), message);
-      if (to.peer) {
-        sender_.handle(pass(std::move(packet), Victim::sender), {}, now_);
+      if (to.peer == Peer{}) {
+        sender_.handle(pass(std::move(packet), Victim::sender), from, now_);
         continue;
       }
       packet = pass(std::move(packet), Victim::receiver);
       for (Receiver& receiver : receivers_) {
+        if (to.peer && to.peer != receiver.address) continue;
         if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) == 0)
-          receiver.protocol.handle(packet, {}, now_);
+          receiver.protocol.handle(packet, from, now_);
       }
     }
     return {packets.size()};

@@ -1,5 +1,5 @@
-// Three ranks of a team, whose packets are lost, repeated and forged, with strangers among them.
-// It carries collectives, or mail.
+// Four ranks of a team on a binary tree, whose packets are lost, repeated and forged, with
+// strangers among them. It carries collectives, or mail.
 #include <deque>
 
 #include "fuzz.hpp"
@@ -12,7 +12,10 @@ namespace {
 using namespace detail;
 using namespace std::chrono_literals;
 
-constexpr std::size_t team_size = 3;
+constexpr std::size_t team_size = 4;
+constexpr Position fan = 2;
+constexpr std::array<Peer, team_size> addresses{
+    {{.qpn = Qpn{0}}, {.qpn = Qpn{1}}, {.qpn = Qpn{2}}, {.qpn = Qpn{3}}}};
 // The ranks' tags pass 2^32.
 constexpr TeamTerms terms{0x11223344ffffffff, 256, 1};
 
@@ -69,8 +72,9 @@ class TeamRig {
   struct Rank final : PacketSink {
     Rank(TeamRig& in, std::size_t rank)
         : rig(in),
-          self{rank, team_size},
-          protocol(self, {terms.identity, terms.packet_size, terms.window, in.mail_}, *this) {}
+          self{rank, team_size, fan},
+          protocol(self, {terms.identity, terms.packet_size, terms.window, in.mail_}, addresses,
+                   *this) {}
 
     SendResult send(const PacketDestination& to, std::span<const Message> packets) override {
       for (Rank& each : rig.ranks_) {
@@ -98,16 +102,17 @@ class TeamRig {
       gather(packet.data(), message);
       const Peer source{.qpn = Qpn(from.self.rank)};
       if (seen_.size() < 1000) seen_.emplace_back(packet, source);
-      if (forge_after_-- == 0) packet = forged(std::move(packet), from.self.rank);
+      if (forge_after_-- == 0) packet = forged(std::move(packet));
       if ((std::exchange(to.losses, to.losses / 2) & 1U) == 0)
         to.inbox.emplace_back(std::move(packet), source);
     }
   }
 
-  Packet forged(Packet packet, std::size_t rank) {
+  Packet forged(Packet packet) {
     honest_ = false;
     packet = altered(std::move(packet), input_);
-    reseal(packet, StreamId{terms.identity + rank});
+    reseal(packet, terms.stream_of(
+                       terms.origin_of(decode<PacketHeader>(packet).value_or(PacketHeader{}).tag)));
     return packet;
   }
 
@@ -119,7 +124,7 @@ class TeamRig {
     agreed_ = agreed_ && !disagree;
     for (Rank& rank : ranks_) {
       const bool differs = disagree && rank.self.rank == team_size - 1;
-      const std::size_t block = (amount * 4) + (differs && !by_root ? 1 : 0);
+      const std::size_t block = (amount * 6) + (differs && !by_root ? 1 : 0);
       const std::size_t root = (amount + (differs && by_root ? 1 : 0)) % team_size;
       Packet& buffer = rank.buffers.emplace_back(kind == 2 ? 0 : team_size * block);
       for (std::size_t i = 0; i < buffer.size(); ++i) {
@@ -133,7 +138,8 @@ class TeamRig {
     const std::size_t block = buffer.size() / team_size;
     if (kind == 0) return broadcast_schedule(self, buffer, root);
     if (kind == 2) return barrier_schedule(self);
-    return allgather_schedule(self, Bytes(buffer).subspan(self.rank * block, block), buffer,
+    return allgather_schedule(self, AllgatherLimits::of(terms, {}),
+                              Bytes(buffer).subspan(self.rank * block, block), buffer,
                               std::vector(team_size, block));
   }
 
@@ -149,13 +155,13 @@ class TeamRig {
       if (&to == &from) continue;
       if (input_.ConsumeBool()) exchange(2ms);
       to.protocol.mailbox().post(to.receives.emplace_back(
-          Mailbox::Receive{root, amount % 2, to.buffers.emplace_back(size)}));
+          Mailbox::Receive{{root}, amount % 2, to.buffers.emplace_back(size)}));
     }
   }
 
   void replay(Rank& to) {
     auto [packet, source] = seen_[input_.ConsumeIntegralInRange<std::size_t>(0, seen_.size() - 1)];
-    if (input_.ConsumeBool()) packet = forged(packet, static_cast<std::size_t>(source.qpn));
+    if (input_.ConsumeBool()) packet = forged(packet);
     to.inbox.emplace_back(packet, source);
   }
 
@@ -163,7 +169,7 @@ class TeamRig {
   void stranger(Rank& to) {
     ControlEncoder encoder;
     const Bytes packet = encoder.encode(Report{
-        .stream = StreamId{terms.identity + to.self.rank},
+        .stream = terms.stream_of({to.self.rank}),
         .receiver = ReceiverId{input_.ConsumeIntegralInRange<std::uint64_t>(team_size, UINT64_MAX)},
         .state = static_cast<Report::State>(input_.ConsumeIntegralInRange(1, 4)),
         .serial = static_cast<std::uint32_t>(first_serial),
@@ -178,6 +184,8 @@ class TeamRig {
       return;
     }
     honest_ = false;
+    if (amount < 6)
+      return some.protocol.on_lifeline_broken((some.self.rank + 1) % team_size, amount < 2, now_);
     if (amount < 12) return some.protocol.close(now_);
     some.protocol.abort({Status::no_resources, "out of memory"});
   }

@@ -51,7 +51,8 @@ void Network::forward(const Event& event) {
   for (Uplink& each : uplinks_) each.loses_this_packet = chance(each.loss);
   if (event.to) {
     const auto number = static_cast<std::size_t>(event.to->qpn);
-    if (number < hosts_.size()) forward_to(*hosts_[number], event);
+    if (number < hosts_.size() && !(forbids && forbids(*event.host, *hosts_[number])))
+      forward_to(*hosts_[number], event);
     return;
   }
   for (Host* const to : hosts_) {

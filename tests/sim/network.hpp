@@ -32,6 +32,8 @@ class Network {
   Time now = Time{} + std::chrono::hours(1);
   /// As without IGMP snooping: multicast also fills the links of hosts that have not joined.
   bool floods = false;
+  /// A firewall for unicast.
+  std::function<bool(const Host& from, const Host& to)> forbids;
   /// It is told of every packet that reaches the switch.
   std::function<void(Host& from, const std::optional<Peer>& to, Bytes packet)> tap;
 

@@ -80,6 +80,7 @@ class StreamNetwork : public Network {
   // For the hosts that are added from now on.
   Path sender_path;
   Machine machine;
+  detail::Position fan = detail::TreeShape::usual_fan;
 
   std::deque<Sender> senders;
   std::deque<Receiver> receivers;

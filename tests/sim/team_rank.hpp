@@ -13,7 +13,16 @@ namespace verbcast::test {
 struct TeamRank final : Host {
   TeamRank(Network& on, detail::RankInfo where, const Path& link, const detail::TeamTerms& terms,
            const Machine& hardware = {})
-      : Host(on, link, hardware, true), self(where), protocol(self, terms, *this) {}
+      : Host(on, link, hardware, true),
+        self(where),
+        protocol(self, terms, addresses(self.size), *this) {}
+
+  /// Requires that the ranks are the network's first hosts.
+  static std::vector<Peer> addresses(std::size_t ranks) {
+    std::vector<Peer> all(ranks);
+    for (std::size_t each = 0; each < ranks; ++each) all[each].qpn = Qpn(each);
+    return all;
+  }
 
   Sleep run(bool /*woken*/) override {
     pump.receive();
@@ -34,7 +43,8 @@ struct TeamRank final : Host {
   void allgather(const std::vector<std::size_t>& sizes) {
     const Bytes all = payload_of(protocol.started(), std::reduce(sizes.begin(), sizes.end()));
     const std::size_t offset = std::reduce(sizes.data(), sizes.data() + self.rank);
-    protocol.start(detail::allgather_schedule(self, all.subspan(offset, sizes[self.rank]),
+    protocol.start(detail::allgather_schedule(self, protocol.allgather_limits(),
+                                              all.subspan(offset, sizes[self.rank]),
                                               expect(all, false), sizes));
   }
   void barrier() { protocol.start(detail::barrier_schedule(self)); }
@@ -49,5 +59,12 @@ struct TeamRank final : Host {
   detail::Pump pump{*this, &protocol};
   std::deque<std::pair<std::string, Bytes>> results;
 };
+
+/// Ends a rank's process, which breaks its lifelines.
+inline void kill(std::deque<TeamRank>& ranks, std::size_t dead) {
+  ranks[dead].running = false;
+  for (const std::size_t each : ranks[dead].self.neighbours_of(dead))
+    ranks[each].protocol.on_lifeline_broken(dead, false, ranks[each].network.now);
+}
 
 }  // namespace verbcast::test

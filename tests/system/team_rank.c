@@ -7,7 +7,7 @@
 
 #include <verbcast/team.h>
 
-enum { most_ranks = 4, block = 20000 };
+enum { most_ranks = 20, block = 20000 };
 
 static int exchange(void* context, const void* mine, void* all, size_t size) {
   for (size_t i = 0; i < size; ++i) printf("%02x", ((const unsigned char*)mine)[i]);

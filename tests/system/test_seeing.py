@@ -3,10 +3,11 @@
 import json
 import re
 import signal
+from collections import Counter
 
 import pytest
 
-from programs import VERBCAST, json_lines, verbcast
+from programs import ROOT, VERBCAST, json_lines, verbcast
 from testbed import faults, wait_until
 
 GROUP = "239.1.2.3"
@@ -60,6 +61,24 @@ def test_ping_finds_the_members_of_that_group_and_their_programs_see_nothing(
     assert result.returncode == 1 and "no verbcast member" in result.stderr
     assert json_lines(result.stdout) == [
         {"event": "result", "pings": 2, "answers": 0, "members": 0}]
+
+
+def test_ping_has_room_for_a_thousand_answers_at_once_on_a_stock_kernel(start, host):
+    stock = {"LD_PRELOAD": str(ROOT / "build/release/lib/libstock_buffers.so")}
+    member = start.member(host, "recv", GROUP)
+    pinger = start.program(host, [VERBCAST, "ping", GROUP, "-i", "eth0", "--json", "--count", 1,
+                                  "--interval", 60], stock)
+    assert pinger.event("answer")["source"] == member.joined["source"]
+    pinger.process.send_signal(signal.SIGSTOP)
+    sockets = host.run(["ss", "-Hlunp", "src", host.ipv4]).stdout
+    port = Counter(re.findall(rf":(\d+) .*pid={pinger.process.pid},", sockets)).most_common()[0][0]
+    host.run(["/usr/bin/python3", "-c", f"""
+import socket
+for _ in range(1000):
+    socket.socket(type=socket.SOCK_DGRAM).sendto(bytes(200), ("{host.ipv4}", {port}))"""])
+    drops = re.findall(r",d(\d+)\)", host.run(["ss", "-Hlunm", "sport", port]).stdout)
+    pinger.process.send_signal(signal.SIGCONT)
+    assert set(drops) == {"0"}
 
 
 def test_ping_works_between_verbs_and_udp_in_both_directions(start, roce):
@@ -140,6 +159,9 @@ def test_stat_names_the_slowest_receiver_and_counts_repairs(start, cluster, tmp_
 
     wait_until(lambda: repairs(sender) > 0 and repairs(lossy) > 0, "repairs")
     assert stream(quick)["role"] == "receiver" and stream(sender)["receivers"] == 2
+    assert stream(quick)["id"] == stream(lossy)["id"] == stream(sender)["id"]
+    wait_until(lambda: any(each["lost"] and each["repairs"]
+                           for each in stream(sender)["each_receiver"]), "a receiver's losses")
     slow.process.send_signal(signal.SIGSTOP)
     try:
         wait_until(lambda: stream(sender)["slowest"]["name"] == r'slow "one"\x1b\x0a'

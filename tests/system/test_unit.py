@@ -12,7 +12,7 @@ from programs import built, require_clean_pass, sanitizable
 def test_the_unit_tests_pass(preset):
     # Sanitized, the largest groups take minutes and show nothing that smaller ones do not.
     sanitized = preset == "asan"
-    chosen = "--gtest_filter=" + ("-Team.Of256*:Stream.AThousand*" if sanitized else "*")
+    chosen = "--gtest_filter=" + ("-Team.Of256*:*Thousand*:Tree.ADead*" if sanitized else "*")
     env = {"RC_PARAMS": f"max_success={25 if sanitized else 100}", **os.environ}
     result = subprocess.run([*sanitizable(built("unit_tests", preset)), chosen],
                             capture_output=True, text=True, env=env)

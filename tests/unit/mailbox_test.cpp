@@ -24,7 +24,7 @@ class MailNetwork : public TeamNetwork {
   }
   Mailbox::Receive& receive(std::size_t at, std::size_t from, std::uint64_t context, Bytes data) {
     ranks[at].protocol.mailbox().post(
-        receives_.emplace_back(Mailbox::Receive{from, context, ranks[at].expect(data, false)}));
+        receives_.emplace_back(Mailbox::Receive{{from}, context, ranks[at].expect(data, false)}));
     return receives_.back();
   }
   bool delivers_all() {
@@ -88,7 +88,7 @@ TEST(Mailbox, TellsTheSizeAndTheNoteOfALetterThatDoesNotFitAndGoesOn) {
   network.send(0, 1, payload_of(0, 5000));
   network.send(0, 1, payload_of(1, 10));
   std::array<std::byte, 10> room{};
-  Mailbox::Receive small{0, 1, room};
+  Mailbox::Receive small{{0}, 1, room};
   network.ranks[1].protocol.mailbox().post(small);
   network.receive(1, 0, 1, payload_of(1, 10));
   ASSERT_TRUE(network.delivers_all());

@@ -275,7 +275,7 @@ TEST(Stream, LimitsOnReceiversAndOnStreamsHold) {
 }
 
 // A crowd's reports come at a fixed rate, so it is their number in a second that must not grow.
-TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
+TEST(Stream, TheSenderHearsNoMoreReportsFromAThousandReceiversThanFromTen) {
   const auto busiest_second = [](std::size_t count) {
     StreamNetwork network;
     for (std::size_t i = 0; i < count; ++i)
@@ -283,8 +283,8 @@ TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
     auto& sender = network.add_sender({}, Sizes(600, 100));
     sender.pace = 2ms;
     std::vector<Time> times;
-    network.tap = [&](Host& from, auto, Bytes) {
-      if (&from != &sender) times.push_back(network.now);
+    network.tap = [&](Host&, const std::optional<Peer>& to, Bytes) {
+      if (to == sender.address() && sender.appended > 0) times.push_back(network.now);
     };
     EXPECT_TRUE(network.run_to_end(sender));
     EXPECT_EQ(sender.count(Event::confirmed), count);
@@ -295,8 +295,8 @@ TEST(Stream, AThousandReceiversSendNoMoreReportsThanTen) {
       most = std::max(most, std::lower_bound(first, times.end(), *first + 1s) - first);
     return static_cast<double>(most);
   };
-  // Joining and confirming are included.
-  EXPECT_LT(busiest_second(1000), 1.25 * busiest_second(10));
+  // Confirming is included.
+  EXPECT_LT(busiest_second(1000), busiest_second(10));
 }
 
 TEST(Stream, AThousandReceiversGetSeveralWindowsOfDataUnderLoss) {

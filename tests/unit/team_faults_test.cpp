@@ -176,9 +176,10 @@ TEST(Team, SaysInWordsThatTwoRanksNameEachOtherOrThemselvesAsRoot) {
       rank.broadcast(themselves ? rank.self.rank : 1 - rank.self.rank, 10);
     ASSERT_TRUE(all_fail(network, 200ms));
     for (const Rank& rank : network.ranks) {
-      EXPECT_THAT(error_of(rank),
-                  testing::AllOf(HasSubstr(themselves ? "awaits nothing" : "sent nothing"),
-                                 HasSubstr("broadcast 1"), HasSubstr("the same roots")));
+      EXPECT_THAT(
+          error_of(rank),
+          testing::AllOf(HasSubstr(themselves ? "awaits nothing" : "is in broadcast 1 from rank"),
+                         HasSubstr("broadcast 1"), HasSubstr("the same roots")));
       EXPECT_FALSE(rank.protocol.flushed());
     }
   }

@@ -13,12 +13,13 @@ class TeamNetwork : public Network {
   using Rank = TeamRank;
 
   explicit TeamNetwork(const std::vector<Path>& paths, std::size_t window = 4 << 20,
-                       std::uint64_t seed = 1, std::size_t packet_size = 1448, bool mail = false)
+                       std::uint64_t seed = 1, std::size_t packet_size = 1448, bool mail = false,
+                       detail::Position fan = detail::TreeShape::usual_fan)
       : Network(seed) {
     // The ranks' tags pass 2^32.
     const detail::TeamTerms terms{random() | 0xfffffffe, packet_size, window, mail};
     for (const Path& path : paths)
-      ranks.emplace_back(*this, detail::RankInfo{ranks.size(), paths.size()}, path, terms);
+      ranks.emplace_back(*this, detail::RankInfo{ranks.size(), paths.size(), fan}, path, terms);
   }
 
   bool settle(Duration limit = std::chrono::minutes(5)) {

@@ -13,9 +13,9 @@ using Rank = TeamNetwork::Rank;
 using Paths = std::vector<Path>;
 
 RC_GTEST_PROP(Team, GetsAnyMixOfCollectivesRightOnAnyNetwork, (std::uint64_t seed, bool small)) {
-  Paths paths(*rc::gen::inRange(1U, 6U));
+  Paths paths(*rc::gen::inRange(1U, 8U));
   for (Path& path : paths) path = arbitrary_path();
-  TeamNetwork network(paths, small ? 1 : 1 << 20, seed);
+  TeamNetwork network(paths, small ? 1 : 1 << 20, seed, 1448, false, *rc::gen::element(2U, 16U));
   RC_ASSERT(network.settle());
   std::mt19937_64 random(seed);
   const auto size = [&] { return random() % std::array{1U, 100U, 3000U, 100'000U}[random() % 4]; };
@@ -35,31 +35,6 @@ RC_GTEST_PROP(Team, GetsAnyMixOfCollectivesRightOnAnyNetwork, (std::uint64_t see
   if (const auto settled = network.settles_right(); !settled) RC_FAIL(settled.message());
   for (const Rank& rank : network.ranks)
     RC_ASSERT(rank.protocol.degraded_at() == network.ranks[0].protocol.degraded_at());
-}
-
-// Down a binary tree and back up, in steps that pass on what they have received.
-RC_GTEST_PROP(Team, RunsAScheduleOfSeveralStepsOverATree, (std::uint64_t seed)) {
-  using detail::Collective;
-  const auto ranks = *rc::gen::inRange(2U, 8U);
-  const auto size = *rc::gen::element(0U, 100U, 500'000U);
-  TeamNetwork network(Paths(ranks, {.loss = 0.02}), 1, seed);
-  RC_ASSERT(network.settle());
-  for (Rank& rank : network.ranks) {
-    const auto own = static_cast<std::uint32_t>(rank.self.rank);
-    const std::span<std::byte> data = rank.expect(payload_of(7, size), own == 0);
-    Collective tree{Collective::Kind::broadcast, std::vector<Collective::Step>(3)};
-    if (own > 0) tree.steps[0].receives.push_back({(own - 1) / 2, data});
-    for (const std::uint32_t child : {(2 * own) + 1, (2 * own) + 2}) {
-      if (child >= ranks) continue;
-      tree.steps[1].sends.push_back({data, child});
-      tree.steps[1].receives.push_back({child, rank.expect(payload_of(child, 8), false)});
-    }
-    if (own > 0) tree.steps[2].sends.push_back({payload_of(own, 8), (own - 1) / 2});
-    rank.protocol.start(std::move(tree));
-    rank.broadcast(ranks - 1, 5000);
-    network.run(1ms * *rc::gen::element(0, 0, 300));
-  }
-  if (const auto settled = network.settles_right(); !settled) RC_FAIL(settled.message());
 }
 
 TEST(Team, Of256RanksWorksUnderLossAndItsRootSendsOnce) {
@@ -82,7 +57,7 @@ TEST(Team, ABroadcastTakesAsLongForManyAsForTwoAndAnAllgatherFillsTheLinks) {
     });
   };
   EXPECT_LT(time_for(2), 92ms);
-  EXPECT_LT(time_for(24), 92ms);
+  EXPECT_LT(time_for(24), 93ms);  // A parent's link carries its children's reports too.
   TeamNetwork network(Paths(8, {.mbit = 100}));
   // Seven blocks take 157 ms with their headers.
   EXPECT_LT(

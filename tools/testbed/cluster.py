@@ -57,6 +57,16 @@ class Cluster:
         self._nodes += guests
         return guests
 
+    def pin_neighbours(self) -> None:
+        """Tells every node the others' MAC addresses for good.
+
+        All namespaces share one ARP table, of 1,024 entries by default. Real hosts have one each.
+        """
+        for node in self._nodes:
+            node.run(["ip", "-batch", "-"], "".join(
+                f"neighbour replace {each.ipv4} lladdr {each.mac} dev {node.interface}\n"
+                for each in self._nodes if each is not node))
+
     def partition(self, *sides: Sequence[Node]) -> None:
         """Stops traffic between the sides, with all links up. Other nodes still hear everyone."""
         self._switch.separate([[node.port for node in side] for side in sides])

@@ -58,6 +58,22 @@ void add_stream(const Json& stream, std::vector<std::string>& lines) {
                               text_in(stream, "receivers"), text_in(slowest, "name"),
                               text_in(slowest, "source"), text_in(slowest, "packets_behind"),
                               number_in(slowest, "round_trip_ns") / 1e6));
+
+  constexpr std::size_t most_lines = 16;
+  std::vector<Json> lossy;
+  for (const Json& each : stream.value("each_receiver", Json::array())) {
+    if (each.is_object() && number_in(each, "lost") > 0) lossy.push_back(each);
+  }
+  std::ranges::stable_sort(lossy, std::greater(),
+                           [](const Json& each) { return number_in(each, "lost"); });
+  for (const Json& each : std::span(lossy).first(std::min(lossy.size(), most_lines))) {
+    lines.push_back(fmt::format("    {} ({}): {} lost, {} repaired", text_in(each, "name"),
+                                text_in(each, "source"), text_in(each, "lost"),
+                                text_in(each, "repairs")));
+  }
+  if (lossy.size() > most_lines)
+    lines.push_back(
+        fmt::format("    {} more have lost packets; --json has all", lossy.size() - most_lines));
 }
 
 }  // namespace

@@ -46,6 +46,13 @@ class Metrics {
                                            label("role", stream, "role"));
     add_counters("stream", labels, stream);
     add("stream_receivers", labels, stream.value("receivers", Json()));
+    for (const Json& each : stream.value("each_receiver", Json::array())) {
+      if (!each.is_object()) continue;
+      const std::string receiver = fmt::format("{},{},{}", labels, label("receiver", each, "name"),
+                                               label("source", each, "source"));
+      add("stream_receiver_lost_total", receiver, each.value("lost", Json()));
+      add("stream_receiver_repairs_total", receiver, each.value("repairs", Json()));
+    }
     const Json slowest = stream.value("slowest", Json());
     if (!slowest.is_object()) return;
     const std::string receiver = labels + "," + label("receiver", slowest, "name");

@@ -31,6 +31,7 @@ class UdpSender {
 
   [[nodiscard]] int fd() const noexcept { return socket_.get(); }
   [[nodiscard]] const Peer& self() const noexcept { return self_; }
+  [[nodiscard]] const SocketAddress& bound() const noexcept { return bound_; }
   [[nodiscard]] Route route_to(const IpAddress& address, std::uint16_t port,
                                Qpn qpn) const noexcept;
 

@@ -82,6 +82,17 @@ Fd open_own_socket(const FabricConfig& config, const IpAddress& source) {
   return socket;
 }
 
+// The option is set only now, so that the kernel has chosen a port that nobody else has.
+Fd share_own_port(const FabricConfig& config, int own, const SocketAddress& address) {
+  const int family = address.get()->sa_family;
+  Fd socket = open_udp_socket(family);
+  prepare_to_receive(config, socket.get(), family);
+  for (const int each : {own, socket.get()}) set_option(each, SOL_SOCKET, SO_REUSEPORT);
+  if (bind(socket.get(), address.get(), address.size()) < 0)
+    throw errno_error(fmt::format("share UDP port {}", address.port()));
+  return socket;
+}
+
 void prepare_group_socket(const FabricConfig& config, int fd, int family) {
   prepare_to_receive(config, fd, family);
   set_option(fd, SOL_SOCKET, SO_REUSEADDR);

@@ -1,6 +1,7 @@
 // How the `udp` fabric's sockets are set up.
 #pragma once
 
+#include "base/socket_address.hpp"
 #include "fabric/fabric.hpp"
 #include "runtime/fd.hpp"
 
@@ -8,6 +9,8 @@ namespace verbcast::detail {
 
 /// Bound to a port of its own on `source`. It can send anything, and take unicast.
 Fd open_own_socket(const FabricConfig& config, const IpAddress& source);
+/// Another socket at the `address` of that one. The kernel spreads senders over them all.
+Fd share_own_port(const FabricConfig& config, int own, const SocketAddress& address);
 
 /// Binds `fd` to the groups' port, which it shares, so that it gets the groups that it joins.
 void prepare_group_socket(const FabricConfig& config, int fd, int family);

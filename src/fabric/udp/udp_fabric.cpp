@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 
 #include "base/reserved.hpp"
 #include "fabric/ip_memberships.hpp"
@@ -173,6 +174,10 @@ class UdpFabric final : public Fabric {
       writable_.watch(opened->fd(), EPOLLONESHOT);
       receiver_.add(opened->fd(), opened->self().qpn);
       slot = std::move(opened);
+      for (std::uint32_t i = 0; i < config_.extra_unicast_sockets; ++i) {
+        extra_sockets_.push_back(share_own_port(config_, slot->fd(), slot->bound()));
+        receiver_.add(extra_sockets_.back().get(), slot->self().qpn);
+      }
     }
     return *slot;
   }
@@ -184,6 +189,7 @@ class UdpFabric final : public Fabric {
   UdpReceiver receiver_;
   std::array<std::unique_ptr<UdpSender>, 2> senders_;   // IPv4 and IPv6, each opened on first use.
   std::array<std::unique_ptr<UdpReplies>, 2> replies_;  // Likewise.
+  std::list<Fd> extra_sockets_;
   IpMemberships memberships_;
 };
 

@@ -43,7 +43,7 @@ void Assembler::place(Symbol& symbol, Sequence sequence, ReceiveWindow& window) 
   symbol.body = {message + symbol.offset, symbol.body.size()};
 }
 
-void Assembler::recall(ReceiveWindow& window) noexcept {
+void Assembler::recall(ReceiveWindow& window) {
   lent_.end_before(UINT64_MAX, window, cursor_);
   if (!partial_.buffer) partial_ = {};
 }

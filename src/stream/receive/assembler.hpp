@@ -17,7 +17,7 @@ namespace verbcast::detail {
 class Assembler {
  public:
   Assembler(StreamId stream, const Verdict& welcome, std::size_t max_message,
-            std::size_t window_bytes, std::pmr::memory_resource& pool)
+            std::size_t window_bytes, std::pmr::memory_resource& pool, BufferRecycler& buffers)
       : stream_(stream),
         window_bytes_(window_bytes),
         max_message_(max_message),
@@ -25,7 +25,9 @@ class Assembler {
         next_(welcome.first_message),
         ahead_(&pool),
         lent_(pool),
-        buffers_(2 * window_bytes) {}
+        buffers_(buffers) {
+    buffers.keep_at_least(2 * window_bytes);
+  }
 
   /// If it can, copies the fragment of packet `sequence` to its message, and points `symbol` there.
   void place(Symbol& symbol, Sequence sequence, ReceiveWindow& window);
@@ -34,7 +36,7 @@ class Assembler {
     return lent_.add(first, memory, message_size);
   }
   /// Ends all loans. A message that lies partly in one becomes a gap.
-  void recall(ReceiveWindow& window) noexcept;
+  void recall(ReceiveWindow& window);
   /// A heartbeat says that `messages` messages begin before packet `sent`. That sizes a gap which
   /// no later packet follows.
   void mark(Sequence sent, std::uint64_t messages) noexcept;
@@ -95,7 +97,7 @@ class Assembler {
   std::size_t ahead_bytes_ = 0;
   LentMemory lent_;
   std::vector<std::shared_ptr<Buffer>> delivered_;
-  BufferRecycler buffers_;
+  BufferRecycler& buffers_;
 };
 
 }  // namespace verbcast::detail

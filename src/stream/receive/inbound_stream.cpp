@@ -23,7 +23,6 @@ namespace verbcast::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using State = Report::State;
 
 // So that every keepalive is answered.
 constexpr Duration idle_report_period = keepalive / 2;
@@ -35,10 +34,9 @@ constexpr Duration last_chance = 5 * keepalive / 2;
 }  // namespace
 
 void InboundStream::note_packet(std::uint32_t serial, Time now) noexcept {
-  serial_ = serial;
+  path_.note_packet(serial);
   last_heard_ = now;
   last_chance_ends_ = never;
-  ++heard_;
 }
 
 // A loss is reported once its block is complete, when one parity can mend it along with others'; or
@@ -63,22 +61,16 @@ std::size_t InboundStream::slots_given(std::size_t bytes) const noexcept {
       context_.packet_size);
 }
 
-std::size_t InboundStream::credit() const noexcept {
-  const std::size_t capacity = context_.link.receive_capacity;
-  return capacity == 0 ? 0
-                       : std::clamp<std::size_t>(capacity / context_.busy_streams, 1, UINT16_MAX);
-}
-
 void InboundStream::note_unreported(Time now) noexcept {
-  if (state_ == State::following) unreported_since_ = std::min(unreported_since_, now);
+  if (state_ == Report::State::following) unreported_since_ = std::min(unreported_since_, now);
 }
 
 void InboundStream::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now) {
   if (std::exchange(timed_out_, false)) {
     // The sender was only cut off, and may still be waiting for us.
     sender_done_ = false;
-    if (state_ < State::confirmed) {
-      state_ = State::leaving;
+    if (state_ < Report::State::confirmed) {
+      state_ = Report::State::leaving;
       leave_reason_ = "it lost contact with the sender";
     }
   }
@@ -86,6 +78,8 @@ void InboundStream::on_heartbeat(const Heartbeat& heartbeat, const Peer& source,
     last_heard_ = now;
     return;
   }
+  // Our place in the tree may be another's by now. The sender will give us a new parent.
+  if (!in_team_ && parent_ && now - last_heard_ > 5 * keepalive) leave_tree(now);
   note_packet(heartbeat.serial, now);
   sender_ = {source, heartbeat.reply_group};
   spacing_ = std::min<Duration>(std::chrono::microseconds(heartbeat.spacing_us), max_spacing);
@@ -93,8 +87,13 @@ void InboundStream::on_heartbeat(const Heartbeat& heartbeat, const Peer& source,
   sender_paused_ = sender_paused_ || poll;
   flow_was_broken_ = flow_was_broken_ || poll;
   prompt_ = prompt_ || (heartbeat.flags & Heartbeat::prompt) != 0;
-  urgent_ =
-      urgent_ || poll || state_ != State::following || now - last_report_ >= idle_report_period;
+  if (poll || state_ != Report::State::following || now - last_report_ >= idle_report_period) {
+    urgent_ = true;
+    unanswered_heartbeat_ = heartbeat.serial;
+  }
+  if (state_ != Report::State::hello) on_summons(heartbeat.summoned, now);
+  if (state_ == Report::State::confirmed && is_among(position_, heartbeat.confirmed))
+    sender_done_ = true;
   for (const Verdict& verdict : heartbeat.verdicts) {
     if (verdict.receiver == context_.id) on_verdict(verdict);
   }
@@ -103,10 +102,10 @@ void InboundStream::on_heartbeat(const Heartbeat& heartbeat, const Peer& source,
 }
 
 void InboundStream::note_senders_window(Buffers& buffers, const Heartbeat& heartbeat) {
-  note_sent(heartbeat.sent, (heartbeat.flags & Heartbeat::poll) != 0);
+  note_sent(heartbeat.sent, (heartbeat.flags & Heartbeat::pause) != 0);
   ReceiveWindow& window = buffers.window;
   // We have been evicted, and have missed the verdict.
-  if (heartbeat.oldest > window.acknowledged() && state_ == State::following &&
+  if (heartbeat.oldest > window.acknowledged() && state_ == Report::State::following &&
       (heartbeat.flags & Heartbeat::runs_ahead) == 0) {
     if (senders_reason_.empty()) senders_reason_ = "it lacks packets that the sender has let go";
     lose_sender(Delivery::Kind::evicted, Status::closed);
@@ -122,25 +121,72 @@ void InboundStream::note_senders_window(Buffers& buffers, const Heartbeat& heart
 
 void InboundStream::on_verdict(const Verdict& verdict) {
   using Kind = Verdict::Kind;
-  if (verdict.kind == Kind::welcome && state_ == State::hello) {
+  if (verdict.kind == Kind::welcome && state_ == Report::State::hello) {
     on_welcome(verdict);
-  } else if (verdict.kind == Kind::refused && state_ == State::hello) {
+  } else if (verdict.kind == Kind::refused && state_ == Report::State::hello) {
     senders_reason_ = verdict.reason;
     lose_sender(started_ ? Delivery::Kind::evicted : Delivery::Kind::refused,
                 started_ ? Status::closed : Status::no_resources);
   } else if (verdict.kind == Kind::dismissed) {
     senders_reason_ = verdict.reason;
     lose_sender(Delivery::Kind::evicted, Status::closed);
-  } else if (verdict.kind == Kind::lapsed && state_ == State::following && !over_) {
-    state_ = State::hello;
+  } else if (verdict.kind == Kind::lapsed && state_ == Report::State::following && !over_) {
+    state_ = Report::State::hello;
     urgent_ = true;
+    leave_tree(last_heard_);
   } else if (verdict.kind == Kind::slow && !over_ && !std::exchange(told_slow_, true)) {
     notices_.push_back({.kind = Delivery::Kind::slow, .stream = stream_});
   }
+  if (!verdict.has_parent || state_ != Report::State::following || in_team_) return;
+  parent_ = verdict.parent;
+  direct_until_ = {};
+  urgent_ = prompt_ = true;
+}
+
+void InboundStream::on_summons(std::span<const PositionRange> summoned, Time now) noexcept {
+  if (summoned.empty()) return;
+  if (subtree_) subtree_->drop(summoned);
+  const bool is_named = is_among(position_, summoned);
+  if (!is_named && (!parent_ || !is_among(parent_->position, summoned))) return;
+  if (parent() != nullptr) urgent_ = prompt_ = true;
+  if (is_named && subtree_) subtree_->clear();
+  // Nobody hands out parents in a team, so a rank tries its own again.
+  direct_until_ = in_team_ ? now + 1s : never;
+}
+
+void InboundStream::leave_tree(Time now) noexcept {
+  on_summons(std::array{PositionRange::of(position_)}, now);
+}
+
+void InboundStream::join_team(const TreeShape& tree, Position position) {
+  in_team_ = true;
+  on_welcome({.first_packet = first_sequence, .position = position});
+  notices_ = std::vector<Delivery>();  // Only `started`, which is no news here.
+  if (const auto parent = tree.parent_of(position)) parent_ = {*parent};
+  for (const PositionRange child : tree.children_of(position)) {
+    if (!subtree_) subtree_ = std::make_unique<Subtree>(context_.pool);
+    subtree_->expect(child, slots_);
+  }
+}
+
+void InboundStream::on_report(const Report& report, Time now) {
+  const auto is_member = [](Report::State state) {
+    return state == Report::State::following || state == Report::State::confirmed;
+  };
+  if (sender_done_ || !is_member(state_) || !is_member(report.state) ||
+      report.position == position_ || now >= confirms_alone_at()) {
+    ++counters_.dropped_unneeded;
+    return;
+  }
+  if (!subtree_) subtree_ = std::make_unique<Subtree>(context_.pool);
+  // The child has delayed its acknowledgement already, so we wait only for its siblings.
+  if (subtree_->add(report, now))
+    unreported_since_ = std::min(unreported_since_, now - (3 * report_period / 4));
 }
 
 void InboundStream::on_welcome(const Verdict& welcome) {
-  state_ = State::following;
+  state_ = Report::State::following;
+  position_ = welcome.position;
   if (buffers_) {
     // We have joined again. What we lack from before the new start is a gap.
     if (welcome.first_packet > buffers_->window.acknowledged()) ++overruns_;
@@ -178,7 +224,10 @@ void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
   const Sequence sequence = widen(header.sequence, sent_);
   const bool resent = (header.flags & PacketHeader::resent) != 0;
   if (!buffers_ || over_ || final_delivery_ || !buffers_->window.wants(sequence)) {
-    ++context_.counters.dropped_unneeded;
+    ++counters_.dropped_unneeded;
+  } else if (!accepting_) [[unlikely]] {
+    ++counters_.dropped_unneeded;
+    note_sent(sequence + 1, (header.flags & PacketHeader::pause) != 0);
   } else if (accept(*buffers_, sequence, body, {now, resent})) {
     stride_ = header.row_or_stride * PacketHeader::stride_unit;
     const Time previous_data = std::exchange(last_data_, now);
@@ -186,7 +235,7 @@ void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
     flow_was_broken_ =
         flow_was_broken_ || now - previous_data > report_period + context_.options.read_delay;
     note_sent(sequence + 1, sender_paused_);
-    if (resent) ++context_.counters.retransmissions;
+    if (resent) ++counters_.retransmissions;
     if (buffers_->window.has_parities(sequence))
       restore_block(*buffers_, block_start(sequence), now);
   } else {
@@ -200,25 +249,26 @@ void InboundStream::on_parity(const PacketHeader& header, Bytes body, Time now) 
   note_packet(header.serial, now);
   note_unreported(now);
   const Sequence block = block_start(widen(header.sequence, sent_));
-  if (!buffers_ || over_ || final_delivery_ || body.size() < Symbol::packed_head ||
+  if (!buffers_ || over_ || final_delivery_ || !accepting_ || body.size() < Symbol::packed_head ||
       !buffers_->window.store_parity(block, header.row_or_stride, body)) {
-    ++context_.counters.dropped_unneeded;
+    ++counters_.dropped_unneeded;
     return;
   }
-  ++context_.counters.parities;
+  ++counters_.parities;
   restore_block(*buffers_, block, now);
 }
 
 bool InboundStream::accept(Buffers& buffers, Sequence sequence, Bytes bytes, Arrival arrival) {
   Symbol& symbol = buffers.window.symbol_to_read(sequence);
   if (!symbol.read(bytes, stream_, sequence)) {
-    ++context_.counters.dropped_malformed;
+    ++counters_.dropped_malformed;
     return false;
   }
   if (sequence >= sent_)
     bytes_to_come_ = symbol.fragment ? symbol.total - symbol.offset - symbol.body.size() : 0;
   buffers.assembler.place(symbol, sequence, buffers.window);
   buffers.window.store(sequence, bytes, arrival);
+  if (arrival.repaired) path_.note_repair();
   return true;
 }
 
@@ -234,7 +284,11 @@ bool InboundStream::accept(Buffers& buffers, Sequence sequence, Bytes bytes, Arr
 }
 
 void InboundStream::release() noexcept {
-  if (over_) buffers_.reset();
+  if (over_ && buffers_) {
+    buffers_.reset();
+    context_.blocks.shrink();
+    context_.messages.shrink();
+  }
   if (buffers_) buffers_->assembler.release(buffers_->window);
 }
 
@@ -264,44 +318,21 @@ void InboundStream::take(std::vector<Delivery>& out) {
 }
 
 void InboundStream::confirm() noexcept {
-  if (!over_ || !end_ || state_ != State::following) return;
-  state_ = State::confirmed;
+  if (!over_ || !end_ || state_ != Report::State::following) return;
+  state_ = Report::State::confirmed;
   urgent_ = prompt_ = true;
 }
 
 void InboundStream::leave(std::string_view reason) {
-  if (state_ >= State::confirmed) return;
-  state_ = State::leaving;
+  if (state_ >= Report::State::confirmed) return;
+  state_ = Report::State::leaving;
   leave_reason_ = reason.substr(0, max_text_size);
   over_ = urgent_ = true;
 }
 
-Time InboundStream::report_due() const noexcept {
-  if (sender_done_) return never;
-  // The sender widens the spacing as hellos come in, so those of a crowd spread themselves out.
-  // They take four spacings, which leaves most of the reports' budget to those already welcomed.
-  if (state_ == State::hello && urgent_) {
-    return std::max(first_heard_ + std::chrono::duration_cast<Duration>(4 * jitter_ * spacing_),
-                    last_report_ + (4 * spacing_));
-  }
-  if (state_ != State::hello && stride_ != 0 && (prompt_ || heard_ - reported_heard_ >= stride_))
-    return last_heard_;
-  const Sequence freed = buffers_ ? buffers_->window.consumed() - reported_consumed_ : 0;
-  const Duration jittered = spacing_ + std::chrono::duration_cast<Duration>(jitter_ / 4 * spacing_);
-  // As with TCP's window update, room is told of early once there is enough to matter.
-  if (freed >= slots_ / 4 && stride_ != 0) return last_report_;
-  if (urgent_ || freed >= slots_ / 4) return last_report_ + jittered;
-  // A delayed acknowledgement: to report at once would delay the message that has just come.
-  return unreported_since_ == never
-             ? never
-             : std::max(last_report_ + jittered, unreported_since_ + report_period);
-}
-
-Time InboundStream::deadline() const noexcept {
-  return sender_done_ ? never : std::min(report_due(), silence_due());
-}
-
 Time InboundStream::silence_due() const noexcept {
+  // A rank may compute, or stand in a debugger, for as long as it likes.
+  if (in_team_) return never;
   return last_chance_ends_ != never ? last_chance_ends_
                                     : last_heard_ + context_.options.deadline - last_chance;
 }
@@ -331,50 +362,6 @@ Time InboundStream::coalesce_until() const noexcept {
       context_.options.read_delay);
   const Duration rest = std::min(patience, most_packets * packet_gap_);
   return flow_was_broken_ || rest <= 2 * packet_gap_ ? Time{} : last_heard_ + rest;
-}
-
-bool InboundStream::poll_report(Report& report, Time now, bool at_once) {
-  check_silence(now);
-  // A sender that only seemed dead would go on counting us.
-  if (at_once ? sender_done_ && !timed_out_ : now < report_due()) return false;
-  report.stream = stream_;
-  report.receiver = context_.id;
-  report.state = state_;
-  report.serial = serial_;
-  report.held_us = static_cast<std::uint32_t>(std::chrono::duration_cast<std::chrono::microseconds>(
-                                                  std::min(now - last_heard_, max_spacing))
-                                                  .count());
-  report.heard = heard_;
-  report.overruns = overruns_;
-  report.acknowledged = report.consumed = over_ ? end_.value_or(0) : 0;
-  report.slots = static_cast<std::uint32_t>(slots_);
-  report.packet_size = static_cast<std::uint16_t>(context_.packet_size);
-  report.credit = static_cast<std::uint16_t>(credit());
-  report.ceiling_mbps = context_.link.ceiling_mbps();
-  report.checks_icrc = context_.link.checks_icrc;
-  report.from_oldest = context_.options.from_oldest && !started_;
-  report.text = state_ == State::hello ? context_.options.name : leave_reason_;
-  report.needs.clear();
-  if (buffers_ && !over_ && state_ != State::hello) {
-    report.acknowledged = buffers_->window.acknowledged();
-    report.consumed = buffers_->window.consumed();
-    const std::size_t most = room_left(report, context_.packet_size) / encoded_size(Need{});
-    buffers_->window.list_needs(ask_before_, most, report.needs);
-  }
-  if (buffers_ && buffers_->window.consumed() > reported_consumed_) {
-    reported_consumed_ = buffers_->window.consumed();
-    told_slow_ = false;
-  }
-  if (const std::uint32_t packets = heard_ - std::exchange(reported_heard_, heard_)) {
-    // It rises slowly, since a long sleep may hold the sender up, which would widen the gap again.
-    const Duration gap = (now - last_report_) / packets;
-    packet_gap_ = packet_gap_ > 0s ? std::min(gap, 2 * packet_gap_) : gap;
-    if (std::exchange(flow_was_broken_, false)) packet_gap_ = 0s;
-  }
-  last_report_ = now;
-  unreported_since_ = never;
-  urgent_ = prompt_ = false;
-  return true;
 }
 
 }  // namespace verbcast::detail

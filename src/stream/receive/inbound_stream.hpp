@@ -8,7 +8,10 @@
 
 #include "driver/protocol.hpp"
 #include "stream/receive/assembler.hpp"
+#include "stream/receive/path_statistics.hpp"
 #include "stream/receive/receive_window.hpp"
+#include "stream/receive/subtree.hpp"
+#include "stream/tree_shape.hpp"
 
 namespace verbcast::detail {
 
@@ -20,20 +23,31 @@ struct ReceiverContext {
   LinkFacts link{};
   std::size_t busy_streams = 1;  ///< They share the link's receive capacity.
   ParityCoder coder{};
-  StreamCounters counters{};
   /// For parities and bookkeeping, so that steady loss allocates nothing.
   std::pmr::unsynchronized_pool_resource pool{
       std::pmr::pool_options{.max_blocks_per_chunk = 0, .largest_required_pool_block = 16384}};
+  BlockPool blocks{packet_size, pool};
+  BufferRecycler messages{0};
 };
 
 class InboundStream {
  public:
   /// `jitter` is from 0 to 1, and spreads receivers that would otherwise all report at once.
-  InboundStream(ReceiverContext& context, StreamId stream, double jitter, Time now)
-      : context_(context), stream_(stream), jitter_(jitter), first_heard_(now), last_heard_(now) {}
+  /// `counters` must outlive this.
+  InboundStream(ReceiverContext& context, StreamCounters& counters, StreamId stream, double jitter,
+                Time now)
+      : context_(context),
+        counters_(counters),
+        stream_(stream),
+        jitter_(jitter),
+        first_heard_(now),
+        last_heard_(now) {}
 
   void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
-  void on_verdict(const Verdict& verdict);
+  /// In place of a hello and a welcome.
+  void join_team(const TreeShape& tree, Position position);
+  /// From a child in the feedback tree.
+  void on_report(const Report& report, Time now);
   /// In place of all else: the sender has another wire version.
   void on_other_version(std::string reason);
   /// `body` follows the header.
@@ -51,11 +65,24 @@ class InboundStream {
   bool lend(std::uint64_t first, std::span<std::byte> memory, std::size_t message_size) {
     return buffers_ && !over_ && buffers_->assembler.lend(first, memory, message_size);
   }
-  void recall() noexcept {
+  void recall() {
     if (buffers_) buffers_->assembler.recall(buffers_->window);
   }
   [[nodiscard]] std::uint64_t next_message() const noexcept {
     return buffers_ ? buffers_->assembler.next_message() : 0;
+  }
+  /// The packets from the program's place to the last that is held.
+  [[nodiscard]] std::size_t backlog() const noexcept {
+    return buffers_ ? buffers_->window.end() - buffers_->window.consumed() : 0;
+  }
+  /// While this is off, data is dropped and not asked for, as if the window were full.
+  void set_accepting(bool accepting) noexcept {
+    if (std::exchange(accepting_, accepting) == accepting || !accepting) return;
+    urgent_ = urgent_ || (buffers_ && buffers_->window.acknowledged() < ask_before_);
+  }
+  /// As in ReceiveWindow.
+  void trim() noexcept {
+    if (buffers_) buffers_->window.trim();
   }
   /// It has an effect only once the end has been taken.
   void confirm() noexcept;
@@ -68,7 +95,11 @@ class InboundStream {
   [[nodiscard]] Time coalesce_until() const noexcept;
 
   [[nodiscard]] StreamId stream() const noexcept { return stream_; }
-  /// Where reports go.
+  /// Reports go to the parent if there is one, and otherwise to the sender.
+  [[nodiscard]] const Parent* parent() const noexcept {
+    return parent_ && direct_until_ == Time{} && state_ != Report::State::leaving ? &*parent_
+                                                                                  : nullptr;
+  }
   [[nodiscard]] const PacketDestination& sender() const noexcept { return sender_; }
   /// Why this receiver was refused or evicted.
   [[nodiscard]] const std::string& senders_reason() const noexcept { return senders_reason_; }
@@ -91,14 +122,18 @@ class InboundStream {
   /// They exist from the welcome until the program has released the last message.
   struct Buffers {
     Buffers(const Verdict& welcome, StreamId stream, std::size_t slots, ReceiverContext& context)
-        : window(welcome.first_packet, slots, context.packet_size, context.pool),
+        : window(welcome.first_packet, slots, context.blocks),
           assembler(stream, welcome, context.options.max_message, slots * context.packet_size,
-                    context.pool) {}
+                    context.pool, context.messages) {}
 
     ReceiveWindow window;
     Assembler assembler;
   };
 
+  void on_verdict(const Verdict& verdict);
+  void on_summons(std::span<const PositionRange> summoned, Time now) noexcept;
+  /// Reports go straight to the sender, and speak for no child.
+  void leave_tree(Time now) noexcept;
   void on_welcome(const Verdict& welcome);
   void note_senders_window(Buffers& buffers, const Heartbeat& heartbeat);
   void note_packet(std::uint32_t serial, Time now) noexcept;
@@ -114,12 +149,26 @@ class InboundStream {
   [[nodiscard]] bool at_end() const noexcept {
     return buffers_ && end_ && buffers_->assembler.cursor() >= *end_;
   }
+  /// When this receiver has something of its own to report.
   [[nodiscard]] Time report_due() const noexcept;
+  [[nodiscard]] bool has_passed_stride() const noexcept {
+    return stride_ != 0 && (path_.serial() + 1) / stride_ != (reported_serial_ + 1) / stride_;
+  }
+  /// The packet that the children must have heard, for their reports to be as fresh as ours.
+  [[nodiscard]] std::uint32_t round_serial() const noexcept;
+  [[nodiscard]] bool is_in_tree() const noexcept {
+    return parent() != nullptr || (subtree_ && !subtree_->empty());
+  }
+  [[nodiscard]] Time confirms_alone_at() const noexcept;
+  void note_reported(Time now) noexcept;
+  void describe(Report& report, Time now);
+  bool is_stuck(Time now) noexcept;
   /// When the silence of the sender must next be looked at.
   [[nodiscard]] Time silence_due() const noexcept;
   void check_silence(Time now) noexcept;
 
   ReceiverContext& context_;
+  StreamCounters& counters_;
   StreamId stream_;
   double jitter_;
   std::size_t slots_ = slots_given(0);
@@ -137,13 +186,22 @@ class InboundStream {
   bool sender_done_ = false;  // The sender no longer listens to us.
   bool timed_out_ = false;
   bool told_slow_ = false;
+  bool accepting_ = true;
+
+  Position position_ = 0;
+  bool in_team_ = false;
+  std::optional<Parent> parent_;
+  Time direct_until_{};               // After a summons, the parent is passed over until then.
+  std::unique_ptr<Subtree> subtree_;  // From the first child on.
+  Time confirmed_at_ = never;
+  Time waiting_since_ = never;  // For the program or a repair, at packet `waiting_at_`.
+  Sequence waiting_at_ = 0;
 
   Sequence sent_ = 0;        // How far the sender is known to have come.
   Sequence ask_before_ = 0;  // Missing packets before this are asked for.
   Duration spacing_{};
   std::uint32_t stride_ = 0;
-  std::uint32_t serial_ = 0;
-  std::uint32_t heard_ = 0;
+  PathStatistics path_;
   std::uint8_t overruns_ = 0;
   Time first_heard_;
   Time last_heard_;
@@ -155,6 +213,8 @@ class InboundStream {
   Time last_report_{};
   Time unreported_since_ = never;
   std::uint32_t reported_heard_ = 0;
+  std::uint32_t reported_serial_ = path_.serial();
+  std::optional<std::uint32_t> unanswered_heartbeat_;  // Its serial.
   Sequence reported_consumed_ = 0;
 
   Duration packet_gap_{};          // The mean between the last two reports, or 0.

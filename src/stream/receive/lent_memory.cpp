@@ -25,7 +25,7 @@ void LentMemory::note_packet(Sequence packet) noexcept {
   last_used_->last_packet = std::max(last_used_->last_packet, packet);
 }
 
-void LentMemory::end_before(std::uint64_t message, ReceiveWindow& window, Sequence read) noexcept {
+void LentMemory::end_before(std::uint64_t message, ReceiveWindow& window, Sequence read) {
   while (!loans_.empty() && loans_.begin()->first < message) {
     const Loan& loan = loans_.begin()->second;
     window.vacate(loan.memory, loan.first_packet, loan.last_packet, read);

@@ -23,7 +23,7 @@ class LentMemory {
   void note_packet(Sequence packet) noexcept;
   /// Ends the loans that have no place for `message` or a later one. `read` is as in
   /// ReceiveWindow::vacate().
-  void end_before(std::uint64_t message, ReceiveWindow& window, Sequence read) noexcept;
+  void end_before(std::uint64_t message, ReceiveWindow& window, Sequence read);
 
  private:
   struct Loan {

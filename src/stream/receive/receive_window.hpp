@@ -5,9 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/slot_pool.hpp"
+#include "stream/receive/block_pool.hpp"
 #include "stream/wire/control.hpp"
-#include "stream/wire/parity.hpp"
 
 namespace verbcast::detail {
 
@@ -26,23 +25,27 @@ struct Arrival {
 /// rest of a block in order to restore a part.
 class ReceiveWindow {
  public:
-  ReceiveWindow(Sequence first, std::size_t slots, std::size_t packet_size,
-                std::pmr::memory_resource& pool);
+  ReceiveWindow(Sequence first, std::size_t slots, BlockPool& pool);
+  ReceiveWindow(const ReceiveWindow&) = delete;
+  ReceiveWindow& operator=(const ReceiveWindow&) = delete;
+  ~ReceiveWindow();
 
   [[nodiscard]] bool wants(Sequence sequence) const noexcept {
     return sequence >= acknowledged_ && sequence < limit() && !holds(sequence);
   }
   [[nodiscard]] bool holds(Sequence sequence) const noexcept {
-    return sequence >= start_ && sequence < limit() &&
+    return sequence >= start_ && sequence < limit() && place_of(sequence) &&
            block_of(sequence).held[sequence % block_size];
   }
   /// Requires wants(sequence). The symbol is read right here: a copy would load in large pieces
   /// what was just stored in small ones, and so wait for the copy of the last packet's body to
   /// finish.
-  Symbol& symbol_to_read(Sequence sequence) noexcept { return slot_of(sequence).symbol; }
+  Symbol& symbol_to_read(Sequence sequence) {
+    return open_block(sequence).slots[sequence % block_size].symbol;
+  }
   /// After that, with the same `bytes`. If the symbol's body lies elsewhere by now, it is left
   /// there.
-  void store(Sequence sequence, Bytes bytes, Arrival arrival) noexcept;
+  void store(Sequence sequence, Bytes bytes, Arrival arrival);
   /// Keeps `owner`, in which the body of that packet lies, for as long as its block.
   template <typename Owner>
   void keep(Sequence sequence, const std::shared_ptr<Owner>& owner) {
@@ -51,7 +54,7 @@ class ReceiveWindow {
   }
   /// Stops using `memory`, in which packets from `first` to `last` may have their bodies. Those
   /// before `read` are needed only for parity.
-  void vacate(Bytes memory, Sequence first, Sequence last, Sequence read) noexcept;
+  void vacate(Bytes memory, Sequence first, Sequence last, Sequence read);
   /// Requires holds(sequence).
   [[nodiscard]] Arrival arrival(Sequence sequence) const noexcept {
     return {slot_of(sequence).arrived, slot_of(sequence).repaired};
@@ -63,6 +66,7 @@ class ReceiveWindow {
 
   /// False if the parity is a duplicate, or its block does not need or cannot use one.
   bool store_parity(Sequence block, std::uint8_t row, Bytes bytes);
+  /// Requires holds(sequence).
   [[nodiscard]] bool has_parities(Sequence sequence) const noexcept {
     return !block_of(sequence).parities.empty();
   }
@@ -74,58 +78,57 @@ class ReceiveWindow {
   void give_up(Sequence before) noexcept;
   /// The program has finished with all before `before`.
   void consume(Sequence before) noexcept;
-  /// Appends what the blocks lack of the packets before `edge`, oldest first.
-  void list_needs(Sequence edge, std::size_t most, std::vector<Need>& needs) const;
+  /// If the program has taken all that is here, lets go of what is kept only for parity.
+  void trim() noexcept;
+  /// Appends what the blocks lack of the packets before `edge`, oldest first. `heard` is as in
+  /// Need.
+  void list_needs(Sequence edge, std::size_t most, std::uint32_t heard,
+                  std::vector<Need>& needs) const;
 
   [[nodiscard]] Sequence acknowledged() const noexcept { return acknowledged_; }
   [[nodiscard]] Sequence consumed() const noexcept { return consumed_; }
+  /// No packet from here on is held.
+  [[nodiscard]] Sequence end() const noexcept { return std::max(end_, acknowledged_); }
   [[nodiscard]] Sequence limit() const noexcept { return start_ + size_; }
 
  private:
-  struct alignas(64) Slot {
-    Symbol symbol;
-    Time arrived{};
-    bool repaired = false;
-    // Where the body lies elsewhere, the head is here, so that the buffers stay out of the cache.
-    std::array<std::byte, Symbol::fragment_head> head{};
-  };
-  struct Block {
-    BlockSet held;
-    std::pmr::vector<Parity> parities;
-    std::pmr::vector<std::shared_ptr<void>> owners;
-    bool vacated = false;  ///< Some of its bodies are gone.
-  };
+  using Place = std::unique_ptr<ReceivedBlock>;
 
-  [[nodiscard]] Slot& slot_of(Sequence sequence) noexcept {
-    return slots_[sequence & (slots_.size() - 1)];
-  }
-  [[nodiscard]] const Slot& slot_of(Sequence sequence) const noexcept {
-    return slots_[sequence & (slots_.size() - 1)];
-  }
-  [[nodiscard]] Block& block_of(Sequence sequence) noexcept {
+  /// It is null until a packet of that block comes.
+  [[nodiscard]] Place& place_of(Sequence sequence) noexcept {
     return blocks_[(sequence / block_size) & block_mask_];
   }
-  [[nodiscard]] const Block& block_of(Sequence sequence) const noexcept {
+  [[nodiscard]] const Place& place_of(Sequence sequence) const noexcept {
     return blocks_[(sequence / block_size) & block_mask_];
   }
-  [[nodiscard]] std::byte* buffer_of(Sequence sequence) const noexcept {
-    return buffers_[static_cast<SlotPool::Slot>(sequence % size_)].data();
+  ReceivedBlock& open_block(Sequence sequence) {
+    Place& place = place_of(sequence);
+    if (!place) [[unlikely]]
+      place = pool_.take();
+    return *place;
+  }
+  // These two require that the block is open.
+  [[nodiscard]] ReceivedBlock& block_of(Sequence sequence) const noexcept {
+    return *place_of(sequence);
+  }
+  [[nodiscard]] ReceivedBlock::Slot& slot_of(Sequence sequence) const noexcept {
+    return block_of(sequence).slots[sequence % block_size];
   }
   /// Whether parity can restore `block`: not if we joined within it, or gave a part of it up.
   [[nodiscard]] bool is_whole(Sequence block) const noexcept {
-    return block >= whole_from_ && block >= start_ && block < limit() && !block_of(block).vacated;
+    return block >= whole_from_ && block >= start_ && block < limit() &&
+           (!place_of(block) || !block_of(block).vacated);
   }
 
+  BlockPool& pool_;
   std::size_t size_;
-  // These two are rounded up to a power of two, which spares each packet several divisions.
-  std::vector<Slot> slots_;
-  std::vector<Block> blocks_;
+  std::vector<Place> blocks_;  // Rounded up to a power of two, which spares each packet a division.
   std::size_t block_mask_;
-  SlotPool buffers_;
   Sequence start_;
   Sequence whole_from_;
   Sequence consumed_;
   Sequence acknowledged_;
+  Sequence end_;
   Sequence last_repaired_ = 0;
 };
 

@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "stat/counters.hpp"
+
 namespace verbcast::detail {
 
 ReceiverProtocol::ReceiverProtocol(ReceiverId id, const ReceiverOptions& options,
@@ -12,27 +14,34 @@ ReceiverProtocol::ReceiverProtocol(ReceiverId id, const ReceiverOptions& options
   batch_.reserve(max_batch);
 }
 
-InboundStream* ReceiverProtocol::find(StreamId stream) noexcept {
+ReceiverProtocol::Followed* ReceiverProtocol::find(StreamId stream) noexcept {
   const auto found = std::ranges::find(streams_, stream, &InboundStream::stream);
   return found == streams_.end() ? nullptr : &*found;
 }
 
 void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
-  StreamCounters& counters = context_.counters;
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::malformed || type == PacketType::other_version) {
-    ++counters.dropped_malformed;
+    ++counters_.dropped_malformed;
     if (type == PacketType::other_version) on_other_version(decoder_.version_mismatch(source), now);
     return;
   }
-  ++counters.packets;
-  counters.packet_bytes += packet.size();
-  if (type == PacketType::heartbeat) return on_heartbeat(decoder_.heartbeat(), source, now);
+  if (type == PacketType::report) {
+    InboundStream* const stream = find(decoder_.report().stream);
+    if (stream != nullptr) return stream->on_report(decoder_.report(), now);
+    ++counters_.dropped_foreign;
+    return;
+  }
+  if (type == PacketType::heartbeat)
+    return on_heartbeat(decoder_.heartbeat(), packet.size(), source, now);
 
   const PacketHeader& header = decoder_.header();
   const auto stream = std::ranges::find_if(streams_, [&](const InboundStream& each) {
     return tag_of(each.stream()) == header.tag && each.is_active();
   });
+  StreamCounters& counters = stream == streams_.end() ? counters_ : stream->counters;
+  ++counters.packets;
+  counters.packet_bytes += packet.size();
   if (stream == streams_.end()) {
     ++counters.dropped_foreign;
   } else if (packet.size() > context_.packet_size) {
@@ -44,29 +53,40 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
   }
 }
 
-InboundStream* ReceiverProtocol::add(StreamId stream, Time now) {
+ReceiverProtocol::Followed* ReceiverProtocol::add(StreamId stream, Time now) {
   constexpr std::size_t most_remembered = 64;  // Streams that are over. Packets search this list.
   const auto active =
       static_cast<std::size_t>(std::ranges::count_if(streams_, &InboundStream::is_active));
   if (active >= context_.options.max_streams) return nullptr;
   if (streams_.size() - active >= most_remembered) {
-    streams_.erase(std::ranges::min_element(streams_, {}, [](const InboundStream& each) {
+    forget(std::ranges::min_element(streams_, {}, [](const InboundStream& each) {
       return each.is_active() ? never : each.last_heard();
     }));
   }
   return &streams_.emplace_front(context_, stream, std::uniform_real_distribution()(random_), now);
 }
 
-void ReceiverProtocol::on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now) {
+void ReceiverProtocol::forget(std::list<Followed>::iterator stream) noexcept {
+  counters_ = sum(counters_, stream->counters);
+  streams_.erase(stream);
+}
+
+void ReceiverProtocol::on_heartbeat(const Heartbeat& heartbeat, std::size_t size,
+                                    const Peer& source, Time now) {
   constexpr std::uint8_t not_joinable = Heartbeat::finished | Heartbeat::closed | Heartbeat::fixed;
-  streams_.remove_if(std::mem_fn(&InboundStream::timed_out_before_welcome));
-  InboundStream* stream = find(heartbeat.stream);
+  for (auto each = streams_.begin(); each != streams_.end();) {
+    if (const auto stream = each++; stream->timed_out_before_welcome()) forget(stream);
+  }
+  Followed* stream = find(heartbeat.stream);
   if (stream == nullptr && (heartbeat.flags & not_joinable) == 0)
     stream = add(heartbeat.stream, now);
+  StreamCounters& counters = stream != nullptr ? stream->counters : counters_;
+  ++counters.packets;
+  counters.packet_bytes += size;
   if (stream != nullptr) {
     stream->on_heartbeat(heartbeat, source, now);
   } else {
-    ++context_.counters.dropped_foreign;
+    ++counters.dropped_foreign;
   }
 }
 
@@ -80,17 +100,44 @@ void ReceiverProtocol::on_other_version(std::string reason, Time now) {
 
 std::span<const Delivery> ReceiverProtocol::take() {
   batch_.clear();
-  for (InboundStream& stream : streams_) {
+  for (Followed& stream : streams_) {
+    const std::size_t before = batch_.size();
     stream.release();
     stream.take(batch_);
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+    for (const Delivery& each : std::span(batch_).subspan(before)) {
+      messages += each.kind == Delivery::Kind::message ? 1 : 0;
+      bytes += each.payload.size();
+    }
+    stream.counters.messages += messages;
+    stream.counters.message_bytes += bytes;
   }
   // A stream that can fill every batch must not starve the others.
   if (batch_.size() + 2 >= max_batch) streams_.splice(streams_.end(), streams_, streams_.begin());
-  for (const Delivery& each : batch_) {
-    context_.counters.messages += each.kind == Delivery::Kind::message ? 1 : 0;
-    context_.counters.message_bytes += each.payload.size();
-  }
   return batch_;
+}
+
+StreamCounters ReceiverProtocol::counters() const noexcept {
+  StreamCounters total = counters_;
+  for (const Followed& each : streams_) total = sum(total, each.counters);
+  return total;
+}
+
+// Each stream shows under its sender's id. The id 0 has all else: what was dropped as malformed or
+// foreign, and the streams that are over.
+std::vector<StreamSnapshot> ReceiverProtocol::snapshot() const {
+  std::vector<StreamSnapshot> all;
+  StreamCounters others = counters_;
+  for (const Followed& each : streams_) {
+    if (each.is_active()) {
+      all.push_back({static_cast<std::uint64_t>(each.stream()), each.counters});
+    } else {
+      others = sum(others, each.counters);
+    }
+  }
+  if (all.empty() || others.packets + others.dropped_malformed > 0) all.push_back({0, others});
+  return all;
 }
 
 std::string ReceiverProtocol::reason(StreamId stream) {
@@ -116,10 +163,12 @@ void ReceiverProtocol::leave(StreamId stream, std::string_view reason) {
 }
 
 // A report that the sink refuses is not retried, since the next one says it all again.
-void ReceiverProtocol::send_report(InboundStream& stream, Time now, bool at_once) {
+void ReceiverProtocol::send_report(Followed& stream, Time now, bool at_once) {
   if (!stream.poll_report(report_, now, at_once)) return;
-  ++context_.counters.reports;
-  sink_.send_one(stream.sender(), encoder_.encode(report_));
+  ++stream.counters.reports;
+  const Parent* const parent = stream.parent();
+  sink_.send_one(parent != nullptr ? PacketDestination{parent->address} : stream.sender(),
+                 encoder_.encode(report_));
 }
 
 void ReceiverProtocol::transmit(Time now) {
@@ -127,12 +176,12 @@ void ReceiverProtocol::transmit(Time now) {
       std::ranges::count_if(streams_,
                             [now](const InboundStream& each) { return each.is_busy(now); }),
       1));
-  for (InboundStream& stream : streams_) send_report(stream, now, false);
+  for (Followed& stream : streams_) send_report(stream, now, false);
 }
 
 void ReceiverProtocol::close(Time now) {
   constexpr int copies = 3;  // We do not wait for an answer.
-  for (InboundStream& stream : streams_) {
+  for (Followed& stream : streams_) {
     stream.leave("the receiver was closed");
     for (int copy = 0; copy < copies; ++copy) send_report(stream, now, true);
   }

@@ -40,28 +40,37 @@ class ReceiverProtocol final : public Protocol {
   [[nodiscard]] Time coalesce_until() const noexcept override;
   /// Leaves every stream that is not confirmed, and says so at once.
   void close(Time now) override;
-  [[nodiscard]] std::vector<StreamSnapshot> snapshot() const override {
-    return {{static_cast<std::uint64_t>(context_.id), counters()}};
-  }
+  [[nodiscard]] std::vector<StreamSnapshot> snapshot() const override;
 
   [[nodiscard]] bool flushed() const noexcept {
     return std::ranges::none_of(streams_, &InboundStream::owes_final_report);
   }
-  [[nodiscard]] const StreamCounters& counters() const noexcept { return context_.counters; }
+  [[nodiscard]] StreamCounters counters() const noexcept;
 
  private:
-  InboundStream* find(StreamId stream) noexcept;
+  struct Counted {
+    StreamCounters counters;
+  };
+  /// The counters come first, since the stream refers to them.
+  struct Followed : Counted, InboundStream {
+    Followed(ReceiverContext& context, StreamId id, double jitter, Time now)
+        : InboundStream(context, counters, id, jitter, now) {}
+  };
+
+  Followed* find(StreamId stream) noexcept;
+  void forget(std::list<Followed>::iterator stream) noexcept;
   /// Null if there is no room for another stream.
-  InboundStream* add(StreamId stream, Time now);
-  void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
+  Followed* add(StreamId stream, Time now);
+  void on_heartbeat(const Heartbeat& heartbeat, std::size_t size, const Peer& source, Time now);
   void on_other_version(std::string reason, Time now);
-  void send_report(InboundStream& stream, Time now, bool at_once);
+  void send_report(Followed& stream, Time now, bool at_once);
 
   ReceiverContext context_;
   PacketSink& sink_;
   std::mt19937_64 random_;
   // Streams that are over stay for a while, so that none is joined a second time.
-  std::list<InboundStream> streams_;
+  std::list<Followed> streams_;
+  StreamCounters counters_;  // Of no stream, or of one that is forgotten.
   std::vector<Delivery> batch_;
   Decoder decoder_;
   Report report_;

@@ -15,39 +15,44 @@ bool Admission::has_place_for(ReceiverId id, bool stream_ended) {
   return false;
 }
 
-void Admission::admit(ReceiverState receiver, Serial first_heard, Duration spacing, Time now) {
-  if (started_) return welcome(std::move(receiver));
+void Admission::admit(RosterEntry member, Branch branch, Serial first_heard, Duration spacing,
+                      Time now) {
+  if (started_) return receivers_.add(std::move(member), std::move(branch), now);
   constexpr int answer_times = 3;  // Enough for several polls, where some are lost.
   must_have_heard_ = std::max(must_have_heard_, first_heard);
-  roll_call_ends_ = now + (answer_times * answer_time(spacing, receivers_.summary().round_trip));
-  held_ = std::move(receiver);
-  poll(now);
+  roll_call_length_ = answer_times * answer_time(spacing, receivers_.summary().round_trip);
+  roll_call_ends_ = now + roll_call_length_;
+  all_welcomed_ = false;
+  held_ = Held{std::move(member), std::move(branch)};
+  if (awaited() > 1 || receivers_.size() == 0) welcome_held(now);
 }
 
-void Admission::poll(Time now) {
+void Admission::poll(Serial next, Time now) {
   if (!held_) return;
-  if (receivers_.size() + 1 >= min_receivers_) {
-    const auto has_answered = [this](const auto& each) {
-      return each.second.serial >= must_have_heard_;
-    };
-    if (now < roll_call_ends_ && !std::ranges::all_of(receivers_.all(), has_answered)) return;
-    receivers_.for_each([this](const ReceiverState& each) {
-      if (each.serial < must_have_heard_) receivers_.let_lapse(each.id);
-    });
+  // Once all are welcomed, their answers come through the tree, and so show that it stands.
+  if (receivers_.levels() > 0 && !receivers_.verdicts().empty() && !all_welcomed_) {
+    must_have_heard_ = next;
+    roll_call_ends_ = now + roll_call_length_;
+    return;
   }
-  held_->last_report = held_->last_progress = held_->last_consumed = now;
-  welcome(std::move(*held_));
+  all_welcomed_ = true;
+  const auto has_answered = [this](const Branch& each) { return each.serial >= must_have_heard_; };
+  if (now < roll_call_ends_ && !std::ranges::all_of(receivers_.branches(), has_answered)) return;
+  receivers_.for_each_branch([&](const Branch& each) {
+    if (!has_answered(each)) receivers_.let_lapse(each);
+  });
+  welcome_held(now);
+}
+
+void Admission::welcome_held(Time now) {
+  if (!held_) return;
+  receivers_.add(std::move(held_->member), std::move(held_->branch), now);
   held_.reset();
+  started_ = receivers_.size() >= min_receivers_;
 }
 
 void Admission::forget(ReceiverId id) noexcept {
-  if (held_ && held_->id == id) held_.reset();
-}
-
-void Admission::welcome(ReceiverState receiver) {
-  receivers_.verdicts().push(receiver.welcome);
-  receivers_.raise(receivers_.add(std::move(receiver)), SenderEvent::Kind::joined);
-  started_ = started_ || receivers_.size() >= min_receivers_;
+  if (held_ && held_->member.id == id) held_.reset();
 }
 
 }  // namespace verbcast::detail

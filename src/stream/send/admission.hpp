@@ -22,25 +22,37 @@ class Admission {
   [[nodiscard]] bool started() const noexcept { return started_; }
   [[nodiscard]] bool is_calling_roll() const noexcept { return held_.has_value(); }
 
+  /// The receivers that have yet to come before the start.
+  [[nodiscard]] std::size_t awaited() const noexcept {
+    return started_ ? 0 : min_receivers_ - receivers_.size();
+  }
+
   /// For a hello. False if the receiver is refused, or must say hello again later.
   bool has_place_for(ReceiverId id, bool stream_ended);
   /// `first_heard` is the first packet that the receiver heard, and `spacing` that of reports.
-  void admit(ReceiverState receiver, Serial first_heard, Duration spacing, Time now);
-  /// Ends the roll call, if all have answered or its time is up.
-  void poll(Time now);
+  void admit(RosterEntry member, Branch branch, Serial first_heard, Duration spacing, Time now);
+  /// Ends the roll call, if all have answered or its time is up. `next` is the next packet.
+  void poll(Serial next, Time now);
   /// A receiver that is not in the table has left.
   void forget(ReceiverId id) noexcept;
 
  private:
-  void welcome(ReceiverState receiver);
+  void welcome_held(Time now);
+
+  struct Held {
+    RosterEntry member;
+    Branch branch;
+  };
 
   ReceiverTable& receivers_;
   std::size_t min_receivers_;
   std::size_t max_receivers_;
   bool started_;
   Serial must_have_heard_ = 0;
-  std::optional<ReceiverState> held_;
+  std::optional<Held> held_;
+  Duration roll_call_length_{};
   Time roll_call_ends_{};
+  bool all_welcomed_ = false;
 };
 
 }  // namespace verbcast::detail

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "stream/wire/control.hpp"
-
 namespace verbcast::detail {
 namespace {
 
@@ -30,14 +28,26 @@ constexpr Duration base_lifetime = 30s;
 
 }  // namespace
 
-CongestionController::CongestionController(std::size_t packet_size) noexcept
+CongestionController::CongestionController(std::size_t packet_size, Duration round_trip) noexcept
     : packet_size_(static_cast<double>(packet_size)),
       window_(first_window_packets * packet_size_),
       burst_tolerance_(HUGE_VAL),
-      round_trip_(report_period) {}
+      round_trip_(round_trip) {}
+
+void CongestionController::change_path(Duration base_round_trip) noexcept {
+  const Duration round_trip = base_round_trip + (round_trip_ - this->base_round_trip());
+  window_ *= (in_seconds(round_trip) + horizon_) / (in_seconds(round_trip_) + horizon_);
+  round_trip_ = last_sample_ = round_trip;
+  base_round_trip_ = next_base_round_trip_ = base_round_trip;
+}
 
 double CongestionController::proven_rate() const noexcept {
   return has_delivery_rate() ? std::min(rate(), delivered_bytes_ / delivery_seconds_) : rate();
+}
+
+// Where reports are far apart, a queue that is short beside their horizon does not matter.
+bool CongestionController::may_hide_a_queue() const noexcept {
+  return base_round_trip_ >= hidden_queue && in_seconds(base_round_trip_) >= horizon_ / 16;
 }
 
 double CongestionController::flight_limit() const noexcept {
@@ -101,7 +111,7 @@ bool CongestionController::probe_round_trip(const Sample& sample, double rounds,
   probing_ = false;
   if (sample.first_sent < probe_ends_) return true;
   rounds_since_probe_ += rounds;
-  if (sample.lost == 0 || base_round_trip_ < hidden_queue ||
+  if (sample.lost == 0 || !may_hide_a_queue() ||
       (rounds_since_probe_ < rounds_between_probes && rate() < 1.5 * rate_at_probe_))
     return false;
   rounds_since_probe_ = 0;
@@ -130,10 +140,12 @@ void CongestionController::update(const Sample& sample, const Context& context) 
   const double backlog = proven_rate() * delay;
   const bool queue_empty = backlog < (context.burst / context.share) + (2 * packet_size_);
   peak_delay_ = std::max(delay, peak_delay_ * std::exp(-rounds / peak_rounds));
-  loss_.trust_delay(base_round_trip_ < hidden_queue);
+  loss_.trust_delay(!may_hide_a_queue());
   // Not half of the peak, which a full queue gives if the one on the way back has drained.
-  const auto congestion =
-      loss_.add(sample.packets, sample.lost, rounds, queue_empty || delay < peak_delay_ / 3);
+  const bool queue_has_room = queue_empty || delay < peak_delay_ / 3;
+  const auto congestion = loss_.add(sample.packets, sample.lost, rounds, queue_has_room);
+  // What was lost before the last cut must not be held against the rate after it.
+  if (sample.first_sent < recovery_ends_) loss_.forget_recent();
 
   // A rate that is not being used, or is not getting through, proves nothing about a higher one.
   const bool in_full_use = (sample.packets > 1 || !sample.app_limited) && sample_rate > rate() / 2;
@@ -157,7 +169,7 @@ void CongestionController::update(const Sample& sample, const Context& context) 
 // third, so that one bad report cannot stall the stream.
 void CongestionController::cut(double excess_loss, double backlog) noexcept {
   // Where the base round trip may hide a queue, the backlog is larger than it seems.
-  const double least_cut = base_round_trip_ < hidden_queue ? 0 : 0.25;
+  const double least_cut = may_hide_a_queue() ? 0.25 : 0;
   const double through = proven_rate() * (in_seconds(round_trip_) + horizon_);
   const double kept = std::min(through, window_ * (1 - std::min(excess_loss, 0.5)));
   window_ = std::max(kept - std::max(backlog / 2, least_cut * kept), through / 3);

@@ -1,5 +1,6 @@
-// Congestion control for the path to one receiver. The sender goes at the least of these rates, as
-// single-rate multicast schemes do (pgmcc; TFMCC, RFC 4654).
+// Congestion control for the path to one receiver, which may stand for a branch of the feedback
+// tree. The sender goes at the least of these rates, as single-rate multicast schemes do (pgmcc;
+// TFMCC, RFC 4654).
 #pragma once
 
 #include <cstdint>
@@ -38,10 +39,13 @@ class CongestionController {
     double share = 1;            ///< This sender's part of the rate, which is its whole team's.
   };
 
-  /// Until the first sample, the round trip is taken to be a report period.
-  explicit CongestionController(std::size_t packet_size) noexcept;
+  /// Until the first sample, the round trip is taken to be `round_trip`.
+  CongestionController(std::size_t packet_size, Duration round_trip) noexcept;
 
   void update(const Sample& sample, const Context& context) noexcept;
+
+  /// The samples come from another receiver from now on. The rate stays as it is.
+  void change_path(Duration base_round_trip) noexcept;
 
   /// Bytes a second.
   [[nodiscard]] double rate() const noexcept {
@@ -69,6 +73,7 @@ class CongestionController {
   void fit_horizon(const Context& context) noexcept;
   /// A few packets may pass a token bucket, or an idle link, in no time.
   [[nodiscard]] bool has_delivery_rate() const noexcept { return timed_packets_ >= 8; }
+  [[nodiscard]] bool may_hide_a_queue() const noexcept;
   /// Bytes a second, as far as the path has shown it.
   [[nodiscard]] double proven_rate() const noexcept;
   /// Returns whether the sample is from a probe, and so tells only the round trip.

@@ -8,10 +8,16 @@ Time Heartbeats::due(const Activity& activity) noexcept {
   constexpr Duration least_gap = 200us;
   // Every receiver hears every verdict, so for a crowd several share a heartbeat. The wait stays
   // below a report period, after which a receiver would ask again.
-  if (!receivers_.verdicts().empty() || window_unannounced_)
+  constexpr std::size_t fill_a_heartbeat = 16;
+  if (receivers_.verdicts().size() >= fill_a_heartbeat) return last_heartbeat_ + least_gap;
+  if (receivers_.has_announcements() || window_unannounced_)
     return last_heartbeat_ + std::clamp<Duration>(activity.report_spacing / 8, least_gap, 1500us);
   if (!activity.awaits_reports && is_dormant()) return never;
   if (!activity.seeks_receivers && !activity.awaits_reports) return last_heartbeat_ + keepalive;
+
+  // Receivers cannot confirm the end before they hear of it.
+  if (activity.at_end && activity.awaits_reports && (heartbeat_.flags & Heartbeat::finished) == 0)
+    return last_data_;
 
   // The first poll follows the last data closely. The rest back off from the round trip, until
   // they reach the keepalive; ten doublings are enough for that.
@@ -29,14 +35,23 @@ Time Heartbeats::due(const Activity& activity) noexcept {
 
 bool Heartbeats::send_if_due(const Activity& activity, Time now) {
   if (now < due(activity)) return false;
-  // Where a block takes longer than a keepalive to fill, a loss should not wait for its end.
-  const bool slow_block = window_.sent() < heartbeat_.sent + block_size &&
-                          now - last_heartbeat_ >= keepalive &&
-                          receivers_.summary().acknowledged < window_.sent();
+  // To ask before its block is whole costs a retransmission for each loss at each receiver, where
+  // one parity would do for all. But no loss waits for long.
+  const Duration patience =
+      receivers_.size() > 1 && window_.waiting() > 0 ? style_.longest_block : keepalive;
+  if (block_start(window_.sent()) != block_start(heartbeat_.sent)) block_seen_ = now;
+  const bool slow_block =
+      now - block_seen_ >= patience && receivers_.summary().acknowledged < window_.sent();
+  if (slow_block) block_seen_ = now;
   const bool prompt =
       unanswered_++ < prompt_polls && activity.awaits_reports && is_held_up(activity);
   const bool poll = activity.awaits_reports || activity.calls_roll || slow_block;
-  send((poll ? Heartbeat::poll : 0) | (prompt ? Heartbeat::prompt : 0), activity, now);
+  const bool pause =
+      slow_block ||
+      (poll && (window_.waiting() == 0 || unanswered_ > prompt_polls || receivers_.size() == 1));
+  send(static_cast<std::uint8_t>((poll ? Heartbeat::poll : 0) | (prompt ? Heartbeat::prompt : 0) |
+                                 (pause ? Heartbeat::pause : 0)),
+       activity, now);
   return true;
 }
 
@@ -50,19 +65,20 @@ void Heartbeats::send(std::uint8_t flags, const Activity& activity, Time now) {
   heartbeat_.spacing_us = static_cast<std::uint32_t>(
       std::chrono::ceil<std::chrono::microseconds>(activity.report_spacing).count());
   heartbeat_.reply_group = emitter_.sink().reply_group();
-  heartbeat_.verdicts.clear();
-  receivers_.verdicts().copy_to(heartbeat_.verdicts, room_left(heartbeat_, window_.packet_size()));
+  receivers_.announce(heartbeat_, window_.packet_size());
   latest_ = encoder_.encode(heartbeat_);
   emitter_.add({.payload = latest_});
   if (emitter_.emit(now) == 0) return;
-  receivers_.verdicts().remove(heartbeat_.verdicts);
+  receivers_.verdicts().pop(heartbeat_.verdicts.size());
+  if ((flags & Heartbeat::poll) != 0) receivers_.expect_reports(emitter_.next_serial() - 1);
   last_heartbeat_ = now;
   window_unannounced_ = false;
 }
 
-bool Heartbeats::were_missed_by(const ReceiverState& receiver, Time now) const noexcept {
+bool Heartbeats::were_missed_by(const Branch& branch, Time now) const noexcept {
   const bool polled_in_vain = (heartbeat_.flags & Heartbeat::poll) != 0 && unanswered_ > 1;
-  return receiver.silent || (polled_in_vain && now - receiver.last_report > keepalive / 2);
+  return branch.silent || !branch.head ||
+         (polled_in_vain && now - branch.last_report > keepalive / 2);
 }
 
 }  // namespace verbcast::detail

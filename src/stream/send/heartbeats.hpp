@@ -16,6 +16,8 @@ class Heartbeats {
     bool while_idle = true;  ///< Whether there are keepalives while all is acknowledged.
     /// The least time between the last data and the first poll.
     Duration least_poll_delay{};
+    /// How long a loss may wait for the end of its block, while data flows to several receivers.
+    Duration longest_block = std::chrono::seconds(1);
   };
   /// What the sender is doing.
   struct Activity {
@@ -57,7 +59,7 @@ class Heartbeats {
   void announce_window() noexcept { window_unannounced_ = true; }
 
   /// Whether the receiver should have answered the latest heartbeats by now.
-  [[nodiscard]] bool were_missed_by(const ReceiverState& receiver, Time now) const noexcept;
+  [[nodiscard]] bool were_missed_by(const Branch& branch, Time now) const noexcept;
   [[nodiscard]] Bytes latest() const noexcept { return latest_; }
 
  private:
@@ -76,6 +78,7 @@ class Heartbeats {
   Bytes latest_;
   Time last_data_{};
   Time last_heartbeat_{};
+  Time block_seen_{};        // When a heartbeat first found the stream in its present block.
   unsigned unanswered_ = 0;  // Heartbeats since data was sent, or a receiver made progress.
   bool window_unannounced_ = false;
 };

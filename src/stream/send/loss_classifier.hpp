@@ -18,6 +18,8 @@ class LossClassifier {
   /// Of `packets` that were sent in `rounds` of the controller, `lost` never arrived.
   std::optional<Congestion> add(std::uint64_t packets, std::uint64_t lost, double rounds,
                                 bool queue_has_room) noexcept;
+  /// The losses so far cause no congestion any more.
+  void forget_recent() noexcept { recent_ = {}; }
   /// Unless the base round trip is too short to hide a queue, little loss passes for random.
   void trust_delay(bool trusted) noexcept { most_random_loss_ = trusted ? 1 : 0.025; }
 

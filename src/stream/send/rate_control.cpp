@@ -3,52 +3,73 @@
 #include "runtime/log.hpp"
 
 namespace verbcast::detail {
-namespace {
 
 using namespace std::chrono_literals;
 
-}  // namespace
-
-RateControl::RateControl(std::uint64_t max_rate, const SendWindow& window, ReceiverTable& receivers,
-                         Emitter& emitter)
+RateControl::RateControl(std::uint64_t max_rate, Duration widest_spacing, const SendWindow& window,
+                         ReceiverTable& receivers, Emitter& emitter)
     : cap_(max_rate == 0 ? top_rate : static_cast<double>(max_rate) / 8),
+      widest_spacing_(widest_spacing),
       own_ceiling_mbps_(emitter.sink().link().ceiling_mbps()),
       window_(window),
       receivers_(receivers),
       emitter_(emitter) {}
 
-double RateControl::rate_of_link(std::uint32_t mbps) const noexcept {
-  constexpr double least_framing = 66;  // Ethernet, IPv4, UDP and RoCE. InfiniBand has more.
-  const auto packet = static_cast<double>(window_.packet_size());
-  return mbps == 0 ? top_rate : mbps * 1e6 / 8 * packet / (packet + least_framing);
-}
-
-void RateControl::sample(ReceiverState& receiver, const Report& report, Serial serial, Time now) {
+void RateControl::sample(Branch& branch, const Report& report, Time now) {
   // Packets and reports that have waited for a stopped process tell nothing of the path.
   if (time_away(now) > 0s) awake_from_ = emitter_.next_serial();
-  receiver.credit = report.credit;
-  receiver.checks_icrc = report.checks_icrc;
-  receiver.ceiling = rate_of_link(report.ceiling_mbps);
-  if (serial <= receiver.serial) return;
-  const Serial previous = std::exchange(receiver.serial, serial);
-  const std::uint64_t packets = serial - previous;
-  const std::uint32_t heard = report.heard - std::exchange(receiver.heard, report.heard);
-  const auto last = emitter_.departure(serial);
-  if (previous + 1 < std::max(receiver.awake_from, awake_from_) || !last) return;
+  branch.credit = report.credit;
+  branch.checks_icrc = report.checks_icrc;
+  branch.ceiling = rate_of_link(report.ceiling_mbps, window_.packet_size());
+  note_tree_delay(branch, widen(report.least_serial, emitter_.next_serial()), now);
 
-  const Duration round_trip = now - last->time - std::chrono::microseconds(report.held_us);
+  const Serial serial = widen(report.serial, emitter_.next_serial());
+  const bool is_new_witness = report.witness != branch.witness;
+  if (serial <= branch.witness_serial && !is_new_witness) return;
+  const auto last = emitter_.departure(serial);
+  if (!last && is_new_witness) return;
+  const Serial previous = std::exchange(branch.witness_serial, serial);
+  const std::uint64_t packets = serial - previous;
+  const std::uint32_t heard = report.heard - std::exchange(branch.witness_heard, report.heard);
+  if (!last) return;
+  const Duration round_trip =
+      std::max<Duration>(now - last->time - std::chrono::microseconds(report.held_us), 1us);
+  if (is_new_witness) {
+    // Its first sample may include a queue, and its hello lacked the hops through the tree.
+    constexpr Duration hops = 200us;
+    const RosterEntry* const member = receivers_.at(branch.witness = report.witness);
+    return branch.path.change_path(std::min(
+        round_trip,
+        hops + (member != nullptr ? member->least_round_trip : branch.path.base_round_trip())));
+  }
+  if (RosterEntry* const member = receivers_.at(branch.witness))
+    member->least_round_trip = std::min(member->least_round_trip, round_trip);
+  if (previous + 1 < std::max(branch.awake_from, awake_from_)) return;
+
   const auto before = emitter_.departure(previous);
   const Pacer& pacer = emitter_.pacer();
-  receiver.path.update({.first_sent = emitter_.departure(previous + 1).value_or(*last).time,
-                        .last_sent = last->time,
-                        .round_trip = std::max<Duration>(round_trip, 1us),
-                        .bytes = before ? last->bytes_so_far - before->bytes_so_far
-                                        : packets * window_.packet_size(),
-                        .packets = packets,
-                        .lost = packets - std::min<std::uint64_t>(heard, packets),
-                        .app_limited = previous + 1 < busy_from_ || serial >= busy_until_},
-                       {now, std::max(report_period, report_spacing()), emitter_.stride(),
-                        pacer.queue_delay(), pacer.burst(), receivers_.share()});
+  branch.path.update(
+      {.first_sent = emitter_.departure(previous + 1).value_or(*last).time,
+       .last_sent = last->time,
+       .round_trip = round_trip,
+       .bytes =
+           before ? last->bytes_so_far - before->bytes_so_far : packets * window_.packet_size(),
+       .packets = packets,
+       .lost = packets - std::min<std::uint64_t>(heard, packets),
+       .app_limited = previous + 1 < busy_from_ || serial >= busy_until_},
+      {now, std::max(branch.members.size() > 1 ? keepalive : report_period, report_spacing()),
+       emitter_.stride(), pacer.queue_delay(), pacer.burst(), receivers_.share()});
+}
+
+// It falls at once, and rises slowly, so that it follows a far member and not a late one.
+void RateControl::note_tree_delay(Branch& branch, Serial least_serial, Time now) noexcept {
+  if (least_serial <= branch.serial) return;
+  branch.serial = least_serial;
+  const auto departure = emitter_.departure(least_serial);
+  const Duration delay = branch.members.size() > 1 && departure
+                             ? std::max(now - departure->time - branch.path.round_trip(), 0ns)
+                             : 0ns;
+  branch.tree_delay = std::min(delay, branch.tree_delay + ((delay - branch.tree_delay) / 8));
 }
 
 void RateControl::note_data_sent(Serial first, bool more_waits) noexcept {
@@ -58,7 +79,9 @@ void RateControl::note_data_sent(Serial first, bool more_waits) noexcept {
 
 void RateControl::advance(Time now) {
   const ReceiverTable::Summary& worst = receivers_.summary();
-  const double rate = std::min({cap_, rate_of_link(own_ceiling_mbps_), worst.rate});
+  const double own_ceiling = rate_of_link(own_ceiling_mbps_, window_.packet_size());
+  const double rate = std::min({cap_, own_ceiling, worst.rate});
+  path_rate_ = std::min(own_ceiling, worst.best_rate);
   emitter_.pacer().advance(now, rate, worst.burst_tolerance, window_.packet_size());
   emitter_.set_stride(report_stride());
   receivers_.set_report_delay(emitter_.stride() == 0 ? 2 * report_spacing() : 0s);
@@ -70,15 +93,16 @@ void RateControl::advance(Time now) {
 // must be three in whatever limits the flight, or the stream would stop to wait for them.
 std::size_t RateControl::report_stride() const noexcept {
   constexpr std::size_t least = 16;
-  constexpr std::size_t packets_per_report = 4;  // Of all receivers together.
+  // Of all that one host hears. A parent has the data to read as well.
+  const std::size_t packets_per_report = receivers_.levels() > 1 ? 8 : 4;
   constexpr std::size_t calm_per_stride = 32;
   const ReceiverTable::Summary& worst = receivers_.summary();
   // A crowd's reports would all come at once, and overflow the sender's own queue.
   constexpr std::size_t crowd = 128;
-  if (receivers_.peak_size() > crowd) return 0;
+  if (std::max(worst.reporters, expected_reporters_) > crowd) return 0;
   const std::size_t most =
       std::max(std::min(worst.flight, window_.slots()) / 3, PacketHeader::stride_unit);
-  return std::min(most, std::max({least, packets_per_report * receivers_.size(),
+  return std::min(most, std::max({least, packets_per_report * receivers_.fan_in(),
                                   worst.packets_since_congestion / calm_per_stride}));
 }
 
@@ -93,12 +117,11 @@ void RateControl::log_rate(double rate, Time now) {
     log_line(level, "stream {}: rate {:.1f} Mbit/s, the cap", emitter_.stream(), mbit);
     return;
   }
-  const ReceiverState& slowest =
-      std::ranges::min_element(receivers_.all(), {}, [](const auto& each) {
-        return std::pair(each.second.silent, each.second.path.rate());
-      })->second;
-  log_line(level, "stream {}: rate {:.1f} Mbit/s, set by {} ({}) with a round trip of {:.3f} ms",
-           emitter_.stream(), mbit, slowest.name, slowest.address,
+  const Branch& slowest = *std::ranges::min_element(
+      receivers_.branches(), {},
+      [](const Branch& each) { return std::pair(each.silent, each.path.rate()); });
+  log_line(level, "stream {}: rate {:.1f} Mbit/s, set by {} with a round trip of {:.3f} ms",
+           emitter_.stream(), mbit, receivers_.name_of(slowest.witness),
            1e3 * in_seconds(slowest.path.round_trip()));
 }
 
@@ -116,8 +139,8 @@ Duration RateControl::report_spacing() const noexcept {
   constexpr double most_packets_per_report = 32;
   const double packet_rate =
       emitter_.pacer().send_rate() / static_cast<double>(window_.packet_size());
-  const auto receivers = static_cast<double>(
-      std::max<std::size_t>(spacing_frozen_ ? receivers_.peak_size() : receivers_.size(), 1));
+  const auto receivers =
+      static_cast<double>(std::max<std::size_t>({receivers_.fan_in(), expected_reporters_, 1}));
   // Each receiver must report three times in a window, or the stream would stop to wait for it.
   const double packets_per_report =
       std::clamp(static_cast<double>(window_.slots()) / (3 * receivers), least_packets_per_report,
@@ -127,7 +150,14 @@ Duration RateControl::report_spacing() const noexcept {
   // would make the congestion controller too slow.
   const double share = receivers_.share();
   const double for_share = share < 0.5 ? std::min(1 / share, 7.0) * in_seconds(report_period) : 0;
-  return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::max(spacing, for_share)));
+  // On a slow link, four receivers together send a report for each packet, and ten or more one for
+  // every four. The link is at least as fast as the best path.
+  const auto reporters = static_cast<double>(receivers_.fan_in());
+  const double for_link = std::min(reporters * std::clamp((reporters / 2) - 1, 0.0, 4.0) *
+                                       static_cast<double>(window_.packet_size()) / path_rate_,
+                                   in_seconds(widest_spacing_));
+  return std::chrono::ceil<Duration>(
+      std::chrono::duration<double>(std::max({spacing, for_share, for_link})));
 }
 
 }  // namespace verbcast::detail

@@ -1,4 +1,4 @@
-// A sender's receivers: who they are, how far each has come, and which have stopped.
+// A sender's receivers: how far they have come, which have stopped, and who comes and goes.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,8 @@
 #include <utility>
 
 #include "base/bounded_queue.hpp"
-#include "stream/send/congestion.hpp"
+#include "stream/send/branches.hpp"
+#include "stream/send/roster.hpp"
 #include "stream/send/verdict_queue.hpp"
 
 namespace verbcast::detail {
@@ -20,50 +21,7 @@ constexpr Duration answer_time(Duration spacing, Duration round_trip) noexcept {
   return (3 * keepalive / 2) + (2 * (spacing + round_trip));
 }
 
-/// In bytes a second, for no limit. The pacer's arithmetic cannot bear infinity.
-inline constexpr double top_rate = 1e12;
-
-/// What a sender knows of one receiver.
-struct ReceiverState {
-  /// So many packets may be in flight to a receiver, however slow its path is. At fewer, a lost
-  /// burst would leave no later packet to show the loss.
-  static constexpr std::size_t least_flight = 16;
-
-  ReceiverId id{};
-  Peer address{};
-  std::string name{};
-  Verdict welcome{};  ///< It is repeated for each further hello.
-  CongestionController path;
-
-  // From its reports.
-  Sequence acknowledged = welcome.first_packet;
-  Sequence consumed = welcome.first_packet;
-  std::size_t slots = 0;
-  std::uint8_t overruns = 0;
-  Serial serial = 0;
-  std::uint32_t heard = 0;
-  std::size_t credit = 0;  ///< 0 is no limit.
-  bool checks_icrc = false;
-  double ceiling = top_rate;  ///< Its link's rate, in bytes a second.
-
-  /// New data may be sent up to here: to the end of the receiver's window, or while the receiver
-  /// catches up, beyond it.
-  Sequence send_limit = block_start(consumed) + slots;
-  Serial awake_from = 0;  ///< The first packet after its last silence.
-  Time last_report{};
-  Time last_progress{};  ///< When it last got or took something, or had nothing to be blamed for.
-  Time last_consumed{};  ///< When its program last took something, or had nothing to take.
-  Time last_overrun_event{};
-  bool silent = false;   ///< It has not answered within answer_time().
-  bool stuck = false;    ///< It answers, but its program has taken nothing lately.
-  bool stalled = false;  ///< It has passed the deadline, and is still waited for.
-
-  // Kept by the Repairer, and reset when the receiver gets something.
-  bool repaired_in_vain = false;
-  unsigned futile_rounds = 0;  ///< Rounds of repair in a row, of which none reached it.
-  Time futile_round_began{};
-};
-
+/// No call walks all receivers, but for ranked(): the work for a report is by branch.
 class ReceiverTable {
  public:
   /// The least favourable of each value, over the receivers that count for it. A straggler costs
@@ -83,50 +41,81 @@ class ReceiverTable {
     double burst_tolerance = 0;
     Duration round_trip{};
     Time earliest_report{};
+    double best_rate = 1;       ///< Of any path.
+    std::size_t reporters = 0;  ///< The branches that are to report to the sender.
     bool any_silent = false;
     bool all_check_icrc = true;  ///< Over all receivers.
   };
 
-  explicit ReceiverTable(StreamId stream) : stream_(stream) {}
+  /// As in Roster.
+  ReceiverTable(StreamId stream, std::size_t expected, Position fan)
+      : stream_(stream), roster_(expected, fan) {}
+  /// For a team, whose ranks are all there from the start, and are known only by their positions.
+  ReceiverTable(StreamId stream, const TreeShape& tree, const Branch& initial);
 
-  [[nodiscard]] std::size_t size() const noexcept { return receivers_.size(); }
-  [[nodiscard]] std::size_t peak_size() const noexcept { return peak_size_; }
-  [[nodiscard]] const std::map<ReceiverId, ReceiverState>& all() const noexcept {
-    return receivers_;
+  [[nodiscard]] std::size_t size() const noexcept { return branches_.receivers(); }
+  [[nodiscard]] const std::list<Branch>& branches() const noexcept { return branches_.all(); }
+  /// Of the feedback tree. With none, every receiver is a branch.
+  [[nodiscard]] unsigned levels() const noexcept { return roster_.levels(); }
+  /// The most reporters that the sender or any parent hears.
+  [[nodiscard]] std::size_t fan_in() const noexcept {
+    return std::max<std::size_t>(reporters_, std::size_t{levels()} * roster_.fan());
   }
-  /// The caller may change the receiver.
-  ReceiverState* find(ReceiverId id) noexcept;
-  /// `visit` may remove the receiver that it is given, and change what summary() does not read.
+  /// Null for a stranger, and in a team.
+  [[nodiscard]] RosterEntry* find(ReceiverId id) noexcept { return roster_.find(id); }
+  [[nodiscard]] RosterEntry* at(Position position) noexcept { return roster_.at(position); }
+  /// For the log.
+  [[nodiscard]] std::string name_of(Position position) const;
+  /// `visit` may evict the branch that it is given, and change what summary() does not read.
   template <typename Visit>
-  void for_each(Visit visit) {
-    for (auto each = receivers_.begin(); each != receivers_.end();) visit((each++)->second);
+  void for_each_branch(Visit visit) {
+    for (auto each = branches_.all().begin(); each != branches_.all().end();) visit(*each++);
   }
 
-  /// With no event; see raise().
-  const ReceiverState& add(ReceiverState receiver);
-  /// `kind` is confirmed or left.
+  /// The branch that `report` speaks for, as in Branches::claim(). The caller may change it.
+  Branch* on_report(const Report& report, Serial least_serial, Time now);
+  /// The same for a member's hello, which speaks for nobody.
+  Branch* on_hello(const RosterEntry& member, Time now);
+  /// Gives the head of a healthy branch a parent, if it should have one. `spacing` is that of
+  /// reports.
+  void offer_parent(Branch& branch, Duration spacing, Time now);
+  /// Has each member report for itself.
+  void dissolve(Branch& branch) { branches_.dissolve(branch); }
+
+  /// Welcomes a receiver, which is a branch of its own at first.
+  void add(RosterEntry member, Branch branch, Time now);
+  /// These receivers have confirmed the end.
+  void confirm(const Report& report);
   void remove(ReceiverId id, SenderEvent::Kind kind, std::string reason = {});
+  /// A rank has left its team.
+  void forget(Position position);
   /// For good. The receiver is told the reason.
   void evict(ReceiverId id, const char* reason);
-  /// Evicts a receiver that does not answer, but lets it join again if it wakes.
-  void let_lapse(ReceiverId id);
+  void evict(const Branch& branch, const char* reason);
+  /// Evicts receivers that do not answer, but lets each join again if it wakes.
+  void let_lapse(const Branch& branch);
   /// Answers a report from a receiver that is not, or no longer, in the table.
   void turn_away(ReceiverId id, bool may_return);
 
-  /// Takes in how far a receiver has come. Returns whether that is further than before.
-  bool note_progress(ReceiverState& receiver, const Report& report, Sequence sent, Time now);
+  /// Takes in how far a branch has come. Returns whether that is further than before.
+  bool note_progress(Branch& branch, const Report& report, Sequence sent, Time now);
   /// When the next receiver counts as silent, unless it reports first. `spacing` is that of
   /// reports.
   [[nodiscard]] Time next_silence(Duration spacing) noexcept;
-  void note_silence(Duration spacing, Time now) noexcept;
+  /// Also summons the children of a branch's head that is overdue.
+  void note_silence(Duration spacing, Time now);
+  /// Every branch must answer that packet.
+  void expect_reports(Serial serial) noexcept;
   /// The sender has sent nothing for `pause`, so no receiver is to blame for that time.
   void excuse(Duration pause, Time now) noexcept;
 
   /// The part of each path's rate that this sender may use.
-  void set_share(double share) noexcept {
+  /// `usual` is what the controllers scale their samples by, whatever is taken for the moment.
+  void set_share(double share, double usual) noexcept {
+    usual_share_ = usual;
     if (std::exchange(share_, share) != share) summary_.reset();
   }
-  [[nodiscard]] double share() const noexcept { return share_; }
+  [[nodiscard]] double share() const noexcept { return usual_share_; }
   /// While reports go by the clock alone: how long a packet that has come may stay unreported.
   void set_report_delay(Duration delay) noexcept {
     if (std::exchange(report_delay_, delay) != delay) summary_.reset();
@@ -134,27 +123,45 @@ class ReceiverTable {
   /// Its limits are boundless if there is no receiver.
   const Summary& summary() noexcept {
     if (!summary_) summary_ = summarise();
+    reporters_ = summary_->reporters;
     return *summary_;
   }
   /// As StreamSender::receivers().
   [[nodiscard]] std::vector<ReceiverStatus> ranked(Sequence sent) const;
 
-  /// Queues an event about a receiver for the program, and logs it.
-  void raise(const ReceiverState& receiver, SenderEvent::Kind kind, std::string reason = {});
+  /// Queues an event about each member for the program, and logs it.
+  void raise(const Branch& branch, SenderEvent::Kind kind, const char* reason);
+  /// Whether a heartbeat should go soon, for a verdict, a summons or a confirmation.
+  [[nodiscard]] bool has_announcements() const noexcept {
+    return !verdicts_.empty() || branches_.has_new_summons() || has_new_confirmations_;
+  }
+  /// Fills in the heartbeat's lists.
+  void announce(Heartbeat& heartbeat, std::size_t packet_size);
   BoundedQueue<SenderEvent>& events() noexcept { return events_; }
   VerdictQueue& verdicts() noexcept { return verdicts_; }
 
  private:
+  void raise(const RosterEntry& member, SenderEvent::Kind kind, std::string reason = {});
   bool drop(ReceiverId id, SenderEvent::Kind kind, std::string reason);
+  [[nodiscard]] std::vector<ReceiverId> ids_in(const Branch& branch) const;
+  void note_answer(Branch& branch, Time now) noexcept;
+  void note_news(std::span<const ReceiverNews> news, Time now);
   [[nodiscard]] Summary summarise() const noexcept;
-  [[nodiscard]] std::size_t flight_of(const ReceiverState& receiver) const noexcept;
+  [[nodiscard]] std::size_t flight_of(const Branch& branch) const noexcept;
 
   StreamId stream_;
+  Roster roster_;
+  Branches branches_;
   double share_ = 1;
+  double usual_share_ = 1;
   Duration report_delay_{};
-  std::map<ReceiverId, ReceiverState> receivers_;
-  std::size_t peak_size_ = 0;
+  Time now_{};  // Of the last note_silence().
+  bool any_owes_nothing_ = true;
+  PositionSet confirmed_;
+  bool has_new_confirmations_ = false;
   std::optional<Summary> summary_;
+  std::size_t reporters_ =
+      0;  // Of the last summary, since a report needs it while it changes that.
   std::map<ReceiverId, const char*> evicted_;  // The latest, with the reasons.
   std::deque<ReceiverId> eviction_order_;
   VerdictQueue verdicts_;

@@ -6,13 +6,13 @@ namespace verbcast::detail {
 
 // A receiver has no more repairs under way than may be in flight to it. So one that lacks a whole
 // window makes the others' repairs wait for a few round trips at most.
-bool Repairer::plan(const ReceiverState& receiver, std::span<const Need> needs, Serial serial) {
-  const double of_path = std::min(1.0, emitter_.pacer().rate() / receiver.path.rate());
-  std::size_t budget = ReceiverState::least_flight +
-                       static_cast<std::size_t>(receiver.path.flight_limit() * of_path);
+bool Repairer::plan(const Branch& branch, std::span<const Need> needs) {
+  const double of_path = std::min(1.0, emitter_.pacer().rate() / branch.path.rate());
+  std::size_t budget =
+      Branch::least_flight + static_cast<std::size_t>(branch.path.flight_limit() * of_path);
   // While no repair reaches the receiver, more than a probe would only take the link from others.
   constexpr unsigned hopeless_rounds = 3;
-  if (receiver.futile_rounds >= hopeless_rounds) budget = 2;
+  if (branch.futile_rounds >= hopeless_rounds) budget = 2;
   std::optional<bool> first_in_vain;
   for (const Need& need : needs) {
     const Sequence block = block_start(widen(need.block, window_.sent()));
@@ -21,27 +21,31 @@ bool Repairer::plan(const ReceiverState& receiver, std::span<const Need> needs, 
     const std::size_t unsent = block + block_size - std::min(block + block_size, window_.sent());
     BlockSet missing = need.missing & (~BlockSet{} << gone) & (~BlockSet{} >> unsent);
     const std::size_t count = missing.count();
-    if (count > budget && first_in_vain) break;
-    for (std::size_t i = block_size; missing.count() > budget;) missing.reset(--i);
     // Parity needs its whole block, and pays only where receivers have different losses.
-    const bool by_parity = gone == 0 && unsent == 0 && count <= budget && receivers_.size() > 1;
-    const bool in_vain = plan_.request(
-        block, missing, by_parity ? std::min<std::size_t>(need.parities, count) : 0, serial);
+    const bool may_use_parity = gone == 0 && unsent == 0 && receivers_.size() > 1;
+    std::size_t parities = may_use_parity ? std::min<std::size_t>(need.parities, count) : 0;
+    if (parities > budget || (parities == 0 && count > budget)) {
+      if (first_in_vain) break;
+      parities = 0;
+      for (std::size_t i = block_size; missing.count() > budget;) missing.reset(--i);
+    }
+    const bool in_vain =
+        plan_.request(block, missing, parities, widen(need.heard, emitter_.next_serial()));
     first_in_vain = first_in_vain.value_or(in_vain);
-    budget -= missing.count();
+    budget -= parities > 0 ? parities : missing.count();
   }
   return first_in_vain.value_or(false);
 }
 
 // A receiver that is merely stopped sends no report, and so never gets here.
-void Repairer::note_futile(ReceiverState& receiver, Time now) noexcept {
+void Repairer::note_futile(Branch& branch, Time now) noexcept {
   // Ten rounds of at least 40 ms outlast a burst of loss, and a switch that relearns a group.
   constexpr Duration least_round = std::chrono::milliseconds(40);
   constexpr unsigned enough_rounds = 10;
-  receiver.repaired_in_vain = true;
-  if (now - receiver.futile_round_began < std::max(least_round, receiver.path.round_trip())) return;
-  receiver.futile_round_began = now;
-  futile_ = futile_ || ++receiver.futile_rounds >= enough_rounds;
+  branch.repaired_in_vain = true;
+  if (now - branch.futile_round_began < std::max(least_round, branch.path.round_trip())) return;
+  branch.futile_round_began = now;
+  futile_ = futile_ || ++branch.futile_rounds >= enough_rounds;
 }
 
 void Repairer::send(std::size_t allowance, Time now) {

@@ -17,11 +17,11 @@ class Repairer {
   Repairer(SendWindow& window, const ReceiverTable& receivers, Emitter& emitter) noexcept
       : window_(window), receivers_(receivers), emitter_(emitter) {}
 
-  /// Plans repairs for the needs in a report that names `serial`. Returns whether the first need
+  /// Plans repairs for the needs in a report. Returns whether the first need
   /// has been repaired before, in vain.
-  bool plan(const ReceiverState& receiver, std::span<const Need> needs, Serial serial);
+  bool plan(const Branch& branch, std::span<const Need> needs);
   /// After such a report, if the receiver has got nothing new either.
-  void note_futile(ReceiverState& receiver, Time now) noexcept;
+  void note_futile(Branch& branch, Time now) noexcept;
   /// Whether some receiver has answered for about half a second, and got no repair.
   [[nodiscard]] bool is_futile() const noexcept { return futile_; }
 

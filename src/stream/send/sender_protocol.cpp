@@ -4,42 +4,47 @@
 #include "stream/window_size.hpp"
 
 namespace verbcast::detail {
+namespace {
+
+// A root's guess before it has heard anybody. The first window bounds what a wrong one costs.
+constexpr Duration least_round_trip = std::chrono::microseconds(10);
+
+}  // namespace
 
 SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
                                std::size_t packet_size, PacketSink& sink,
-                               std::uint64_t first_message)
+                               std::uint64_t first_message, Position fan)
     : link_(sink.link()),
       sizes_window_(options.window == 0),
       window_(stream, sizes_window_ ? automatic_window(link_.rate_mbps, {}) : options.window,
               packet_size, first_message),
-      receivers_(stream),
+      receivers_(stream, options.min_receivers, fan),
       emitter_(stream, sink, window_.slots()),
       admission_(std::make_unique<Admission>(options, receivers_)),
       policy_(SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
-      rate_(options.max_rate, window_, receivers_, emitter_),
-      heartbeats_({.flags = policy_->heartbeat_flags()}, window_, receivers_, emitter_) {
+      rate_(options.max_rate, options.deadline / 8, window_, receivers_, emitter_),
+      heartbeats_({.flags = policy_->heartbeat_flags(), .longest_block = options.deadline / 4},
+                  window_, receivers_, emitter_) {
   sink.will_send_from(window_.memory());
 }
 
 // Ranks compute as well, so they get two report periods to report by themselves before a poll.
-SenderProtocol::SenderProtocol(StreamId stream, std::span<const ReceiverId> ranks,
-                               std::size_t window, std::size_t packet_size, PacketSink& sink)
+SenderProtocol::SenderProtocol(StreamId stream, const TreeShape& ranks, std::size_t window,
+                               std::size_t packet_size, std::uint32_t ceiling_mbps,
+                               PacketSink& sink)
     : link_(sink.link()),
       window_(stream, window, packet_size, 0),
-      receivers_(stream),
+      receivers_(stream, ranks,
+                 {.path = CongestionController(packet_size, least_round_trip),
+                  .acknowledged = first_sequence,
+                  .slots = window_.slots(),
+                  .serial = first_serial - 1,
+                  .ceiling = rate_of_link(ceiling_mbps, packet_size)}),
       emitter_(stream, sink, window_.slots()),
       policy_(SlowReceiverPolicy::wait_indefinitely()),
-      rate_(0, window_, receivers_, emitter_),
+      rate_(0, std::chrono::seconds(1), window_, receivers_, emitter_),
       heartbeats_({Heartbeat::fixed, false, 2 * report_period}, window_, receivers_, emitter_) {
   sink.will_send_from(window_.memory());
-  for (const ReceiverId id : ranks) {
-    receivers_.add({.id = id,
-                    .name = fmt::format("rank {}", static_cast<std::uint64_t>(id)),
-                    .welcome = {Verdict::Kind::welcome, id, first_sequence, 0},
-                    .path = CongestionController(packet_size),
-                    .slots = window_.slots(),
-                    .serial = first_serial - 1});
-  }
 }
 
 bool SenderProtocol::append(Bytes message, bool in_place) {
@@ -51,7 +56,6 @@ bool SenderProtocol::append(Bytes message, bool in_place) {
 
 void SenderProtocol::finish() noexcept {
   finishing_ = true;
-  rate_.freeze_spacing();
   heartbeats_.reset_backoff();
 }
 
@@ -67,58 +71,62 @@ void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
 }
 
 void SenderProtocol::handle(const Report& report, const Peer& source, Time now) {
-  const Serial serial = widen(report.serial, emitter_.next_serial());
-  ReceiverState* const receiver = receivers_.find(report.receiver);
-  const bool joins_or_leaves = receiver == nullptr || report.state != Report::State::following;
-  if (report.stream != emitter_.stream() || serial >= emitter_.next_serial() ||
-      (joins_or_leaves && !admission_)) {
+  using State = Report::State;
+  const auto is_unsent = [this](std::uint32_t serial) {
+    return widen(serial, emitter_.next_serial()) >= emitter_.next_serial();
+  };
+  RosterEntry* const member = receivers_.find(report.receiver);
+  const bool is_misplaced = member != nullptr && report.state != State::hello &&
+                            report.state != State::leaving &&
+                            report.position != member->welcome.position;
+  if (report.stream != emitter_.stream() || is_unsent(report.serial) ||
+      is_unsent(report.least_serial) || is_misplaced ||
+      (!admission_ && report.state != State::following)) {
     ++emitter_.counters().dropped_foreign;
     return;
   }
   ++emitter_.counters().reports;
-  if (receiver == nullptr) return on_stranger(report, source, serial, now);
-  receiver->address = source;  // It may be new after an outage.
-  receiver->last_report = now;
-  if (std::exchange(receiver->silent, false)) receiver->awake_from = emitter_.next_serial();
-  rate_.sample(*receiver, report, serial, now);
-  if (report.state == Report::State::hello) {
-    receivers_.verdicts().push(receiver->welcome);
-  } else if (report.state == Report::State::following) {
-    on_progress(*receiver, report, serial, now);
-  } else if (report.state == Report::State::confirmed && at_end()) {
-    receivers_.remove(report.receiver, SenderEvent::Kind::confirmed);
+  if (!admission_) return on_progress(report, now);
+  if (member == nullptr) return on_stranger(report, source, now);
+  member->address = source;  // It may be new after an outage.
+  if (report.state == State::hello) {
+    Report placed = report;
+    placed.position = member->welcome.position;
+    placed.speak_only_for_itself();
+    if (Branch* const branch = receivers_.on_hello(*member, now)) on_answer(*branch, placed, now);
+  } else if (report.state == State::following) {
+    on_progress(report, now);
+  } else if (report.state == State::confirmed && at_end()) {
+    receivers_.confirm(report);
   } else {
     receivers_.remove(report.receiver, SenderEvent::Kind::left, report.text);
   }
 }
 
-void SenderProtocol::on_stranger(const Report& report, const Peer& source, Serial serial,
-                                 Time now) {
-  if (report.state == Report::State::hello) return on_hello(report, source, serial, now);
+void SenderProtocol::on_stranger(const Report& report, const Peer& source, Time now) {
+  if (report.state == Report::State::hello) return on_hello(report, source, now);
   const bool following = report.state == Report::State::following;
   if (!following) admission_->forget(report.receiver);
   receivers_.turn_away(report.receiver, following && policy_->readmits(position()));
 }
 
-void SenderProtocol::on_hello(const Report& report, const Peer& source, Serial serial, Time now) {
+void SenderProtocol::on_hello(const Report& report, const Peer& source, Time now) {
   if (!admission_->has_place_for(report.receiver, at_end())) return;
   // The receiver starts after all that is built, which may be in packets too large for it.
   window_.shrink_packets(report.packet_size);
-  ReceiverState receiver{.id = report.receiver,
-                         .address = source,
-                         .name = report.text,
-                         .welcome = welcome_for(report),
-                         .path = CongestionController(window_.packet_size()),
-                         .slots = std::max<std::size_t>(report.slots, 2 * block_size),
-                         .serial = serial - 1,
-                         .heard = report.heard - 1,
-                         .last_report = now,
-                         .last_progress = now,
-                         .last_consumed = now};
-  rate_.sample(receiver, report, serial, now);
-  receiver.welcome.window = static_cast<std::uint32_t>(fit_window(receiver.path.round_trip()));
+  const Serial serial = widen(report.serial, emitter_.next_serial());
+  RosterEntry member{report.receiver, source, report.text, welcome_for(report), report.checks_icrc};
+  Branch branch{.path = CongestionController(window_.packet_size(), report_period),
+                .acknowledged = member.welcome.first_packet,
+                .slots = std::max<std::size_t>(report.slots, 2 * block_size),
+                .serial = serial - 1,
+                .witness = report.witness,
+                .witness_heard = report.heard - 1};
+  rate_.sample(branch, report, now);
+  member.least_round_trip = branch.path.round_trip();
+  member.welcome.window = static_cast<std::uint32_t>(fit_window(member.least_round_trip));
   const Serial first_heard = serial - std::min<Serial>(report.heard - 1, serial);
-  admission_->admit(std::move(receiver), first_heard, rate_.report_spacing(), now);
+  admission_->admit(std::move(member), std::move(branch), first_heard, rate_.report_spacing(), now);
   if (admission_->is_calling_roll()) heartbeats_.reset_backoff();
 }
 
@@ -150,14 +158,23 @@ std::size_t SenderProtocol::fit_window(Duration round_trip) {
   return wanted;
 }
 
-void SenderProtocol::on_progress(ReceiverState& receiver, const Report& report, Serial serial,
-                                 Time now) {
-  const Sequence acknowledged = receiver.acknowledged;
-  if (receivers_.note_progress(receiver, report, window_.sent(), now)) heartbeats_.reset_backoff();
-  if (receiver.acknowledged < window_.oldest() && !report.needs.empty())
+void SenderProtocol::on_answer(Branch& branch, const Report& report, Time now) {
+  if (std::exchange(branch.silent, false)) branch.awake_from = emitter_.next_serial();
+  rate_.sample(branch, report, now);
+}
+
+void SenderProtocol::on_progress(const Report& report, Time now) {
+  Branch* const branch =
+      receivers_.on_report(report, widen(report.least_serial, emitter_.next_serial()), now);
+  if (branch == nullptr) return;
+  on_answer(*branch, report, now);
+  const Sequence acknowledged = branch->acknowledged;
+  if (receivers_.note_progress(*branch, report, window_.sent(), now)) heartbeats_.reset_backoff();
+  if (branch->acknowledged < window_.oldest() && !report.needs.empty())
     heartbeats_.announce_window();
-  if (repairer_.plan(receiver, report.needs, serial) && receiver.acknowledged == acknowledged)
-    repairer_.note_futile(receiver, now);
+  if (repairer_.plan(*branch, report.needs) && branch->acknowledged == acknowledged)
+    repairer_.note_futile(*branch, now);
+  if (!report.stuck && !at_end()) receivers_.offer_parent(*branch, rate_.report_spacing(), now);
 }
 
 void SenderProtocol::transmit(Time now) {
@@ -170,7 +187,7 @@ void SenderProtocol::transmit(Time now) {
   pacer.limit_queue(window_.waiting() + repairer_.waiting() > 1 ? emitter_.sink().queued_bytes()
                                                                 : 0);
   // A welcome goes ahead of the data that it is for.
-  if (!receivers_.verdicts().empty() && now >= heartbeats_.due(activity()))
+  if (receivers_.has_announcements() && now >= heartbeats_.due(activity()))
     heartbeats_.send(0, activity(), now);
   // So does a keepalive, for which a send queue that data keeps full would never have room.
   const bool kept_alive =
@@ -186,6 +203,11 @@ void SenderProtocol::transmit(Time now) {
     rate_.note_data_sent(first, window_.waiting() + repairer_.waiting() > 0);
     pacer.measure(counters().packet_bytes - before);
     heartbeats_.note_data_sent(now);
+    const std::size_t stride = emitter_.stride();
+    if (stride == 0 || window_.waiting() == 0 ||
+        static_cast<std::uint32_t>(first) / stride !=
+            static_cast<std::uint32_t>(emitter_.next_serial()) / stride)
+      receivers_.expect_reports(emitter_.next_serial() - 1);
   }
   release();
   built_at_transmit_ = window_.built();
@@ -209,7 +231,9 @@ void SenderProtocol::review_receivers(Time now) {
     receivers_.excuse(away, now);
   }
   receivers_.note_silence(rate_.report_spacing(), now);
-  if (admission_) admission_->poll(now);
+  if (admission_) admission_->poll(emitter_.next_serial(), now);
+  if (admission_ && !at_end())
+    rate_.expect_reporters(std::max(receivers_.fan_in(), admission_->awaited()));
   policy_->review(receivers_, position(), now);
 }
 
@@ -300,8 +324,9 @@ bool SenderProtocol::is_limited_by_paths() noexcept {
 }
 
 bool SenderProtocol::all_taken() const noexcept {
-  return window_.all_sent() && std::ranges::all_of(receivers_.all(), [this](const auto& each) {
-           return each.second.consumed >= window_.sent();
+  return window_.all_sent() &&
+         std::ranges::all_of(receivers_.branches(), [this](const Branch& each) {
+           return each.consumed >= window_.sent();
          });
 }
 

@@ -16,13 +16,14 @@ namespace verbcast::detail {
 
 class SenderProtocol final : public Protocol {
  public:
-  /// A stream that any receiver may join.
+  /// A stream that any receiver may join. `fan` is as in TreeShape.
   SenderProtocol(StreamId stream, const SenderOptions& options, std::size_t packet_size,
-                 PacketSink& sink, std::uint64_t first_message = 0);
+                 PacketSink& sink, std::uint64_t first_message = 0,
+                 Position fan = TreeShape::usual_fan);
   /// A rank's stream in a team. Its receivers are fixed, and follow it from the start with a window
   /// like ours. They are never given up, nobody else is heard, and while idle it is silent.
-  SenderProtocol(StreamId stream, std::span<const ReceiverId> ranks, std::size_t window,
-                 std::size_t packet_size, PacketSink& sink);
+  SenderProtocol(StreamId stream, const TreeShape& ranks, std::size_t window,
+                 std::size_t packet_size, std::uint32_t ceiling_mbps, PacketSink& sink);
 
   /// False if there is no room. Not after finish(). Nothing leaves until transmit().
   bool append(Bytes message, bool in_place);
@@ -31,8 +32,15 @@ class SenderProtocol final : public Protocol {
   }
   void finish() noexcept;
   void evict(ReceiverId receiver, const char* reason) { receivers_.evict(receiver, reason); }
+  /// A rank has left the team.
+  void forget(Position rank) { receivers_.forget(rank); }
   /// The part of the paths' rate to use, while the rest is for others who send at the same time.
-  void set_share(double share) noexcept { receivers_.set_share(share); }
+  /// `usual` is as in ReceiverTable::set_share().
+  void set_share(double share, double usual) noexcept { receivers_.set_share(share, usual); }
+  /// No receiver needs an earlier packet.
+  [[nodiscard]] Sequence acknowledged() noexcept {
+    return std::min(receivers_.summary().acknowledged, window_.sent());
+  }
   /// While this is on, transmit() keeps back a packet that has room for more messages.
   void set_cork(bool corked) noexcept { corked_ = corked; }
 
@@ -47,14 +55,16 @@ class SenderProtocol final : public Protocol {
   [[nodiscard]] std::vector<StreamSnapshot> snapshot() const override;
 
   /// Sends a heartbeat now, which tells the receivers where this sender is and asks for reports.
-  void poll(Time now) { heartbeats_.send(Heartbeat::poll, activity(), now); }
-  /// If the last transmit() ended in a heartbeat: calls `repeat(receiver, heartbeat)` for each
+  void poll(Time now) { heartbeats_.send(Heartbeat::poll | Heartbeat::pause, activity(), now); }
+  /// If the last transmit() ended in a heartbeat: calls `repeat(position, heartbeat)` for each
   /// receiver that seems not to hear them.
   template <typename Repeat>
   void for_each_missed_heartbeat(Time now, Repeat repeat) const {
     if (!sent_heartbeat_) return;
-    for (const auto& [id, receiver] : receivers_.all()) {
-      if (heartbeats_.were_missed_by(receiver, now)) repeat(id, heartbeats_.latest());
+    for (const Branch& branch : receivers_.branches()) {
+      if (!heartbeats_.were_missed_by(branch, now)) continue;
+      const auto repeat_to = [&](Position each) { repeat(each, heartbeats_.latest()); };
+      branch.head ? repeat_to(*branch.head) : branch.members.for_each(repeat_to);
     }
   }
 
@@ -76,15 +86,18 @@ class SenderProtocol final : public Protocol {
   [[nodiscard]] std::vector<ReceiverStatus> receivers() const {
     return receivers_.ranked(window_.sent());
   }
+  /// How many receivers report straight to this sender, or are summoned to.
+  [[nodiscard]] std::size_t branches() const noexcept { return receivers_.branches().size(); }
   [[nodiscard]] const StreamCounters& counters() const noexcept { return emitter_.counters(); }
 
  private:
-  void on_stranger(const Report& report, const Peer& source, Serial serial, Time now);
-  void on_hello(const Report& report, const Peer& source, Serial serial, Time now);
+  void on_stranger(const Report& report, const Peer& source, Time now);
+  void on_hello(const Report& report, const Peer& source, Time now);
   Verdict welcome_for(const Report& hello);
   /// Returns the bytes that suit a receiver with this round trip.
   std::size_t fit_window(Duration round_trip);
-  void on_progress(ReceiverState& receiver, const Report& report, Serial serial, Time now);
+  void on_answer(Branch& branch, const Report& report, Time now);
+  void on_progress(const Report& report, Time now);
 
   void review_receivers(Time now);
   void release();

@@ -16,11 +16,11 @@ class WaitPolicy final : public SlowReceiverPolicy {
   }
 
  private:
-  void enforce(ReceiverTable& receivers, ReceiverState& receiver, Fault fault,
+  void enforce(ReceiverTable& receivers, Branch& branch, Fault fault,
                const StreamPosition& /*position*/) const override {
     const bool stalled = fault != Fault::none;
-    if (!std::exchange(receiver.stalled, stalled) && stalled)
-      receivers.raise(receiver, SenderEvent::Kind::stalled, reason_for(fault));
+    if (!std::exchange(branch.stalled, stalled) && stalled)
+      receivers.raise(branch, SenderEvent::Kind::stalled, reason_for(fault));
   }
 };
 
@@ -39,12 +39,12 @@ class EvictPolicy : public SlowReceiverPolicy {
   }
 
  protected:
-  void enforce(ReceiverTable& receivers, ReceiverState& receiver, Fault fault,
+  void enforce(ReceiverTable& receivers, Branch& branch, Fault fault,
                const StreamPosition& position) const override {
     if (fault == Fault::silent && readmits(position)) {
-      receivers.let_lapse(receiver.id);
+      receivers.let_lapse(branch);
     } else if (fault != Fault::none) {
-      receivers.evict(receiver.id, reason_for(fault));
+      receivers.evict(branch, reason_for(fault));
     }
   }
 };
@@ -75,10 +75,10 @@ class RunAheadPolicy final : public EvictPolicy {
 
  private:
   // Only at the end does the sender wait, and so only then is being slow a fault.
-  void enforce(ReceiverTable& receivers, ReceiverState& receiver, Fault fault,
+  void enforce(ReceiverTable& receivers, Branch& branch, Fault fault,
                const StreamPosition& position) const override {
     if (fault == Fault::silent || position.at_end)
-      EvictPolicy::enforce(receivers, receiver, fault, position);
+      EvictPolicy::enforce(receivers, branch, fault, position);
   }
 };
 
@@ -99,29 +99,35 @@ void SlowReceiverPolicy::review(ReceiverTable& receivers, const StreamPosition& 
   if (now < next_review_) return;
   // Often enough to act within a quarter of the deadline after it has passed.
   next_review_ = now + std::min(keepalive, deadline_ / 4);
-  receivers.for_each([&](ReceiverState& each) {
+  receivers.for_each_branch([&](Branch& each) {
     // A receiver that has nothing to take is not to blame for taking nothing.
     if (each.consumed >= position.sent && !position.at_end)
       each.last_progress = each.last_consumed = now;
-    enforce(receivers, each, fault_of(each, position, now), position);
+    // Merged figures do not say who is at fault, so a branch is taken apart well before it counts.
+    if (each.head && each.members.size() > 1) {
+      if (fault_of(each, position, deadline_ / 4, now) > Fault::silent) receivers.dissolve(each);
+    } else {
+      enforce(receivers, each, fault_of(each, position, deadline_, now), position);
+    }
   });
 }
 
-SlowReceiverPolicy::Fault SlowReceiverPolicy::fault_of(const ReceiverState& receiver,
+SlowReceiverPolicy::Fault SlowReceiverPolicy::fault_of(const Branch& branch,
                                                        const StreamPosition& position,
-                                                       Time now) const noexcept {
+                                                       Duration deadline, Time now) noexcept {
   // A program may have real work to do before it confirms, such as syncing a file to its disk.
   constexpr int deadlines_to_confirm = 6;
-  const Duration idle = now - receiver.last_progress;
-  if (now - receiver.last_report > deadline_) return Fault::silent;
-  if (receiver.consumed >= position.sent) {
-    return position.at_end && idle > deadlines_to_confirm * deadline_ ? Fault::not_confirming
-                                                                      : Fault::none;
+  const Duration idle = now - branch.last_progress;
+  if (now - branch.last_report > deadline) return Fault::silent;
+  if (!branch.head) return Fault::none;  // Nothing else is known of them yet.
+  if (branch.consumed >= position.sent) {
+    return position.at_end && idle > deadlines_to_confirm * deadline ? Fault::not_confirming
+                                                                     : Fault::none;
   }
-  const bool holds_us_up = position.at_end || receiver.acknowledged < position.sent ||
-                           position.sent >= block_start(receiver.consumed) + receiver.slots;
-  if (!holds_us_up || idle <= deadline_) return Fault::none;
-  return receiver.consumed < receiver.acknowledged ? Fault::not_taking : Fault::not_repaired;
+  const bool holds_us_up = position.at_end || branch.acknowledged < position.sent ||
+                           position.sent >= block_start(branch.consumed) + branch.slots;
+  if (!holds_us_up || idle <= deadline) return Fault::none;
+  return branch.consumed < branch.acknowledged ? Fault::not_taking : Fault::not_repaired;
 }
 
 const char* SlowReceiverPolicy::reason_for(Fault fault) noexcept {

@@ -57,11 +57,11 @@ class SlowReceiverPolicy {
   static const char* reason_for(Fault fault) noexcept;
 
  private:
-  /// Called for every receiver at every review.
-  virtual void enforce(ReceiverTable& receivers, ReceiverState& receiver, Fault fault,
+  /// Called for every branch at every review.
+  virtual void enforce(ReceiverTable& receivers, Branch& branch, Fault fault,
                        const StreamPosition& position) const = 0;
-  [[nodiscard]] Fault fault_of(const ReceiverState& receiver, const StreamPosition& position,
-                               Time now) const noexcept;
+  [[nodiscard]] static Fault fault_of(const Branch& branch, const StreamPosition& position,
+                                      Duration deadline, Time now) noexcept;
 
   Duration deadline_;
   Time next_review_;

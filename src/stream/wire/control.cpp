@@ -57,8 +57,8 @@ void trace(const Report& report, const Peer* source) noexcept {
 }
 
 void trace(const Notice& notice, const Peer* source) noexcept {
-  trace_packet(source, "notice of stream {} to rank {}: flags {:#x}, {} collectives", notice.stream,
-               notice.addressee, notice.flags, notice.collectives);
+  trace_packet(source, "notice of stream {} to rank {}: flags {:#x}, collective {}", notice.stream,
+               notice.addressee, notice.flags, notice.collective);
 }
 
 }  // namespace verbcast::detail

@@ -13,13 +13,20 @@ bool is_valid(const Heartbeat& heartbeat) noexcept {
          std::ranges::all_of(
              heartbeat.verdicts,
              [](const Verdict& each) {
-               return each.first_packet < beyond && each.first_message < beyond;
+               return each.first_packet < beyond && each.first_message < beyond &&
+                      each.position < position_limit;
              });
 }
 
 bool is_valid(const Report& report) noexcept {
   return report.state >= Report::State::hello && report.state <= Report::State::leaving &&
-         report.packet_size >= min_packet_size && report.text.size() <= max_text_size;
+         report.packet_size >= min_packet_size && report.text.size() <= max_text_size &&
+         report.position < position_limit &&
+         std::ranges::all_of(
+             report.covers,
+             [](PositionRange each) {
+               return each.first < each.end && each.end <= position_limit;
+             });
 }
 
 bool is_valid(const Notice& notice) noexcept {
@@ -39,9 +46,13 @@ PacketType Decoder::decode_control(Bytes packet, const Peer& source) {
   const auto read = [&](auto& content) {
     Bytes fields = summed.subspan(PacketHeader::size);
     if (!decode_from(fields, content) || !is_valid(content)) return PacketType::malformed;
+    if constexpr (requires { content.covers; }) {
+      if (content.covers.empty()) content.speak_only_for_itself();
+    }
     trace(content, &source);
     return header_.type();
   };
+  heartbeat_.verdicts.clear();  // Each kind reads only its own fields.
   heartbeat_.flags = notice_.flags = header_.flags;
   heartbeat_.serial = report_.serial = header_.serial;
   switch (header_.type()) {

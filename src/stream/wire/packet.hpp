@@ -42,6 +42,11 @@ constexpr std::uint64_t widen(std::uint32_t low, std::uint64_t near) noexcept {
   return near + static_cast<std::uint64_t>(std::int64_t{distance});
 }
 
+/// Likewise for two numbers of which only the low halves are known.
+constexpr bool precedes(std::uint32_t a, std::uint32_t b) noexcept {
+  return static_cast<std::int32_t>(a - b) < 0;
+}
+
 /// CRC-32C, with no final inversion.
 std::uint32_t checksum(std::uint32_t seed, Bytes bytes) noexcept;
 
@@ -87,7 +92,7 @@ struct PacketHeader {
   std::uint8_t magic = stream_magic;
   std::uint8_t version_and_type = 0;
   std::uint8_t flags = 0;
-  /// Of a parity packet: its row in the coding matrix. Of a data packet: after how many packets a
+  /// Of a parity packet: its row in the coding matrix. Of a data packet: after how many serials a
   /// receiver reports, in units of `stride_unit`; 0 leaves that to the clock.
   std::uint8_t row_or_stride = 0;
   std::uint32_t tag = 0;

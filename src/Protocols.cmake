@@ -1,0 +1,35 @@
+# The sources of streams and teams that do no I/O. The fuzz targets are built from them too.
+set(protocol_sources
+  stream/receive/assembler.cpp
+  stream/receive/inbound_reports.cpp
+  stream/receive/inbound_stream.cpp
+  stream/receive/lent_memory.cpp
+  stream/receive/receive_window.cpp
+  stream/receive/receiver_protocol.cpp
+  stream/receive/subtree.cpp
+  stream/send/admission.cpp
+  stream/send/branches.cpp
+  stream/send/congestion.cpp
+  stream/send/heartbeats.cpp
+  stream/send/loss_classifier.cpp
+  stream/send/rate_control.cpp
+  stream/send/receiver_table.cpp
+  stream/send/repair_plan.cpp
+  stream/send/repairer.cpp
+  stream/send/roster.cpp
+  stream/send/send_window.cpp
+  stream/send/sender_protocol.cpp
+  stream/send/slow_receiver_policy.cpp
+  stream/wire/control.cpp
+  stream/wire/decoder.cpp
+  stream/wire/packet.cpp
+  stream/wire/parity.cpp
+  team/collective_queue.cpp
+  team/death_watch.cpp
+  team/failure_notices.cpp
+  team/inbound_ranks.cpp
+  team/mailbox.cpp
+  team/schedules.cpp
+  team/team_protocol.cpp
+  team/transport.cpp
+)
