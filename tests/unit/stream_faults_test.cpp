@@ -151,6 +151,16 @@ TEST(Stream, NobodyIsBlamedForTimeInWhichTheSenderWasStopped) {
   EXPECT_TRUE(got_all(receiver, sender));
 }
 
+TEST(Stream, RepairsThatAreNotYetEnoughCountAsProgress) {
+  StreamNetwork network;
+  network.add_receiver();
+  auto& lossy = network.add_receiver({.loss = 0.4, .faults_outbound = false});
+  // What a block lacks takes more than two deadlines at this rate.
+  auto& sender = network.add_sender({.deadline = 2s, .max_rate = 200'000}, Sizes(400, 1400));
+  ASSERT_TRUE(network.run_to_end(sender));
+  EXPECT_TRUE(got_all(lossy, sender));
+}
+
 TEST(Stream, NobodyIsBlamedForRepairsThatWaitBehindARateCap) {
   StreamNetwork network;
   for (int i = 0; i < 4; ++i) network.add_receiver();

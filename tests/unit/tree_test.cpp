@@ -218,6 +218,7 @@ RC_GTEST_PROP(Tree, StreamsAndTeamsSurviveParentsThatDiePauseAndReturn, (std::ui
 
 TEST(Tree, AFaultScheduleHoldsForAThousandMembers) {
   for (const std::uint64_t seed : {0U, 1U}) run_fault_schedule(seed, 1000, 1000);
+  run_fault_schedule(300190, 1000, 33);  // Repairs for hundreds take longer than the deadline.
 }
 
 TEST(TeamTree, ABarrierCostsEachRankAFewPacketsAndTheTeamOneMulticast) {

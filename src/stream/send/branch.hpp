@@ -40,6 +40,7 @@ struct Branch {
   bool checks_icrc = false;
   double ceiling = top_rate;  ///< Its link's rate, in bytes a second.
   Position laggard = 0;
+  std::size_t lacking = 0;  ///< The packets that would meet all its needs.
 
   // The member whose reports `path` follows, and its last.
   Position witness = 0;

@@ -26,7 +26,8 @@ PositionSet Branches::remove(const PositionSet& positions) {
 
 void Branches::behead(Branch& branch) {
   if (!branch.head) return;
-  branch.leaders = PositionSet(PositionRange::of(*std::exchange(branch.head, std::nullopt)));
+  branch.leaders = PositionSet(PositionRange::of(*branch.head));
+  branch.head.reset();
   branch.summonses = 0;
   summon(branch.leaders.ranges());
 }

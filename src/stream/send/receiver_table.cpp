@@ -96,7 +96,7 @@ void ReceiverTable::offer_parent(Branch& branch, Duration spacing, Time now) {
   constexpr Duration longest_gap = std::chrono::seconds(30);
   RosterEntry* const member = branch.head ? roster_.at(*branch.head) : nullptr;
   if (member == nullptr || now < member->may_adopt_at) return;
-  const RosterEntry* const parent = roster_.parent_for(*branch.head);
+  const RosterEntry* const parent = roster_.parent_for(member->welcome.position);
   if (parent == nullptr) return;
   const bool had_settled = now - member->may_adopt_at > 8 * member->adoption_gap;
   member->adoption_gap = had_settled ? report_period + spacing + branch.path.round_trip()
@@ -202,8 +202,12 @@ bool ReceiverTable::note_progress(Branch& branch, const Report& report, Sequence
   const Sequence consumed = std::min(report.consumed, acknowledged);
   const bool got = acknowledged > branch.acknowledged;
   const bool took = consumed > branch.consumed;
-  if (got) {
-    branch.acknowledged = acknowledged;
+  if (got) branch.acknowledged = acknowledged;
+  // On a slow and lossy path, a block may take longer than the deadline to become whole.
+  std::size_t lacking = 0;
+  for (const Need& each : report.needs) lacking += each.packets();
+  const bool lacks_less = lacking < std::exchange(branch.lacking, lacking);
+  if (got || lacks_less) {
     branch.repaired_in_vain = false;
     branch.futile_rounds = 0;
   }
@@ -224,7 +228,7 @@ bool ReceiverTable::note_progress(Branch& branch, const Report& report, Sequence
   branch.stuck = now - branch.last_consumed > keepalive + (2 * branch.path.round_trip());
   const bool awaits_repair =
       branch.consumed >= branch.acknowledged && !report.needs.empty() && !branch.repaired_in_vain;
-  if (got || took || awaits_repair) branch.last_progress = now;
+  if (got || lacks_less || took || awaits_repair) branch.last_progress = now;
   branch.laggard = report.laggard;
   if (const RosterEntry* const laggard = roster_.at(report.laggard);
       laggard != nullptr && !got && !took && branch.stalled)

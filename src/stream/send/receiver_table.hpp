@@ -141,7 +141,7 @@ class ReceiverTable {
   VerdictQueue& verdicts() noexcept { return verdicts_; }
 
  private:
-  void raise(const RosterEntry& member, SenderEvent::Kind kind, std::string reason = {});
+  void raise(const RosterEntry& receiver, SenderEvent::Kind kind, std::string reason = {});
   bool drop(ReceiverId id, SenderEvent::Kind kind, std::string reason);
   [[nodiscard]] std::vector<ReceiverId> ids_in(const Branch& branch) const;
   void note_answer(Branch& branch, Time now) noexcept;

@@ -127,7 +127,12 @@ SlowReceiverPolicy::Fault SlowReceiverPolicy::fault_of(const Branch& branch,
   const bool holds_us_up = position.at_end || branch.acknowledged < position.sent ||
                            position.sent >= block_start(branch.consumed) + branch.slots;
   if (!holds_us_up || idle <= deadline) return Fault::none;
-  return branch.consumed < branch.acknowledged ? Fault::not_taking : Fault::not_repaired;
+  if (branch.consumed < branch.acknowledged) return Fault::not_taking;
+  // Its repairs may be waiting behind those of many others, and one that is lost proves little.
+  constexpr unsigned fair_rounds = 4;
+  return branch.futile_rounds >= fair_rounds || idle > deadlines_to_confirm * deadline
+             ? Fault::not_repaired
+             : Fault::none;
 }
 
 const char* SlowReceiverPolicy::reason_for(Fault fault) noexcept {

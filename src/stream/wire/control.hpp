@@ -112,6 +112,11 @@ struct Need {
   BlockSet missing{};
   std::uint32_t heard = 0;  ///< The serial of the last packet that had come by then.
 
+  /// How many would mend the block.
+  [[nodiscard]] std::size_t packets() const noexcept {
+    return parities != 0 ? parities : missing.count();
+  }
+
   static void fields(auto& wire, auto& self) {
     wire(self.block, self.parities, self.missing, self.heard);
   }
