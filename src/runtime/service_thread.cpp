@@ -62,11 +62,16 @@ class ServiceThread {
     const std::scoped_lock lock(mutex_);
     for (const int fd : service.fds_) {
       poller_.watch(fd, once);
-      services_[fd] = &service;
+      services_[fd] = {&service};
     }
   }
 
-  void listen(int fd, bool wanted) noexcept { poller_.rewatch(fd, wanted ? once : EPOLLONESHOT); }
+  void listen(int fd, bool wanted) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = services_.find(fd); found != services_.end())
+      found->second.wanted = wanted;
+    poller_.rewatch(fd, wanted ? once : EPOLLONESHOT);
+  }
 
   /// Returns whether any service is left.
   bool remove(const Service& service) noexcept {
@@ -81,6 +86,17 @@ class ServiceThread {
   // One shot, so that a service that cannot work now does not make us spin.
   static constexpr std::uint32_t once = EPOLLIN | EPOLLONESHOT;
 
+  struct Watch {
+    Service* service = nullptr;
+    bool wanted = true;
+  };
+
+  // The descriptor may be closed by now.
+  void watch_again(int fd) noexcept {
+    const auto found = services_.find(fd);
+    if (found != services_.end() && found->second.wanted) poller_.rewatch(fd, once);
+  }
+
   void run() {
     std::array<epoll_event, 16> events{};
     std::pmr::unsynchronized_pool_resource nodes;  // So that a retry allocates nothing.
@@ -92,19 +108,19 @@ class ServiceThread {
       std::unique_lock lock(mutex_);
       const Time now = Clock::now();
       while (!postponed.empty() && postponed.begin()->first <= now) {
-        const int fd = postponed.begin()->second;
+        watch_again(postponed.begin()->second);
         postponed.erase(postponed.begin());
-        if (services_.contains(fd)) poller_.rewatch(fd, once);  // Or it may be closed by now.
       }
       for (const epoll_event& event : ready) {
         const int fd = event.data.fd;
         if (fd == stop_.fd()) return;
-        const auto service = services_.find(fd);
-        if (service == services_.end()) continue;
-        if (serve(*service->second, lock)) {
-          poller_.rewatch(fd, once);
+        const auto watch = services_.find(fd);
+        if (watch == services_.end()) continue;
+        const Service& service = *watch->second.service;
+        if (serve(service, lock)) {
+          watch_again(fd);
         } else {
-          postponed.emplace(now + service->second->retry_, fd);
+          postponed.emplace(now + service.retry_, fd);
         }
       }
     }
@@ -131,7 +147,7 @@ class ServiceThread {
   const Service* serving_ = nullptr;
   Poller poller_;
   Flag stop_;
-  std::map<int, Service*> services_;
+  std::map<int, Watch> services_;
   std::thread thread_;
 };
 

@@ -22,7 +22,7 @@ class Service {
   /// Waits for a call of `serve` that is under way.
   ~Service();
 
-  /// Has one of the descriptors wake the thread, or not. A retry may turn it on again.
+  /// Has one of the descriptors wake the thread, or not.
   void listen(int fd, bool wanted) noexcept;
 
  private:

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <atomic>
+#include <optional>
 #include <thread>
 
 #include <verbcast/options.hpp>
@@ -24,6 +25,22 @@ TEST(ServiceThread, TriesABusyServiceOnlyAfterItsDelayWhateverElseWakesIt) {
   const Service restless({flags[2].fd()}, [&] { return ++turns > 0; });
   while (turns < 1000) std::this_thread::yield();
   EXPECT_EQ(tries, 2);
+}
+
+TEST(ServiceThread, ARetryDoesNotListenToADescriptorThatWasTurnedOff) {
+  std::array<Flag, 2> flags;
+  std::atomic<int> tries = 0;
+  std::atomic<int> turns = 0;
+  std::optional<Service> busy;
+  const auto turn_off = [&] {
+    busy.value().listen(flags[0].fd(), false);
+    return ++tries < 0;
+  };
+  busy.emplace(std::vector{flags[0].fd()}, turn_off, 0ms);
+  const Service restless({flags[1].fd()}, [&] { return ++turns > 0; });
+  for (Flag& flag : flags) flag.set(true);
+  while (turns < 1000) std::this_thread::yield();
+  EXPECT_EQ(tries, 1);
 }
 
 /// In a process of its own, since a pin lasts. It exits with the number of CPUs that may serve.
