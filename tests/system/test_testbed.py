@@ -200,7 +200,9 @@ def test_a_capture_holds_each_matching_frame_once(network: Cluster, tmp_path: Pa
 
 
 def test_a_guest_command_has_live_pipes_signals_and_an_exit_code(roce: Roce) -> None:
-    script = 'trap "echo caught >&2; exit 7" INT; read -r line; echo "$line $WORD"; read -r _'
+    # Unlike `read`, `wait` notices a signal that came just before it.
+    script = ('sleep 600 & trap "kill $!; echo caught >&2; exit 7" INT; '
+              'read -r line; echo "$line $WORD"; wait')
     shell = roce.guests[0].popen(["sh", "-c", script], env={"WORD": "there"},
                                  stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True)
     print("hello", file=shell.stdin, flush=True)

@@ -12,7 +12,9 @@ from programs import built, require_clean_pass, sanitizable
 def test_the_unit_tests_pass(preset):
     # Sanitized, the largest groups take minutes and show nothing that smaller ones do not.
     sanitized = preset == "asan"
-    chosen = "--gtest_filter=" + ("-Team.Of256*:*Thousand*:Tree.ADead*" if sanitized else "*")
+    large = ("Team.Of256*:*Thousand*:Tree.ADead*:Tree.TheSender*:Tree.Feedback*:Tree.TheRate*:"
+             "Tree.ReceiversThat*:TeamTree.AnAllgather*:TeamTree.ALate*")
+    chosen = "--gtest_filter=" + ("-" + large if sanitized else "*")
     env = {"RC_PARAMS": f"max_success={25 if sanitized else 100}", **os.environ}
     result = subprocess.run([*sanitizable(built("unit_tests", preset)), chosen],
                             capture_output=True, text=True, env=env)
