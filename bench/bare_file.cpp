@@ -4,8 +4,9 @@
 //     bare_file send one-sum|all-sums ADDRESS FILE
 //     bare_file receive one-sum|all-sums ADDRESS
 //
-// With all-sums it also does what a safe copy in RoCE frames must: it reads the file, which a
-// mapping cannot do safely, takes the file's hash at each end, and makes the ICRC.
+// The one sum is a CRC of each packet. With all-sums it does what a safe copy in RoCE frames must
+// instead: it reads the file, which a mapping cannot do safely, hashes it at each end, and makes
+// the ICRC.
 //
 // ADDRESS is this host's. A receiver prints a line once it has joined. At the end it prints the
 // bytes that came, and the time of the last on CLOCK_MONOTONIC.
@@ -42,11 +43,11 @@ void set(int fd, int level, int name, const Value& value) {
   require(setsockopt(fd, level, name, &value, sizeof value) == 0, "setsockopt");
 }
 
-void sum_frames(unsigned char* frames, std::size_t size, bool with_icrc = false) {
+void sum_frames(unsigned char* frames, std::size_t size, bool as_icrc = false) {
   for (std::size_t at = 0; at < size; at += frame_size) {
     const std::size_t count = std::min<std::size_t>(frame_size, size - at);
-    crc32_iscsi(frames + at, static_cast<int>(count), 0);
-    if (with_icrc) crc32_gzip_refl(0, frames + at, count);
+    as_icrc ? crc32_gzip_refl(0, frames + at, count)
+            : crc32_iscsi(frames + at, static_cast<int>(count), 0);
   }
   verbcast::detail::clear_upper_vector_halves();
 }
@@ -92,7 +93,7 @@ void receive(int fd, in_addr address, XXH3_state_t* hash) {
     silences = got > 0 ? 0 : silences + 1;
     if (got <= 0) continue;
     const auto size = static_cast<std::size_t>(got);
-    sum_frames(frames.data(), size);
+    if (hash == nullptr) sum_frames(frames.data(), size);
     std::memcpy(&chunks[call % 4 * frames.size()], frames.data(), size);
     asm volatile("" : : "r"(chunks.data()) : "memory");
     if (hash != nullptr) XXH3_128bits_update(hash, &chunks[call % 4 * frames.size()], size);

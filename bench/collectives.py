@@ -1,7 +1,6 @@
 """MPI benchmarks, beside Open MPI's default and its best forced algorithm."""
 
 import contextlib
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -145,11 +145,11 @@ def a_thousand_nodes(report: Report, runs: int) -> None:
     report.row("A broadcast of 8 B to 1,024", "multicasts", report.at_most(multicasts, 1))
     report.row("", "round trips", report.at_most(seconds / ROUND_TRIP, 1.5))
     block = 64 << 10
-    for cpu, target in (("steady", 1.15), ("pausing", None)):
+    for cpu, most in (("steady", 1.15), ("pausing", None)):
         seconds, *_ = team_simulated("allgather", ranks, block, cpu)
-        report.row("An allgather of 1,024 × 64 KiB" if target else "The same, while hosts pause",
+        report.row("An allgather of 1,024 × 64 KiB" if most else "The same, while hosts pause",
                    "× a receiver's link limit",
-                   report.at_most(seconds * 100e9 / 8 / ((ranks - 1) * block), target))
+                   report.at_most(seconds * 100e9 / 8 / ((ranks - 1) * block), most))
     memory, = team_simulated("memory", 4096, 16 * MIB, "pausing")
     report.row("A team of 4,096", "MiB of its busiest rank", report.at_most(memory / MIB, 32))
 
@@ -164,7 +164,7 @@ def time_against_nodes(report: Report, runs: int) -> None:
         report.row(count, *(f"{each:,.0f}" for each in row))
     plot("scaling.svg", "Simulated: a broadcast of 4 MiB, on links of 100 Gbit/s", counts,
          dict(zip(kinds, zip(*rows))),
-         "set xlabel 'nodes'; set ylabel 'µs to the slowest node'; set logscale x 2; set logscale y")
+         "set xlabel 'nodes'; set ylabel 'µs to the last node'; set logscale x 2; set logscale y")
 
 
 PARTS = (slow_links, team_costs, two_hundred_hosts, a_thousand_members, a_thousand_nodes,

@@ -144,14 +144,17 @@ def protocol(report: Report, runs: int) -> None:
     report.table("The protocol's CPU time for 4 KiB, in ns", "messages of 1 MiB", "sender",
                  "receiver", "memcpy", "sender ÷ memcpy", "receiver ÷ memcpy",
                  "checksum alone ÷ memcpy")
+    # On `udp` the checksum comes on top, and CPUs differ threefold in its speed.
     for mode, fabric, targets in (("in-place", "verbs", (0.8, 1.2)),
-                                  ("in-place", "udp", (1.5, 1.2)), ("copy", "udp", (3.5, 1.5))):
+                                  ("in-place", "udp", (1.2, 1.0)), ("copy", "udp", (2.6, 1.2))):
         command = [str(BIN / "protocol_bench"), str(1 << 20), mode, fabric]
         rows = [map(float, subprocess.check_output(command).split()) for _ in range(runs)]
         sender, receiver, memcpy, checksum = (statistics.median(each) for each in zip(*rows))
+        on_top = round(checksum / memcpy, 1) if fabric == "udp" else 0
         report.row(f"{mode}, as on `{fabric}`", *(f"{ns:.0f}" for ns in (sender, receiver, memcpy)),
-                   report.at_most(sender / memcpy, targets[0]),
-                   report.at_most(receiver / memcpy, targets[1]), f"{checksum / memcpy:.3g}")
+                   report.at_most(sender / memcpy, targets[0] + on_top),
+                   report.at_most(receiver / memcpy, targets[1] + on_top),
+                   f"{checksum / memcpy:.3g}")
 
 
 PARTS = (files, fairness, messages, local_messages, protocol)

@@ -109,14 +109,13 @@ class Put {
   }
 
   void print_result(double seconds) {
-    const verbcast::StreamCounters counters = sender_.stream().counters();
     output_.json({{"event", "result"},
                   {"bytes", sender_.arrived()},
                   {"seconds", seconds},
                   {"receivers", arguments_.receivers},
                   {"confirmed", sender_.confirmed()},
-                  {"sent_bytes", counters.packet_bytes},
-                  {"repairs", counters.retransmissions + counters.parities}});
+                  {"sent_bytes", sender_.sent_bytes()},
+                  {"repairs", sender_.repairs()}});
     output_.flush();
   }
 

@@ -44,7 +44,8 @@ typedef struct verbcast_sender_options {
   uint64_t max_rate;
   verbcast_slow_receiver slow_receiver;
   uint32_t deadline_ms;
-  uint8_t reserved[8];
+  uint8_t program_checks_data;
+  uint8_t reserved[7];
 } verbcast_sender_options;
 
 typedef enum verbcast_sender_event_kind {

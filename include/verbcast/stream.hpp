@@ -61,6 +61,9 @@ struct SenderOptions {
   std::size_t max_message = std::size_t{1} << 30;
   /// A cap in bits a second on all that is sent, repairs included. 0: the slowest link decides.
   std::uint64_t max_rate = 0;
+  /// For a program that checks its messages from end to end, and can recover from damage. Large
+  /// ones then have only the network's checksums, which spares each end a pass over them.
+  bool program_checks_data = false;
 };
 
 struct ReceiverOptions {

@@ -161,6 +161,7 @@ Way Relay::exchange_with_nodes(std::span<const std::span<std::byte>> node_blocks
   Way way = judge(Operation::allgather, all.size());
   for (const auto& step : schedule.steps) {
     std::vector<Mailbox::Receive> letters;
+    letters.reserve(step.receives.size());
     for (const auto& each : step.receives) letters.push_back({each.origin, context_, each.rest});
     std::optional<Mailbox::Send> send;
     for (const auto& each : step.sends)

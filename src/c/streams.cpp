@@ -76,6 +76,7 @@ int verbcast_sender_open(const char* group, const verbcast_sender_options* optio
     to.slow_receiver = static_cast<SlowReceiver>(
         checked(from.slow_receiver, VERBCAST_SLOW_RUN_AHEAD, "verbcast_slow_receiver"));
     to.max_rate = from.max_rate;
+    to.program_checks_data = from.program_checks_data != 0;
     result = new verbcast_sender{StreamSender(Group::parse(&required(group, "group")), to)};
   });
 }

@@ -69,6 +69,9 @@ class Protocol {
   virtual ~Protocol() = default;
 
   virtual void handle(Bytes packet, const Peer& source, Time now) = 0;
+  /// A fast path for the packets that follow one given to handle(). Returns how many it has taken
+  /// from the front, with the same effect as handle().
+  virtual std::size_t handle_run(std::span<const Datagram> /*packets*/, Time /*now*/) { return 0; }
   /// Sends what is due.
   virtual void transmit(Time now) = 0;
   /// When transmit() next has work, unless a packet comes first.

@@ -39,9 +39,12 @@ class Pump {
       read_clock();
       if (batch.empty()) break;
       if (protocol_ == nullptr) continue;
-      for (const Datagram& each : batch) {
-        protocol_->handle(each.payload, each.source, now_);
-        bytes += each.payload.size();
+      for (std::size_t next = 0; next < batch.size();) {
+        const Datagram& first = batch[next++];
+        protocol_->handle(first.payload, first.source, now_);
+        const std::size_t run = protocol_->handle_run(batch.subspan(next), now_);
+        next += run;
+        bytes += first.payload.size() * (1 + run);
       }
     }
     last_receive_ = now_;

@@ -38,8 +38,8 @@ class InboundRanks {
   /// Calls `read` for each stream that may have something to deliver.
   template <typename Read>
   void for_each_unread(Read read) {
-    // By index, since `read` may add to the list.
     std::size_t kept = 0;
+    // NOLINTNEXTLINE(modernize-loop-convert): `read` may add to the list.
     for (std::size_t i = 0; i < unread_.size(); ++i) {
       RankStream& from = *unread_[i];
       read(from);

@@ -10,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* too_late = "the transfer on this group began without this receiver";
+constexpr const char* wrong_hash = "what arrived does not have the sender's hash";
 constexpr const char* not_a_file =
     "the stream on this group is not a whole file from 'verbcast put'";
 
@@ -38,6 +39,9 @@ bool FileReceiver::receive_file() try {
       if (phase_ != Phase::done) on_delivery(delivery);
     }
     callbacks_.on_progress(written());
+    if (phase_ == Phase::awaiting_repeat && !sender_ &&
+        std::chrono::steady_clock::now() > repeat_due_)
+      throw std::runtime_error("data arrived damaged, and the sender has not sent it again");
     // A StreamReceiver never goes back to a sender that it has given up, but a new one may. It
     // cannot be opened during an outage.
     if (must_reopen_ && stream_.membership().reason().empty()) {
@@ -72,19 +76,16 @@ void FileReceiver::on_delivery(const Delivery& delivery) {
     case Kind::started:
       sender_ = delivery.stream;
       if (delivery.number != 0) fail(too_late, delivery);
-      return callbacks_.on_phase(phase_ = Phase::welcomed);
+      lent_until_ = 0;
+      if (phase_ != Phase::awaiting_repeat) callbacks_.on_phase(phase_ = Phase::welcomed);
+      return;
     case Kind::message: {
       const std::optional<TransferMessage> message = parse_message(delivery.payload);
       if (!message) throw std::runtime_error(not_a_file);
       std::visit([this](const auto& content) { this->on_message(content); }, *message);
       return lend_chunks(delivery.number, delivery.stream);
     }
-    case Kind::ended:
-      require(Phase::verified);
-      for (const std::string& warning : destination_.commit()) callbacks_.on_warning(warning);
-      stream_.confirm(delivery.stream);
-      phase_ = Phase::done;
-      return;
+    case Kind::ended: return on_ended(delivery.stream);
     case Kind::refused:
       fail(delivery.status == Status::unsupported ? "cannot take the transfer" : too_late,
            delivery);
@@ -104,6 +105,22 @@ void FileReceiver::lend_chunks(std::uint64_t done, StreamId stream) {
     stream_.receive_into(stream, lent_until_, chunks_[lent_until_ % ring_size].whole());
 }
 
+void FileReceiver::on_ended(StreamId stream) {
+  if (phase_ == Phase::damaged) {
+    stream_.leave(stream, damage_reason(written()));
+    first_stream_ = stream;
+    sender_.reset();
+    // The sender first gives its other receivers six deadlines to confirm.
+    repeat_due_ = std::chrono::steady_clock::now() + (7 * options_.deadline);
+    phase_ = Phase::awaiting_repeat;
+    return;
+  }
+  require(Phase::verified);
+  for (const std::string& warning : destination_.commit()) callbacks_.on_warning(warning);
+  stream_.confirm(stream);
+  phase_ = Phase::done;
+}
+
 void FileReceiver::on_sender_lost(const Delivery& delivery) {
   const bool silent = delivery.status == Status::timed_out;
   if (phase_ >= Phase::receiving) {
@@ -118,21 +135,39 @@ void FileReceiver::on_sender_lost(const Delivery& delivery) {
 void FileReceiver::on_message(const Offer& offer) {
   require(Phase::welcomed);
   destination_.begin(offer);
+  may_ask_again_ = offer.known_size().has_value();
   phase_ = Phase::receiving;
   callbacks_.on_offer(offer);
 }
 
+void FileReceiver::on_message(const Repeat& repeat) {
+  if (phase_ != Phase::awaiting_repeat || StreamId{repeat.first_stream} != first_stream_)
+    throw std::runtime_error(too_late);
+  offset_ = repeat.offset;
+  phase_ = Phase::receiving;
+}
+
 void FileReceiver::on_message(const Chunk& chunk) {
+  if (phase_ == Phase::damaged) return;
   require(Phase::receiving);
+  // A repeat begins at the first damage of any receiver.
+  if (std::exchange(offset_, offset_ + chunk.bytes.size()) < written()) return;
+  if (Chunk::of(chunk.bytes, written()).hash != chunk.hash) {
+    if (!std::exchange(may_ask_again_, false)) throw std::runtime_error(wrong_hash);
+    callbacks_.on_warning(fmt::format(
+        "the network has damaged data after byte {}; asking for the rest again", written()));
+    phase_ = Phase::damaged;
+    return;
+  }
   destination_.write(chunk.bytes);
-  digest_.add(chunk.bytes);
+  digest_.add(chunk);
   callbacks_.on_progress(written());
 }
 
 void FileReceiver::on_message(const End& end) {
+  if (phase_ == Phase::damaged) return;
   require(Phase::receiving);
-  if (end != digest_.end())
-    throw std::runtime_error("what arrived does not have the sender's hash");
+  if (end != digest_.end()) throw std::runtime_error(wrong_hash);
   phase_ = Phase::verified;
 }
 

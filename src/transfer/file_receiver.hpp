@@ -17,6 +17,8 @@ class FileReceiver {
     sender_gone,  ///< A sender went before it began, and another may yet come.
     welcomed,     ///< The sender waits for its other receivers.
     receiving,
+    damaged,  ///< A chunk was. The rest of this stream is passed over.
+    awaiting_repeat,
     verified,  ///< The End has come, and has the hash of what was written.
     done,
   };
@@ -48,8 +50,10 @@ class FileReceiver {
   void on_delivery(const Delivery& delivery);
   /// Has the chunks after message `done` received into the ring.
   void lend_chunks(std::uint64_t done, StreamId stream);
+  void on_ended(StreamId stream);
   void on_sender_lost(const Delivery& delivery);
   void on_message(const Offer& offer);
+  void on_message(const Repeat& repeat);
   void on_message(const Chunk& chunk);
   void on_message(const End& end);
   [[noreturn]] static void on_message(const Abort& abort);
@@ -68,6 +72,10 @@ class FileReceiver {
   Phase phase_ = Phase::searching;
   std::optional<StreamId> sender_;
   Digest digest_;
+  std::uint64_t offset_ = 0;  // Of the next chunk that comes.
+  bool may_ask_again_ = false;
+  StreamId first_stream_{};
+  std::chrono::steady_clock::time_point repeat_due_;
   bool must_reopen_ = false;
 };
 

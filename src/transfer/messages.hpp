@@ -1,5 +1,5 @@
-// The messages of a transfer's stream: an Offer, any number of Chunks, and an End or an Abort. Each
-// begins with its type. docs/wire-formats.md has the layouts.
+// The messages of a transfer's stream: an Offer or a Repeat, any number of Chunks, and an End or an
+// Abort. Each begins with its type. docs/wire-formats.md has the layouts.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ struct XXH3_state_s;
 
 namespace verbcast::transfer {
 
-enum class MessageType : std::uint8_t { offer = 1, chunk = 2, end = 3, abort = 4 };
+enum class MessageType : std::uint8_t { offer = 1, chunk = 2, end = 3, abort = 4, repeat = 5 };
 
 struct Offer {
   static constexpr MessageType type = MessageType::offer;
@@ -35,12 +35,33 @@ struct Offer {
   static void fields(auto& wire, auto& self) { wire(self.magic, self.size, self.mode); }
 };
 
+/// Begins a second stream, for the receivers that got a damaged chunk in the first.
+struct Repeat {
+  static constexpr MessageType type = MessageType::repeat;
+
+  std::uint64_t first_stream = 0;
+  std::uint64_t offset = 0;  ///< Of the chunk that follows.
+
+  static void fields(auto& wire, auto& self) { wire(self.first_stream, self.offset); }
+};
+
+/// The reason with which a receiver leaves the first stream, to ask for a Repeat.
+std::string damage_reason(std::uint64_t offset);
+/// Empty for any other reason.
+std::optional<std::uint64_t> parse_damage_reason(std::string_view reason) noexcept;
+
 struct Chunk {
   /// Large enough to share the cost of a read and a write, and small enough to stay in the cache.
   /// It is whole pages, and just fills two offloaded sends of Ethernet frames.
   static constexpr std::size_t max_size = std::size_t{120} * 1024;
+  /// What a pipe gives in smaller pieces is copied, or each would hold a whole buffer.
+  static constexpr std::size_t least_in_place = max_size / 2;
+  static constexpr std::size_t head_size = sizeof(MessageType) + sizeof(std::uint64_t);
 
-  Bytes bytes;
+  static Chunk of(Bytes bytes, std::uint64_t offset) noexcept;
+
+  std::uint64_t hash = 0;  ///< XXH3-64, seeded with the offset.
+  Bytes bytes{};
 };
 
 /// The file is whole.
@@ -48,7 +69,7 @@ struct End {
   static constexpr MessageType type = MessageType::end;
 
   std::uint64_t size = 0;
-  std::array<std::uint64_t, 2> hash{};  ///< XXH3-128, the high half first.
+  std::array<std::uint64_t, 2> hash{};  ///< XXH3-128 of the chunks' hashes, the high half first.
 
   static void fields(auto& wire, auto& self) { wire(self.size, self.hash); }
   friend bool operator==(const End&, const End&) = default;
@@ -64,29 +85,26 @@ struct Abort {
   static void fields(auto& wire, auto& self) { wire(self.reason); }
 };
 
-using TransferMessage = std::variant<Offer, Chunk, End, Abort>;
-inline constexpr std::size_t max_message_size = sizeof(MessageType) + Chunk::max_size;
+using TransferMessage = std::variant<Offer, Repeat, Chunk, End, Abort>;
+inline constexpr std::size_t max_message_size = Chunk::head_size + Chunk::max_size;
 
 /// Empty if the bytes are no message of a transfer. A Chunk points into them.
 std::optional<TransferMessage> parse_message(Bytes message);
 
 std::vector<std::byte> serialise(const Offer& offer);
+std::vector<std::byte> serialise(const Repeat& repeat);
 std::vector<std::byte> serialise(const End& end);
 std::vector<std::byte> serialise(const Abort& abort);
 
 /// A Chunk's message, into which the file is read, or the message received, in place.
 class ChunkBuffer {
  public:
-  ChunkBuffer() { bytes_.front() = static_cast<std::byte>(MessageType::chunk); }
-
   [[nodiscard]] std::span<std::byte> whole() noexcept { return bytes_; }
   [[nodiscard]] std::span<std::byte> room() noexcept {
     return std::span(bytes_).last(Chunk::max_size);
   }
-  /// With the first `size` bytes of room().
-  [[nodiscard]] Bytes message(std::size_t size) const noexcept {
-    return Bytes(bytes_).first(sizeof(MessageType) + size);
-  }
+  /// Requires that `chunk` lies at the start of room().
+  Bytes message(const Chunk& chunk) noexcept;
 
  private:
   std::vector<std::byte> bytes_ = std::vector<std::byte>(max_message_size);
@@ -96,7 +114,7 @@ class ChunkBuffer {
 class Digest {
  public:
   Digest();
-  void add(Bytes bytes) noexcept;
+  void add(const Chunk& chunk) noexcept;
   [[nodiscard]] std::uint64_t size() const noexcept { return size_; }
   [[nodiscard]] End end() const noexcept;
 

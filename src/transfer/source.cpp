@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <system_error>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -46,21 +47,41 @@ Source::Source(const std::string& path, WriterTest has_writer, const StopSource&
   }
 }
 
-std::optional<std::size_t> Source::read(std::span<std::byte> room) {
-  const bool is_file = offer_.known_size().has_value();
-  if (is_file && digest_.size() == 0) in_doubt_ = may_change_unseen();
-  const ssize_t got = ::read(fd_, room.data(), room.size());
-  if (got < 0 && errno != EINTR && errno != EAGAIN) fail(errno);
-  if (got < 0) return std::nullopt;
-  const auto size = static_cast<std::size_t>(got);
-  digest_.add(room.first(size));
-  if (!is_file) return size;
-
+std::optional<Chunk> Source::read(std::span<std::byte> room) {
+  if (!offer_.known_size()) {
+    const ssize_t got = ::read(fd_, room.data(), room.size());
+    if (got < 0 && errno != EINTR && errno != EAGAIN) fail(errno);
+    if (got < 0) return std::nullopt;
+    const Chunk chunk = Chunk::of(room.first(static_cast<std::size_t>(got)), digest_.size());
+    if (got > 0) digest_.add(chunk);
+    return chunk;
+  }
+  if (digest_.size() == 0) in_doubt_ = may_change_unseen();
+  const Chunk chunk = read_file(room, digest_);
   check_status();
-  if (size > 0) return size;
-  if (digest_.size() != offer_.size) fail_as_changed();
-  if ((in_doubt_ || may_change_unseen()) && !read_again(room)) return std::nullopt;
-  return 0;
+  if (!chunk.bytes.empty()) return chunk;
+  if (digest_.size() != offer_.size || first_reading_.value_or(digest_.end()) != digest_.end())
+    fail_as_changed();
+  if (!first_reading_ && (in_doubt_ || may_change_unseen()) && !read_again(room))
+    return std::nullopt;
+  return chunk;
+}
+
+Chunk Source::read_file(std::span<std::byte> room, Digest& digest) {
+  std::size_t size = 0;
+  for (ssize_t got = -1; got != 0 && size < room.size();) {
+    got = ::read(fd_, &room[size], room.size() - size);
+    if (got < 0 && errno != EINTR) fail(errno);
+    size += static_cast<std::size_t>(std::max<ssize_t>(got, 0));
+  }
+  const Chunk chunk = Chunk::of(room.first(size), digest.size());
+  if (size > 0) digest.add(chunk);
+  return chunk;
+}
+
+void Source::rewind() {
+  first_reading_ = std::exchange(digest_, {}).end();
+  lseek(fd_, start_, SEEK_SET);
 }
 
 void Source::check_status() {
@@ -85,13 +106,10 @@ bool Source::may_change_unseen() const {
 
 bool Source::read_again(std::span<std::byte> room) {
   Digest again;
+  lseek(fd_, start_, SEEK_SET);
   while (again.size() < digest_.size()) {
     if (stop_.requested()) return false;
-    const ssize_t got =
-        pread(fd_, room.data(), room.size(), start_ + static_cast<off_t>(again.size()));
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) fail(errno);
-    if (got > 0) again.add(room.first(static_cast<std::size_t>(got)));
+    if (read_file(room, again).bytes.empty()) break;
   }
   if (again.end() != digest_.end()) fail_as_changed();
   return true;

@@ -28,11 +28,16 @@ class Source {
   /// Of all that read() has given.
   [[nodiscard]] const Digest& digest() const noexcept { return digest_; }
 
-  /// Once fd() is readable: fills the start of `room`, and returns how much. 0 is the end. Nothing
-  /// means that it was not readable after all, or that a stop came.
-  std::optional<std::size_t> read(std::span<std::byte> room);
+  /// Once fd() is readable: fills the start of `room`. An empty chunk is the end. Nothing means
+  /// that it was not readable after all, or that a stop came.
+  std::optional<Chunk> read(std::span<std::byte> room);
+  /// Requires a known size, and that read() has come to the end. It then gives the same chunks
+  /// again.
+  void rewind();
 
  private:
+  /// Only the end of the file leaves `room` short, so that each reading has the same chunks.
+  Chunk read_file(std::span<std::byte> room, Digest& digest);
   /// Throws if the size or the time of modification is another than at the start.
   void check_status();
   /// Whether the file could be changed without a trace in its times.
@@ -50,7 +55,8 @@ class Source {
   off_t start_ = 0;
   Offer offer_;
   Digest digest_;
-  bool in_doubt_ = false;  // Only a second reading can tell whether it has changed.
+  std::optional<End> first_reading_;  // Once it has been rewound.
+  bool in_doubt_ = false;             // Only a second reading can tell whether it has changed.
 };
 
 }  // namespace verbcast::transfer

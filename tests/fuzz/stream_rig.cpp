@@ -159,7 +159,9 @@ class Rig final : public PacketSink {
       packet = pass(std::move(packet), Victim::receiver);
       for (Receiver& receiver : receivers_) {
         if (to.peer && to.peer != receiver.address) continue;
-        if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) == 0)
+        const Datagram datagram{.payload = packet};
+        if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) == 0 &&
+            receiver.protocol.handle_run({&datagram, 1}, now_) == 0)
           receiver.protocol.handle(packet, from, now_);
       }
     }

@@ -86,8 +86,10 @@ void StreamNetwork::Receiver::check(const Delivery& delivery) {
   const Sender& sender = *std::ranges::find(senders, delivery.stream, &Sender::id);
   const Bytes expected =
       payload_of(delivery.number, sender.sizes.at(delivery.number - sender.first_message));
-  if (as_text(delivery.payload) != as_text(expected))
-    throw std::logic_error("a message was damaged");
+  if (as_text(delivery.payload) != as_text(expected)) {
+    if (!tolerates_damage) throw std::logic_error("a message was damaged");
+    account.damaged.push_back(delivery.number);
+  }
   const Time last = std::exchange(account.last_message, read_clock());
   if (account.delivered > 0)
     account.longest_silence = std::max(account.longest_silence, read_clock() - last);

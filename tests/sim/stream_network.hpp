@@ -44,6 +44,7 @@ class StreamNetwork : public Network {
     std::vector<Delivery> notices;  ///< All but the messages.
     Time last_message{};
     Duration longest_silence{};  ///< Between two messages.
+    std::vector<std::uint64_t> damaged;
 
     [[nodiscard]] bool ended_with(Delivery::Kind kind) const {
       return !notices.empty() && notices.back().kind == kind;
@@ -62,6 +63,7 @@ class StreamNetwork : public Network {
     detail::ReceiverProtocol protocol;
     detail::Pump pump{*this, &protocol};
     bool reading = true;
+    bool tolerates_damage = false;
     std::function<void(const Delivery&)> on_delivery;  ///< After its check.
     std::map<StreamId, Account> accounts;
   };

@@ -258,13 +258,15 @@ def test_a_receiver_that_comes_too_late_fails_and_harms_nobody(run, host, target
 
 @pytest.mark.parametrize("messages, words", [
     (["a stream of something else"], "not a whole file"),
-    (["header", "\2cut short"], "not a whole file"),
-    (["header", "\2body", "\3" + "x" * 24], "does not have the sender's hash"),
+    (["header"], "not a whole file"),
+    (["header", "\2a hash, and a body"], "does not have the sender's hash"),
+    (["header", "\3" + "x" * 24], "does not have the sender's hash"),
+    (["\5" + "x" * 16], "began without this receiver"),
     (["header", "\2" + "x" * 300_000], "not a whole file"),
     (["\2a chunk with no offer"], "not a whole file"),
     (["header", "header"], "not a whole file"),
     (["header", "\4\4\x1b[2J"], "gave the transfer up: \\x1b[2J")],
-    ids=["other", "short", "hash", "large", "no offer", "two offers", "abort"])
+    ids=["other", "short", "chunk", "hash", "repeat", "large", "no offer", "two offers", "abort"])
 def test_a_wrong_transfer_leaves_the_old_file(run, host, target, messages, words):
     getting = run(host, "get", GROUP, "-o", target)
     lines = "".join(line.replace("header", "\1verbcast file 2|" + "\xff" * 10) + "\n"

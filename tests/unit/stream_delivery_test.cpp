@@ -149,6 +149,23 @@ TEST(StreamDelivery, DataInPlaceGoesUnsummedOnlyWhileEveryLinkChecksTheIcrc) {
   EXPECT_GT(udp.protocol.counters().dropped_malformed, 10U);
 }
 
+TEST(StreamDelivery, DamageThatTheProgramChecksForSpoilsNeitherParityNorSmallMessages) {
+  StreamNetwork network;
+  while (network.receivers.size() < 8)
+    network.add_receiver({.loss = 0.05, .corruption = 0.02}).tolerates_damage = true;
+  Sizes sizes(200, 1000);
+  for (std::size_t i = 0; i < sizes.size(); i += 10) sizes[i] = 50'000;
+  auto& sender = network.add_sender({.program_checks_data = true}, sizes);
+  sender.in_place = true;
+  ASSERT_TRUE(network.run_to_end(sender));
+  for (auto& each : network.receivers) {
+    EXPECT_TRUE(got_all(each, sender));
+    EXPECT_FALSE(each.accounts[sender.id].damaged.empty());
+    for (const std::uint64_t number : each.accounts[sender.id].damaged)
+      EXPECT_EQ(sizes.at(number - sender.first_message), 50'000U);
+  }
+}
+
 class LateJoiner : public testing::TestWithParam<SlowReceiver> {};
 INSTANTIATE_TEST_SUITE_P(StreamDelivery, LateJoiner,
                          testing::Values(SlowReceiver::evict, SlowReceiver::run_ahead));

@@ -82,6 +82,18 @@ class Node(abc.ABC):
         }}"""
         self.run(["nft", "-f", "-"], replace_table("netdev loss", chain if probability else ""))
 
+    def damage(self, every: int, first: int) -> None:
+        """Changes some bytes of each so many large IPv4 datagrams that arrive, from the `first` on.
+
+        They still pass for intact, as after a fault in a switch's or a host's memory.
+        """
+        chain = f"""chain arrivals {{
+            type filter hook ingress device {self.interface} priority 1
+            meta l4proto udp meta length > 1400 numgen inc mod {every} == {first} \\
+                @th,4000,32 set 0x0badf00d
+        }}"""
+        self.run(["nft", "-f", "-"], replace_table("netdev damage", chain))
+
     def carrier(self, present: bool) -> None:
         """Pulls the cable at the switch's end, or puts it back. A guest does not notice."""
         self._switch.ip(f"link set {self.port} {'up' if present else 'down'}")

@@ -18,10 +18,11 @@ bool has_room(const std::vector<Delivery>& out) noexcept {
 
 // A message stays in the buffer that it has begun in, and is copied to lent memory when it is
 // whole.
-void Assembler::place(Symbol& symbol, Sequence sequence, ReceiveWindow& window) {
-  if (!symbol.fragment || symbol.total < least_placed || symbol.total > max_message_) return;
+std::byte* Assembler::memory_for(const Symbol& symbol, Sequence sequence, ReceiveWindow& window) {
+  if (!symbol.fragment || symbol.total < least_placed || symbol.total > max_message_)
+    return nullptr;
   const std::uint64_t number = widen(symbol.message, next_);
-  if (number < next_) return;
+  if (number < next_) return nullptr;
   const std::shared_ptr<Buffer>* buffer = nullptr;
   std::byte* message = nullptr;
   if (number == next_ && partial_.buffer) {
@@ -38,9 +39,7 @@ void Assembler::place(Symbol& symbol, Sequence sequence, ReceiveWindow& window) 
     window.keep(sequence, *buffer);
     message = (*buffer)->bytes.get();
   }
-  if (message == nullptr) return;
-  append(message + symbol.offset, symbol.body);
-  symbol.body = {message + symbol.offset, symbol.body.size()};
+  return message;
 }
 
 void Assembler::recall(ReceiveWindow& window) {

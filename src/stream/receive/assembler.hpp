@@ -29,8 +29,9 @@ class Assembler {
     buffers.keep_at_least(2 * window_bytes);
   }
 
-  /// If it can, copies the fragment of packet `sequence` to its message, and points `symbol` there.
-  void place(Symbol& symbol, Sequence sequence, ReceiveWindow& window);
+  /// The start of the message to which the fragment in packet `sequence` is to be copied, or null.
+  /// It lasts as long as the window has that packet.
+  std::byte* memory_for(const Symbol& symbol, Sequence sequence, ReceiveWindow& window);
   /// As LentMemory::add(). The loan ends when take() has given or passed its last message.
   bool lend(std::uint64_t first, std::span<std::byte> memory, std::size_t message_size) {
     return lent_.add(first, memory, message_size);

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -22,6 +23,14 @@ struct ReceivedBlock {
     bool repaired = false;
     bool follows_head = false;  ///< Whether the symbol's head lies right before its body.
     std::array<std::byte, Symbol::fragment_head> head{};  ///< Otherwise it is here.
+
+    /// Copies a fragment's body to its place in `message`. `symbol` was read from `bytes`.
+    void move_body(std::byte* message, Bytes bytes) noexcept {
+      std::memcpy(head.data(), bytes.data(), head.size());
+      follows_head = false;
+      const Bytes body = std::exchange(symbol.body, {message + symbol.offset, symbol.body.size()});
+      std::memcpy(message + symbol.offset, body.data(), body.size());
+    }
   };
   using Page = std::unique_ptr<std::byte[]>;
 
@@ -30,7 +39,7 @@ struct ReceivedBlock {
 
   std::array<Slot, block_size> slots;
   BlockSet held;
-  bool vacated = false;  ///< Some of its bodies are gone.
+  bool without_parity = false;  ///< Some of its bodies are gone, or may be damaged.
   std::pmr::vector<Parity> parities;
   std::pmr::vector<std::shared_ptr<void>> owners;  ///< Of the bodies that lie in messages.
   std::pmr::vector<Page> pages;                    ///< The other bodies lie here.
@@ -53,7 +62,7 @@ class BlockPool {
     if (!block) return;
     while (!block->pages.empty()) pages_.push_back(pop(block->pages));
     block->held.reset();
-    block->vacated = false;
+    block->without_parity = false;
     block->parities.clear();
     block->owners.clear();
     block->free_room = {};

@@ -17,13 +17,20 @@ Time InboundStream::report_due() const noexcept {
     return last_heard_;
   const Sequence freed = buffers_ ? buffers_->window.consumed() - reported_consumed_ : 0;
   const Duration jittered = spacing_ + part_of_spacing(jitter_ / 4);
-  // As with TCP's window update, room is told of early once there is enough to matter.
-  if (freed >= slots_ / 4 && stride_ != 0) return last_report_;
-  if (urgent_ || freed >= slots_ / 4) return last_report_ + jittered;
+  // As with TCP's window update, room is told of early once there is enough to matter: more
+  // than a stride frees anyway.
+  const bool has_room =
+      freed >=
+      std::max<std::size_t>(slots_ / 4, std::min<std::size_t>(stride_ * 5 / 4, slots_ / 2));
+  if (has_room && stride_ != 0) return last_report_;
+  if (urgent_ || has_room) return last_report_ + jittered;
   // A delayed acknowledgement: to report at once would delay the message that has just come.
   // In a tree, strides alone pace the reports while more data is on its way. Their share of a
-  // parent's link is then the same at any rate.
-  if (unreported_since_ == never || (is_in_tree() && stride_ != 0 && !sender_paused_)) return never;
+  // parent's link is then the same at any rate. A long stride means a fast and calm path, where
+  // more reports would only cost time.
+  constexpr std::size_t long_stride = 512;
+  const bool strides_suffice = is_in_tree() ? stride_ != 0 : stride_ >= long_stride;
+  if (unreported_since_ == never || (strides_suffice && !sender_paused_)) return never;
   return std::max(last_report_ + jittered, unreported_since_ + report_period);
 }
 

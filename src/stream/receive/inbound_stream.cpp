@@ -245,6 +245,48 @@ void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
   note_unreported(now);
 }
 
+[[gnu::flatten]] std::size_t InboundStream::on_fragments(std::span<const Datagram> packets,
+                                                         Time now) {
+  if (bytes_to_come_ == 0 || !buffers_ || over_ || final_delivery_ || !accepting_ ||
+      now != last_data_)
+    return 0;
+  ReceiveWindow& window = buffers_->window;
+  const Sequence first = sent_;
+  const std::span<ReceivedBlock::Slot> slots = window.slots_to_fill(first);
+  const PacketHeader wanted = PacketHeader::of(PacketType::data, stream_);
+  std::byte* memory = nullptr;
+  std::size_t count = 0;
+  for (const std::size_t most = std::min(packets.size(), slots.size()); count < most; ++count) {
+    Bytes body = packets[count].payload;
+    PacketHeader header;
+    Symbol& symbol = slots[count].symbol;
+    if (body.size() > context_.packet_size || !decode_from(body, header) ||
+        header.magic != wanted.magic || header.version_and_type != wanted.version_and_type ||
+        header.flags != 0 || header.tag != wanted.tag ||
+        header.sequence != static_cast<std::uint32_t>(first + count) ||
+        !symbol.read(body, stream_, first + count) || !symbol.fragment ||
+        symbol.message != slots[0].symbol.message || symbol.total != slots[0].symbol.total)
+      break;
+    if (count == 0) memory = buffers_->assembler.memory_for(symbol, first, window);
+    if (memory == nullptr) break;
+    slots[count].move_body(memory, body);
+    slots[count].arrived = now;
+    slots[count].repaired = false;
+    path_.note_packet(header.serial);
+    counters_.packet_bytes += PacketHeader::size + body.size();
+  }
+  if (count == 0) return 0;
+  const Symbol& last = slots[count - 1].symbol;
+  buffers_->assembler.memory_for(last, first + count - 1, window);
+  window.note_filled(count);
+  counters_.packets += count;
+  bytes_to_come_ = last.total - last.offset - last.body.size();
+  sender_paused_ = false;
+  note_sent(first + count, false);
+  note_unreported(now);
+  return count;
+}
+
 void InboundStream::on_parity(const PacketHeader& header, Bytes body, Time now) {
   note_packet(header.serial, now);
   note_unreported(now);
@@ -266,19 +308,21 @@ bool InboundStream::accept(Buffers& buffers, Sequence sequence, Bytes bytes, Arr
   }
   if (sequence >= sent_)
     bytes_to_come_ = symbol.fragment ? symbol.total - symbol.offset - symbol.body.size() : 0;
-  buffers.assembler.place(symbol, sequence, buffers.window);
-  buffers.window.store(sequence, bytes, arrival);
+  buffers.window.store(sequence, bytes, arrival,
+                       buffers.assembler.memory_for(symbol, sequence, buffers.window));
   if (arrival.repaired) path_.note_repair();
   return true;
 }
 
-// A damaged parity restores symbols with wrong checksums. They are dropped, and asked for again.
+// A damaged parity restores symbols with wrong checksums, and so does a damaged body that had none.
+// More parity might fare no better, so the packets themselves are asked for.
 [[gnu::noinline]] void InboundStream::restore_block(Buffers& buffers, Sequence block, Time now) {
   BlockSet missing;
   auto restored = buffers.window.restore(block, context_.coder, missing);
   for (std::size_t i = 0; !restored.empty(); ++i) {
     if (!missing[i]) continue;
-    accept(buffers, block + i, restored.front(), {now, true});
+    if (!accept(buffers, block + i, restored.front(), {now, true}))
+      buffers.window.forgo_parity(block);
     restored = restored.subspan(1);
   }
 }

@@ -52,6 +52,8 @@ class InboundStream {
   void on_other_version(std::string reason);
   /// `body` follows the header.
   void on_data(const PacketHeader& header, Bytes body, Time now);
+  /// As Protocol::handle_run(), for new fragments of one message that come in order.
+  std::size_t on_fragments(std::span<const Datagram> packets, Time now);
   void on_parity(const PacketHeader& header, Bytes body, Time now);
 
   /// Frees the messages that take() gave.

@@ -21,20 +21,20 @@ ReceiveWindow::~ReceiveWindow() {
   for (Place& each : blocks_) pool_.give_back(std::move(each));
 }
 
-void ReceiveWindow::store(Sequence sequence, Bytes bytes, Arrival arrival) {
+void ReceiveWindow::store(Sequence sequence, Bytes bytes, Arrival arrival, std::byte* message) {
   ReceivedBlock& block = block_of(sequence);
   ReceivedBlock::Slot& slot = block.slots[sequence % block_size];
   Symbol& symbol = slot.symbol;
   slot.arrived = arrival.time;
   slot.repaired = arrival.repaired;
-  slot.follows_head = symbol.body.data() == bytes.data() + symbol.head_size();
-  if (slot.follows_head) {
+  if (message == nullptr) {
+    slot.follows_head = true;
     const Bytes whole = bytes.first(symbol.head_size() + symbol.body.size());
     std::byte* const buffer = pool_.allocate(block, whole.size());
     append(buffer, whole);
     symbol.body = {buffer + symbol.head_size(), symbol.body.size()};
   } else {
-    std::memcpy(slot.head.data(), bytes.data(), slot.head.size());
+    slot.move_body(message, bytes);
   }
   if (arrival.repaired) last_repaired_ = sequence;
   block.held[sequence % block_size] = true;
@@ -45,6 +45,18 @@ void ReceiveWindow::store(Sequence sequence, Bytes bytes, Arrival arrival) {
   } while (acknowledged_ < end_ && holds(acknowledged_));
 }
 
+std::span<ReceivedBlock::Slot> ReceiveWindow::slots_to_fill(Sequence first) {
+  if (first != acknowledged_ || first != end() || first >= limit()) return {};
+  ReceivedBlock& block = open_block(first);
+  return std::span(block.slots).subspan(block.parities.empty() ? first % block_size : block_size);
+}
+
+void ReceiveWindow::note_filled(std::size_t count) noexcept {
+  block_of(acknowledged_).held |= ~BlockSet{} >> (block_size - count)
+                                                     << (acknowledged_ % block_size);
+  end_ = acknowledged_ += count;
+}
+
 // A copy for parity's sake is wasted unless the rest of its block has a loss. So a path that has
 // lost nothing lately does without, and would mend that one block by retransmission.
 void ReceiveWindow::vacate(Bytes memory, Sequence first, Sequence last, Sequence read) {
@@ -53,7 +65,7 @@ void ReceiveWindow::vacate(Bytes memory, Sequence first, Sequence last, Sequence
     if (!holds(each) || !contains(memory, symbol(each).body)) continue;
     ReceivedBlock& block = block_of(each);
     if (each < read && (block.held.all() || !is_lossy)) {
-      block.vacated = true;
+      block.without_parity = true;
       each = std::min(block_start(each) + block_size, read) - 1;
       continue;
     }

@@ -43,9 +43,12 @@ class ReceiveWindow {
   Symbol& symbol_to_read(Sequence sequence) {
     return open_block(sequence).slots[sequence % block_size].symbol;
   }
-  /// After that, with the same `bytes`. If the symbol's body lies elsewhere by now, it is left
-  /// there.
-  void store(Sequence sequence, Bytes bytes, Arrival arrival);
+  /// After that, with the same `bytes`. Unless `message` is null, a fragment's body goes there.
+  void store(Sequence sequence, Bytes bytes, Arrival arrival, std::byte* message);
+  /// If all before `first` has come and nothing after it: the rest of its block, for the caller to
+  /// fill from the front. Otherwise none.
+  std::span<ReceivedBlock::Slot> slots_to_fill(Sequence first);
+  void note_filled(std::size_t count) noexcept;
   /// Keeps `owner`, in which the body of that packet lies, for as long as its block.
   template <typename Owner>
   void keep(Sequence sequence, const std::shared_ptr<Owner>& owner) {
@@ -73,6 +76,9 @@ class ReceiveWindow {
   /// If `block` has enough parities, uses them up. Sets `missing`, and returns one restored symbol
   /// for each of its bits.
   std::span<const Bytes> restore(Sequence block, ParityCoder& coder, BlockSet& missing);
+
+  /// Requires that restore() has just been called for `block`.
+  void forgo_parity(Sequence block) noexcept { block_of(block).without_parity = true; }
 
   /// The missing packets before `before` will never come.
   void give_up(Sequence before) noexcept;
@@ -117,7 +123,7 @@ class ReceiveWindow {
   /// Whether parity can restore `block`: not if we joined within it, or gave a part of it up.
   [[nodiscard]] bool is_whole(Sequence block) const noexcept {
     return block >= whole_from_ && block >= start_ && block < limit() &&
-           (!place_of(block) || !block_of(block).vacated);
+           (!place_of(block) || !block_of(block).without_parity);
   }
 
   BlockPool& pool_;

@@ -53,6 +53,13 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
   }
 }
 
+std::size_t ReceiverProtocol::handle_run(std::span<const Datagram> packets, Time now) {
+  const auto stream = std::ranges::find_if(streams_, [this](const InboundStream& each) {
+    return tag_of(each.stream()) == decoder_.header().tag && each.is_active();
+  });
+  return stream != streams_.end() ? stream->on_fragments(packets, now) : 0;
+}
+
 ReceiverProtocol::Followed* ReceiverProtocol::add(StreamId stream, Time now) {
   constexpr std::size_t most_remembered = 64;  // Streams that are over. Packets search this list.
   const auto active =

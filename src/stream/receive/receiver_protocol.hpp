@@ -34,6 +34,7 @@ class ReceiverProtocol final : public Protocol {
   void leave(StreamId stream, std::string_view reason);
 
   void handle(Bytes packet, const Peer& source, Time now) override;
+  std::size_t handle_run(std::span<const Datagram> packets, Time now) override;
   /// Sends the reports that are due.
   void transmit(Time now) override;
   [[nodiscard]] Time deadline() noexcept override;

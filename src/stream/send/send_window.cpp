@@ -227,7 +227,7 @@ Message SendWindow::packet(Sequence sequence, const PacketHeader& header) noexce
   // it.
   if (!std::exchange(which.sealed, true)) {
     const auto head = std::span(which.head).subspan(PacketHeader::size);
-    if (trusts_icrc_) {
+    if (!sums_bodies_) {
       Symbol::seal_head(head, stream_, sequence);
     } else {
       if (sequence + 2 < built_) prefetch(slot(sequence + 2).outside);

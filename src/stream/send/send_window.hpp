@@ -29,9 +29,9 @@ class SendWindow {
   void close_packet() noexcept;
   /// Lowers the size of the packets that are built from now on.
   void shrink_packets(std::size_t size) noexcept;
-  /// While every link checks the ICRC, the fragments that are sent in place get no checksum of
-  /// ours. To read them from memory would take as long as a link of 100 Gbit/s does.
-  void trust_icrc(bool trusted) noexcept { trusts_icrc_ = trusted; }
+  /// Whether the checksum of a fragment that is sent in place covers its body. To read that from
+  /// memory takes as long as a link of 100 Gbit/s does.
+  void sum_bodies(bool summed) noexcept { sums_bodies_ = summed; }
   /// Frees the packets before `before`, which can then no longer be repaired.
   void release(Sequence before);
   /// Takes released packets back, as far as they are intact and fill a third of the window. False
@@ -151,7 +151,7 @@ class SendWindow {
   std::byte* packing_ = nullptr;  // The body of packet `built_`, if `packed_` is not 0.
   std::size_t packed_ = 0;
   std::uint64_t first_packed_ = 0;
-  bool trusts_icrc_ = false;
+  bool sums_bodies_ = true;
   Uncut uncut_;
   BufferRecycler copies_;  // For messages that are too large to be copied into the ring.
   std::uint64_t messages_;

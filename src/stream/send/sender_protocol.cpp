@@ -16,6 +16,7 @@ SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
                                std::uint64_t first_message, Position fan)
     : link_(sink.link()),
       sizes_window_(options.window == 0),
+      program_checks_data_(options.program_checks_data),
       window_(stream, sizes_window_ ? automatic_window(link_.rate_mbps, {}) : options.window,
               packet_size, first_message),
       receivers_(stream, options.min_receivers, fan),
@@ -182,7 +183,8 @@ void SenderProtocol::transmit(Time now) {
   emitter_.unblock();
   review_receivers(now);
   rate_.advance(now);
-  window_.trust_icrc(link_.checks_icrc && receivers_.summary().all_check_icrc);
+  window_.sum_bodies(!program_checks_data_ &&
+                     !(link_.checks_icrc && receivers_.summary().all_check_icrc));
   // Asking for the queue costs a system call, which a lone packet is spared.
   pacer.limit_queue(window_.waiting() + repairer_.waiting() > 1 ? emitter_.sink().queued_bytes()
                                                                 : 0);

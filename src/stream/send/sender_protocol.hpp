@@ -120,6 +120,7 @@ class SenderProtocol final : public Protocol {
 
   LinkFacts link_;
   bool sizes_window_ = false;
+  bool program_checks_data_ = false;
   SendWindow window_;
   ReceiverTable receivers_;
   Emitter emitter_;
