@@ -10,10 +10,12 @@ from programs import built, require_clean_pass, sanitizable
 
 @pytest.mark.parametrize("preset", ["release", "asan"])
 def test_the_unit_tests_pass(preset):
-    # Sanitized, the largest groups take minutes and show nothing that smaller ones do not.
+    # Sanitized, the largest groups and runs take minutes and show nothing that smaller ones do not.
     sanitized = preset == "asan"
     large = ("Team.Of256*:*Thousand*:Tree.ADead*:Tree.TheSender*:Tree.Feedback*:Tree.TheRate*:"
-             "Tree.ReceiversThat*:TeamTree.AnAllgather*:TeamTree.ALate*")
+             "Tree.ReceiversThat*:TeamTree.AnAllgather*:TeamTree.ALate*:Claims.Hundreds*:"
+             "Team.ARootReturnsEarly*:Team.WaitsForStopped*:Stream.AReceiverThatWasRunAhead*:"
+             "*OneInTrouble.*AFeed*/1:*OneInTrouble.*AFeed*/2:*OneInTrouble.*AFeed*/3")
     chosen = "--gtest_filter=" + ("-" + large if sanitized else "*")
     env = {"RC_PARAMS": f"max_success={25 if sanitized else 100}", **os.environ}
     result = subprocess.run([*sanitizable(built("unit_tests", preset)), chosen],
