@@ -11,6 +11,7 @@ add_executable(unit_tests
   unit/discovery_test.cpp
   unit/fake_infiniband.cpp
   unit/fake_sa.cpp
+  unit/fragment_run_test.cpp
   unit/frame_test.cpp
   unit/group_test.cpp
   unit/infiniband_data_test.cpp

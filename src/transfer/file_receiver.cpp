@@ -161,7 +161,6 @@ void FileReceiver::on_message(const Chunk& chunk) {
   }
   destination_.write(chunk.bytes);
   digest_.add(chunk);
-  callbacks_.on_progress(written());
 }
 
 void FileReceiver::on_message(const End& end) {

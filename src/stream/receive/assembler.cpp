@@ -35,6 +35,7 @@ std::byte* Assembler::memory_for(const Symbol& symbol, Sequence sequence, Receiv
     buffer = &ahead_.emplace(number, buffers_.get(symbol.total)).first->second;
     ahead_bytes_ += symbol.total;
   }
+  memory_is_lent_ = message != nullptr;
   if (buffer != nullptr && (*buffer)->size == symbol.total) {
     window.keep(sequence, *buffer);
     message = (*buffer)->bytes.get();

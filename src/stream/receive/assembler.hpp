@@ -32,6 +32,10 @@ class Assembler {
   /// The start of the message to which the fragment in packet `sequence` is to be copied, or null.
   /// It lasts as long as the window has that packet.
   std::byte* memory_for(const Symbol& symbol, Sequence sequence, ReceiveWindow& window);
+  /// The packets up to `last`, of the same block and message, go where memory_for() last said.
+  void note_run(Sequence last) noexcept {
+    if (memory_is_lent_) lent_.note_packet(last);
+  }
   /// As LentMemory::add(). The loan ends when take() has given or passed its last message.
   bool lend(std::uint64_t first, std::span<std::byte> memory, std::size_t message_size) {
     return lent_.add(first, memory, message_size);
@@ -97,6 +101,7 @@ class Assembler {
   std::pmr::map<std::uint64_t, std::shared_ptr<Buffer>> ahead_;  // Later messages, by number.
   std::size_t ahead_bytes_ = 0;
   LentMemory lent_;
+  bool memory_is_lent_ = false;  // That which memory_for() last gave.
   std::vector<std::shared_ptr<Buffer>> delivered_;
   BufferRecycler& buffers_;
 };

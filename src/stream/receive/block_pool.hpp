@@ -24,10 +24,13 @@ struct ReceivedBlock {
     bool follows_head = false;  ///< Whether the symbol's head lies right before its body.
     std::array<std::byte, Symbol::fragment_head> head{};  ///< Otherwise it is here.
 
-    /// Copies a fragment's body to its place in `message`. `symbol` was read from `bytes`.
-    void move_body(std::byte* message, Bytes bytes) noexcept {
+    /// `symbol` is a fragment that was read from `bytes`. Its body is to lie elsewhere.
+    void keep_head(Bytes bytes) noexcept {
       std::memcpy(head.data(), bytes.data(), head.size());
       follows_head = false;
+    }
+    /// After keep_head(): copies the body to its place in `message`.
+    void move_body(std::byte* message) noexcept {
       const Bytes body = std::exchange(symbol.body, {message + symbol.offset, symbol.body.size()});
       std::memcpy(message + symbol.offset, body.data(), body.size());
     }

@@ -31,7 +31,9 @@ Time InboundStream::report_due() const noexcept {
   constexpr std::size_t long_stride = 512;
   const bool strides_suffice = is_in_tree() ? stride_ != 0 : stride_ >= long_stride;
   if (unreported_since_ == never || (strides_suffice && !sender_paused_)) return never;
-  return std::max(last_report_ + jittered, unreported_since_ + report_period);
+  // A sender that reads a file pauses after each piece of it. One that has really stopped polls.
+  const Duration delay = stride_ >= long_stride ? 4 * report_period : report_period;
+  return std::max(last_report_ + jittered, unreported_since_ + delay);
 }
 
 // A subtree confirms as one. But nobody waits long for another's disk.

@@ -4,6 +4,7 @@
 
 #include "runtime/log.hpp"
 #include "stream/window_size.hpp"
+#include "stream/wire/fragment_run.hpp"
 
 const char* verbcast::to_string(Delivery::Kind kind) noexcept {
   switch (kind) {
@@ -247,39 +248,31 @@ void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
 
 [[gnu::flatten]] std::size_t InboundStream::on_fragments(std::span<const Datagram> packets,
                                                          Time now) {
-  if (bytes_to_come_ == 0 || !buffers_ || over_ || final_delivery_ || !accepting_ ||
-      now != last_data_)
-    return 0;
+  if (bytes_to_come_ == 0 || !takes_data() || now != last_data_) return 0;
   ReceiveWindow& window = buffers_->window;
   const Sequence first = sent_;
   const std::span<ReceivedBlock::Slot> slots = window.slots_to_fill(first);
-  const PacketHeader wanted = PacketHeader::of(PacketType::data, stream_);
-  std::byte* memory = nullptr;
+  FragmentRun run(stream_, first);
   std::size_t count = 0;
   for (const std::size_t most = std::min(packets.size(), slots.size()); count < most; ++count) {
-    Bytes body = packets[count].payload;
-    PacketHeader header;
-    Symbol& symbol = slots[count].symbol;
-    if (body.size() > context_.packet_size || !decode_from(body, header) ||
-        header.magic != wanted.magic || header.version_and_type != wanted.version_and_type ||
-        header.flags != 0 || header.tag != wanted.tag ||
-        header.sequence != static_cast<std::uint32_t>(first + count) ||
-        !symbol.read(body, stream_, first + count) || !symbol.fragment ||
-        symbol.message != slots[0].symbol.message || symbol.total != slots[0].symbol.total)
-      break;
-    if (count == 0) memory = buffers_->assembler.memory_for(symbol, first, window);
-    if (memory == nullptr) break;
-    slots[count].move_body(memory, body);
-    slots[count].arrived = now;
-    slots[count].repaired = false;
-    path_.note_packet(header.serial);
-    counters_.packet_bytes += PacketHeader::size + body.size();
+    const Bytes packet = packets[count].payload;
+    ReceivedBlock::Slot& slot = slots[count];
+    if (packet.size() > context_.packet_size || !run.read_next(packet, slot.symbol)) break;
+    slot.keep_head(packet.subspan(PacketHeader::size));
+    slot.arrived = now;
+    slot.repaired = false;
   }
-  if (count == 0) return 0;
+  std::byte* const memory =
+      count > 0 ? buffers_->assembler.memory_for(slots[0].symbol, first, window) : nullptr;
+  if (memory == nullptr) return 0;
+  // A pass of its own, since a copy pushes the next heads out of the cache.
+  for (ReceivedBlock::Slot& slot : slots.first(count)) slot.move_body(memory);
+  path_.note_packets(run.serial(), static_cast<std::uint32_t>(count));
   const Symbol& last = slots[count - 1].symbol;
-  buffers_->assembler.memory_for(last, first + count - 1, window);
+  buffers_->assembler.note_run(first + count - 1);
   window.note_filled(count);
   counters_.packets += count;
+  counters_.packet_bytes += run.bytes();
   bytes_to_come_ = last.total - last.offset - last.body.size();
   sender_paused_ = false;
   note_sent(first + count, false);
@@ -291,7 +284,7 @@ void InboundStream::on_parity(const PacketHeader& header, Bytes body, Time now) 
   note_packet(header.serial, now);
   note_unreported(now);
   const Sequence block = block_start(widen(header.sequence, sent_));
-  if (!buffers_ || over_ || final_delivery_ || !accepting_ || body.size() < Symbol::packed_head ||
+  if (!takes_data() || body.size() < Symbol::packed_head ||
       !buffers_->window.store_parity(block, header.row_or_stride, body)) {
     ++counters_.dropped_unneeded;
     return;

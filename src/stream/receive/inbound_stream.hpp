@@ -148,6 +148,9 @@ class InboundStream {
   [[nodiscard]] std::size_t slots_given(std::size_t bytes) const noexcept;
   [[nodiscard]] std::size_t credit() const noexcept;
   void lose_sender(Delivery::Kind kind, Status status) noexcept;
+  [[nodiscard]] bool takes_data() const noexcept {
+    return is_open() && !final_delivery_ && accepting_;
+  }
   [[nodiscard]] bool at_end() const noexcept {
     return buffers_ && end_ && buffers_->assembler.cursor() >= *end_;
   }

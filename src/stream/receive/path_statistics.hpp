@@ -15,6 +15,11 @@ class PathStatistics {
       tallied_serial_ = serial - 1;
     serial_ = serial;
   }
+  /// So many more, after note_packet(). `serial` is that of the last.
+  void note_packets(std::uint32_t serial, std::uint32_t count) noexcept {
+    heard_ += count;
+    serial_ = serial;
+  }
   void note_repair() noexcept { ++repairs_; }
 
   /// Brings lost() and loss_score() up to date.

@@ -34,7 +34,8 @@ void ReceiveWindow::store(Sequence sequence, Bytes bytes, Arrival arrival, std::
     append(buffer, whole);
     symbol.body = {buffer + symbol.head_size(), symbol.body.size()};
   } else {
-    slot.move_body(message, bytes);
+    slot.keep_head(bytes);
+    slot.move_body(message);
   }
   if (arrival.repaired) last_repaired_ = sequence;
   block.held[sequence % block_size] = true;

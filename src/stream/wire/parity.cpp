@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/vector_state.hpp"
+
 namespace verbcast::detail {
 namespace {
 
@@ -41,6 +43,7 @@ void ParityCoder::multiply(std::span<const SymbolPieces> sources,
     add(column, source.head, 0);
     add(column++, source.body, source.head.size());
   }
+  clear_upper_vector_halves();
 }
 
 std::size_t ParityCoder::encode(BlockSymbols block, std::size_t first_row,
