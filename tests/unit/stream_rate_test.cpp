@@ -16,8 +16,8 @@ struct Figures {
 };
 
 Figures transfer(const std::vector<Path>& paths, std::size_t mib, const SenderOptions& options = {},
-                 const Platform& platform = {.packet_size = 1448}) {
-  StreamNetwork network;
+                 const Platform& platform = {.packet_size = 1448}, std::uint64_t seed = 1) {
+  StreamNetwork network(seed);
   network.sender_path = platform.path;
   network.machine = platform.machine;
   for (const Path& path : paths) network.add_receiver(path, {}, platform.packet_size);
@@ -43,6 +43,17 @@ TEST(StreamRate, RandomLossIsNotCongestionAndOneParityServesManyReceivers) {
   // Retransmission alone could not pass 0.69.
   EXPECT_GT(outcome.share_of_link, 0.82);
   EXPECT_GT(outcome.counters.parities, 5 * outcome.counters.retransmissions);
+}
+
+TEST(StreamRate, RandomLossInTheFirstWindowSeldomCostsAShortStreamMuch) {
+  Platform platform = test_bed(10);
+  Path lossy = platform.path;
+  lossy.loss = 0.01;
+  double sum = 0;
+  constexpr unsigned seeds = 8;
+  for (unsigned seed = 0; seed < seeds; ++seed)
+    sum += transfer(std::vector(16, lossy), 2, {}, platform, seed).share_of_link;
+  EXPECT_GT(sum / seeds, 0.81);
 }
 
 TEST(StreamRate, FindsTheSlowestLinkWhateverItsSpeedAndQueue) {

@@ -132,6 +132,23 @@ TEST(Tree, FeedbackLeavesASlowLinkToTheDataAndParityKeepsItsAdvantage) {
   }
 }
 
+TEST(Tree, TheFirstDataFollowsTheLastWelcomeAtOnce) {
+  Audience audience(100, {.mbit = 10'000}, Sizes(1, 100));
+  ASSERT_TRUE(audience.run_until([&] { return audience.sender().protocol.window().all_sent(); }));
+  EXPECT_LT(audience.now - audience.sender().first_sent, 20us);
+}
+
+TEST(Tree, HeartbeatsThatAreLostWhileAStreamIsIdleDoNotCutItsRate) {
+  Audience audience(40, {.loss = 0.05, .jitter = 300us, .mbit = 100}, Sizes(2, 100), {}, 60s);
+  const auto least_rate = [&] {
+    return std::ranges::min(audience.sender().protocol.receivers(), {}, &ReceiverStatus::rate).rate;
+  };
+  audience.run(1s);
+  const std::uint64_t before = least_rate();
+  audience.run(58s);
+  EXPECT_GT(least_rate(), before / 2);
+}
+
 TEST(Tree, TheRateFollowsASlowLinkDeepInTheTree) {
   Audience audience(40, {}, Sizes(64, 1 << 18));
   audience.at(21).path = {.mbit = 50, .queue_bytes = 64 << 10};

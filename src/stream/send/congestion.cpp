@@ -76,8 +76,8 @@ double CongestionController::measure_delivery(const Sample& sample, double bytes
       std::max(std::exchange(last_delivery_, delivery), sample.first_sent + base_round_trip_);
   const double seconds =
       in_seconds(std::max<Duration>({delivery - start, sample.last_sent - sample.first_sent, 1us}));
-  // Nor do polls, which are all that a sender sends while it is held up.
-  if (!sample.app_limited && static_cast<double>(sample.bytes) >= packet_size_ / 2) {
+  // Nor does one that was held up, which shows in the polls that it sent between its data.
+  if (!sample.app_limited && 4 * sample.heartbeats < sample.packets) {
     constexpr double decay = 1 - (1 / reports_in_horizon);
     delivered_bytes_ = (decay * delivered_bytes_) + bytes;
     timed_packets_ += sample.packets;
@@ -125,6 +125,8 @@ void CongestionController::update(const Sample& sample, const Context& context) 
   measure_round_trip(sample.round_trip, context.now);
   if (is_first)
     window_ = std::max(window_, first_packets_per_second * in_seconds(round_trip_) * packet_size_);
+  // Heartbeats go at any rate, so to cut it for their loss would relieve no link.
+  if (sample.heartbeats == sample.packets) return;
   const double bytes = static_cast<double>(sample.bytes) / context.share;
   if (probe_round_trip(sample, bytes / window_, context.now)) return;
   const double arrived =
@@ -156,6 +158,10 @@ void CongestionController::update(const Sample& sample, const Context& context) 
       burst_tolerance_ = std::max(queue / 2, least_burst_packets * packet_size_);
     }
     cut(congestion->excess, backlog);
+    // The first window may stand in a queue of its own making, and then one random loss looks like
+    // congestion. Among many receivers it is almost sure to come.
+    const bool may_be_chance = sample.lost <= 2 && recovery_ends_ == Time{};
+    slow_start_ = slow_start_ && may_be_chance;
     queue_is_shallow_ = queue_empty;
     recovery_ends_ = context.now;
   } else if (in_full_use && in_seconds(sample.round_trip - round_trip_) < scheduler_seconds) {
@@ -173,7 +179,6 @@ void CongestionController::cut(double excess_loss, double backlog) noexcept {
   const double through = proven_rate() * (in_seconds(round_trip_) + horizon_);
   const double kept = std::min(through, window_ * (1 - std::min(excess_loss, 0.5)));
   window_ = std::max(kept - std::max(backlog / 2, least_cut * kept), through / 3);
-  slow_start_ = false;
   calm_packets_ = 0;
   calm_rounds_ = 0;
 }

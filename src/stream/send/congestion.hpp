@@ -26,6 +26,7 @@ class CongestionController {
     Duration round_trip{};  ///< Of the last.
     std::uint64_t bytes = 0;
     std::uint64_t packets = 0;
+    std::uint64_t heartbeats = 0;  ///< Among those.
     std::uint64_t lost = 0;
     bool app_limited = false;  ///< In between, the sender had nothing to send.
   };

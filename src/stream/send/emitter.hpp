@@ -19,6 +19,7 @@ class Emitter {
   struct Departure {
     Time time{};
     std::uint64_t bytes_so_far = 0;  ///< In this packet and all before it.
+    std::uint64_t heartbeats_so_far = 0;
   };
 
   /// `slots` is the window's.
@@ -62,14 +63,22 @@ class Emitter {
       link_free_at_ =
           std::max(link_free_at_, now) +
           Duration(static_cast<Duration::rep>(static_cast<double>(packet.size()) * ns_per_byte_));
-      departures_[serial_++ & (departures_.size() - 1)] = {link_free_at_,
-                                                           counters_.packet_bytes + bytes};
+      departures_[serial_++ & (departures_.size() - 1)] = {
+          link_free_at_, counters_.packet_bytes + bytes, heartbeats_};
     }
     pacer_.spend(bytes);
     counters_.packets += taken;
     counters_.packet_bytes += bytes;
     blocked_ = taken < batch_.size();
     batch_.clear();
+    return taken;
+  }
+  /// The same for one heartbeat.
+  bool emit_heartbeat(Bytes packet, Time now) {
+    add({.payload = packet});
+    ++heartbeats_;
+    const bool taken = emit(now) == 1;
+    if (!taken) --heartbeats_;
     return taken;
   }
 
@@ -97,6 +106,7 @@ class Emitter {
   Pacer pacer_;
   StreamCounters counters_;
   Serial serial_ = first_serial;
+  std::uint64_t heartbeats_ = 0;
   std::vector<Departure> departures_;  // A ring, by serial.
   // Where the link's rate is known, so is the time that a packet waits in the send queue.
   double ns_per_byte_ = 0;

@@ -9,9 +9,18 @@ Time Heartbeats::due(const Activity& activity) noexcept {
   // Every receiver hears every verdict, so for a crowd several share a heartbeat. The wait stays
   // below a report period, after which a receiver would ask again.
   constexpr std::size_t fill_a_heartbeat = 16;
-  if (receivers_.verdicts().size() >= fill_a_heartbeat) return last_heartbeat_ + least_gap;
-  if (receivers_.has_announcements() || window_unannounced_)
-    return last_heartbeat_ + std::clamp<Duration>(activity.report_spacing / 8, least_gap, 1500us);
+  // The first data waits for the last welcome.
+  const bool holds_data_up = window_.sent() == first_sequence && window_.waiting() > 0;
+  if (holds_data_up && !receivers_.verdicts().empty()) return last_heartbeat_;
+  if (receivers_.has_announcements() || window_unannounced_) {
+    const Duration gap = receivers_.verdicts().size() >= fill_a_heartbeat
+                             ? least_gap
+                             : std::clamp<Duration>(activity.report_spacing / 8, least_gap, 1500us);
+    // They are paced like data, and so must leave it most of the rate.
+    const Duration for_rate =
+        activity.has_backlog ? emitter_.pacer().time_for(4 * latest_.size()) : 0s;
+    return last_heartbeat_ + std::min(std::max(gap, for_rate), keepalive);
+  }
   if (!activity.awaits_reports && is_dormant()) return never;
   if (!activity.seeks_receivers && !activity.awaits_reports) return last_heartbeat_ + keepalive;
 
@@ -67,8 +76,7 @@ void Heartbeats::send(std::uint8_t flags, const Activity& activity, Time now) {
   heartbeat_.reply_group = emitter_.sink().reply_group();
   receivers_.announce(heartbeat_, window_.packet_size());
   latest_ = encoder_.encode(heartbeat_);
-  emitter_.add({.payload = latest_});
-  if (emitter_.emit(now) == 0) return;
+  if (!emitter_.emit_heartbeat(latest_, now)) return;
   receivers_.verdicts().pop(heartbeat_.verdicts.size());
   if ((flags & Heartbeat::poll) != 0) receivers_.expect_reports(emitter_.next_serial() - 1);
   last_heartbeat_ = now;

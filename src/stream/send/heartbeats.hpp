@@ -24,6 +24,7 @@ class Heartbeats {
     bool seeks_receivers = false;  ///< No message has been sent yet.
     bool calls_roll = false;
     bool awaits_reports = false;  ///< Nothing can be sent, and not all is acknowledged.
+    bool has_backlog = false;     ///< Data or repairs wait for the pacer.
     bool at_end = false;
     Duration report_spacing{};
   };

@@ -77,6 +77,11 @@ class Pacer {
     return now_ + std::chrono::ceil<Duration>(std::chrono::duration<double>(seconds));
   }
 
+  [[nodiscard]] Duration time_for(std::size_t bytes) const noexcept {
+    return std::chrono::ceil<Duration>(
+        std::chrono::duration<double>(static_cast<double>(bytes) / rate_));
+  }
+
   [[nodiscard]] Time now() const noexcept { return now_; }
   [[nodiscard]] double rate() const noexcept { return rate_; }
   [[nodiscard]] double burst() const noexcept { return burst_; }

@@ -55,6 +55,7 @@ void RateControl::sample(Branch& branch, const Report& report, Time now) {
        .bytes =
            before ? last->bytes_so_far - before->bytes_so_far : packets * window_.packet_size(),
        .packets = packets,
+       .heartbeats = before ? last->heartbeats_so_far - before->heartbeats_so_far : 0,
        .lost = packets - std::min<std::uint64_t>(heard, packets),
        .app_limited = previous + 1 < busy_from_ || serial >= busy_until_},
       {now, std::max(branch.members.size() > 1 ? keepalive : report_period, report_spacing()),

@@ -335,9 +335,11 @@ bool SenderProtocol::all_taken() const noexcept {
 Heartbeats::Activity SenderProtocol::activity() noexcept {
   const bool unfinished =
       receivers_.summary().acknowledged < window_.sent() || window_.waiting() > 0 || at_end();
+  const bool has_backlog = backlog() > 0;
   return {.seeks_receivers = !started() || counters().messages == 0,
           .calls_roll = admission_ && admission_->is_calling_roll(),
-          .awaits_reports = receivers_.size() > 0 && unfinished && backlog() == 0,
+          .awaits_reports = receivers_.size() > 0 && unfinished && !has_backlog,
+          .has_backlog = has_backlog,
           .at_end = at_end(),
           .report_spacing = rate_.report_spacing()};
 }
