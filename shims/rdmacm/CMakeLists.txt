@@ -3,9 +3,11 @@ add_library(verbcast-rdma SHARED
   addrinfo.cpp
   boundary.cpp
   cm_calls.cpp
+  cm_connection.cpp
   cm_id.cpp
   cm_join.cpp
   completion.cpp
+  connected_pair.cpp
   context.cpp
   device.cpp
   device_calls.cpp
@@ -13,6 +15,8 @@ add_library(verbcast-rdma SHARED
   event_queue.cpp
   lane.cpp
   memory.cpp
+  newer_calls.cpp
+  peer_link.cpp
   queue_pair.cpp
   receive_queue.cpp
   refusals.cpp

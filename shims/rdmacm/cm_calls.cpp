@@ -66,20 +66,20 @@ int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
                    ibv_qp_init_attr* qp_init_attr) {
   return zero_or_minus_one([&] {
     require(id != nullptr);
-    if (given(res).ai_qp_type != IBV_QPT_UD) refuse("a queue pair of another type than UD");
-    require(res->ai_port_space == RDMA_PS_UDP);
-    auto made = std::make_unique<Id>(nullptr, nullptr, RDMA_PS_UDP);
+    const auto type = static_cast<ibv_qp_type>(given(res).ai_qp_type);
+    if (type != IBV_QPT_UD && type != IBV_QPT_RC) refuse("a queue pair of another type than UD");
+    const rdma_port_space space = type == IBV_QPT_UD ? RDMA_PS_UDP : RDMA_PS_TCP;
+    require(res->ai_port_space == space);
+    auto made = std::make_unique<Id>(nullptr, nullptr, space);
+    if (qp_init_attr != nullptr) qp_init_attr->qp_type = type;
     if ((res->ai_flags & RAI_PASSIVE) != 0) {
-      // Its attributes are for the queue pairs of connection requests, and none will come.
+      if (qp_init_attr != nullptr) made->for_requests = *qp_init_attr;
       made->bind(SocketAddress(res->ai_src_addr));
       if (pd != nullptr) made->pd = pd;
     } else {
       made->resolve(res->ai_src_addr, SocketAddress(res->ai_dst_addr));
       made->resolve_route();
-      if (qp_init_attr != nullptr) {
-        qp_init_attr->qp_type = IBV_QPT_UD;
-        if (rdma_create_qp(made.get(), pd, qp_init_attr) != 0) fail(errno);
-      }
+      if (qp_init_attr != nullptr && rdma_create_qp(made.get(), pd, qp_init_attr) != 0) fail(errno);
     }
     *id = made.release();
   });
@@ -163,4 +163,34 @@ int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr
 
 int rdma_leave_multicast(rdma_cm_id* id, sockaddr* addr) {
   return zero_or_minus_one([&] { unwrap<Id>(id).leave(SocketAddress(addr)); });
+}
+
+int rdma_listen(rdma_cm_id* id, int /*backlog*/) {
+  return zero_or_minus_one([&] { unwrap<Id>(id).listen(); });
+}
+
+int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
+  return zero_or_minus_one([&] {
+    require(id != nullptr);
+    *id = &unwrap<Id>(listen).await_request();
+  });
+}
+
+int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
+  return zero_or_minus_one([&] { unwrap<Id>(id).connect(conn_param); });
+}
+
+int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
+  return zero_or_minus_one([&] { unwrap<Id>(id).accept(conn_param); });
+}
+
+int rdma_reject(rdma_cm_id* id, const void* private_data, uint8_t private_data_len) {
+  return zero_or_minus_one([&] {
+    const auto* const bytes = static_cast<const char*>(private_data);
+    unwrap<Id>(id).reject(bytes != nullptr ? std::string(bytes, private_data_len) : "");
+  });
+}
+
+int rdma_disconnect(rdma_cm_id* id) {
+  return zero_or_minus_one([&] { unwrap<Id>(id).disconnect(); });
 }

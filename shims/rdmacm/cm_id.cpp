@@ -5,19 +5,11 @@
 
 #include <fmt/core.h>
 
+#include "cm_connection.hpp"
 #include "settings.hpp"
 
 namespace standin {
 namespace {
-
-Device* owner_of(const SocketAddress& address) {
-  for (Device* const device : current_devices()) {
-    if (device->index_of(address.ip()) &&
-        (address.scope() == 0 || address.scope() == device->index()))
-      return device;
-  }
-  return nullptr;
-}
 
 template <typename Value>
 Value option_value(std::span<const std::byte> bytes) {
@@ -28,6 +20,15 @@ Value option_value(std::span<const std::byte> bytes) {
 }
 
 }  // namespace
+
+Device* owner_of(const SocketAddress& address) {
+  for (Device* const device : current_devices()) {
+    if (device->index_of(address.ip()) &&
+        (address.scope() == 0 || address.scope() == device->index()))
+      return device;
+  }
+  return nullptr;
+}
 
 Manager::Opened& Manager::open(Device& device) {
   on_device_change(Id::report_removals);
@@ -43,12 +44,27 @@ Id::Id(rdma_event_channel* events, void* user_context, rdma_port_space space) : 
   manager_.ids.insert(this);
 }
 
+Id::Id(const Id* listening) : rdma_cm_id{}, events_(listening->events_) {
+  channel = listening->channel;
+  context = listening->context;
+  ps = listening->ps;
+  qp_type = listening->qp_type;
+  manager_.ids.insert(this);
+}
+
 Id::~Id() {
   Lock lock(manager_.mutex);
   manager_.ids.erase(this);
   for (const auto& each : joins_) each->end();
-  events_->withdraw([this](const CmEvent& each) { return each.id == this; });
+  if (connection_) connection_->end();
+  listener_.reset();
+  const auto unread = events_->withdraw(
+      [this](const CmEvent& each) { return each.id == this || each.listen_id == this; });
   lock.unlock();
+  // The program has never heard of these ids.
+  for (const CmEvent& each : unread) {
+    if (each.listen_id == this) zero_or_errno([&] { delete &unwrap<Id>(each.id); });
+  }
   zero_or_errno([this] { acknowledge_own_event(); });
   own_events_.wait_for_none();
   for (const auto& each : joins_) each->events.wait_for_none();
@@ -67,7 +83,9 @@ void Id::migrate(rdma_event_channel* target) {
   require(own_channel_ == nullptr || (target != nullptr && target != channel));
   const std::shared_ptr<CmEvents> before = events_;
   use_channel(target);
-  for (const CmEvent& each : before->withdraw([this](const CmEvent& e) { return e.id == this; }))
+  for (const CmEvent& each : before->withdraw([this](const CmEvent& e) {
+         return (e.listen_id != nullptr ? e.listen_id : e.id) == this;
+       }))
     events_->push(each);
   const auto joins = joins_;
   lock.unlock();
@@ -98,7 +116,7 @@ void Id::await_if_synchronous(Lock& lock) {
   const std::optional<CmEvent> taken = queue->pop();
   if (!taken) fail(errno);
   event = hand_over(*taken);
-  require(event->status == 0, -event->status);
+  require(event->status == 0, event->status < 0 ? -event->status : ECONNREFUSED);
 }
 
 void Id::report_removals() {
@@ -140,10 +158,11 @@ void Id::bind_locked(SocketAddress address) {
   stage_ = Stage::bound;
 }
 
-// Nothing listens on a port here, so it is enough that they differ within the process.
+// Within the process. Only an id that listens takes a port of the host.
 bool Id::port_is_taken(const SocketAddress& address) const {
   return std::ranges::any_of(manager_.ids, [&](const Id* other) {
-    if (other->stage_ == Stage::idle || other->ps != ps) return false;
+    if (other->stage_ == Stage::idle || other->stage_ == Stage::connecting || other->ps != ps)
+      return false;
     const SocketAddress theirs = other->local_address();
     return theirs.port() == address.port() && !(reuse_address_ && other->reuse_address_) &&
            (theirs.ip() == address.ip() || is_wildcard(theirs.ip()) || is_wildcard(address.ip()));
@@ -169,11 +188,15 @@ void Id::resolve(const sockaddr* source, const SocketAddress& destination) {
   }
   require(stage_ == Stage::bound && local_address().ip().is_ipv4() == ipv4);
   if (device_ == nullptr) find_source(destination);
-  destination.copy_to(route.addr.dst_storage);
-  route.addr.addr.ibaddr.dgid = gid_of(destination.ip());
+  set_destination(destination);
   stage_ = Stage::resolved;
   post(RDMA_CM_EVENT_ADDR_RESOLVED);
   await_if_synchronous(lock);
+}
+
+void Id::set_destination(const SocketAddress& destination) {
+  destination.copy_to(route.addr.dst_storage);
+  route.addr.addr.ibaddr.dgid = gid_of(destination.ip());
 }
 
 // The routes decide, unless the user chose an interface or there is no destination to route to.
@@ -198,9 +221,7 @@ void Id::find_source(const SocketAddress& destination) {
   settle_on(*device, *source);
 }
 
-void Id::resolve_route() {
-  Lock lock(manager_.mutex);
-  require(stage_ == Stage::resolved);
+void Id::set_route() {
   path_.sgid = route.addr.addr.ibaddr.sgid;
   path_.dgid = route.addr.addr.ibaddr.dgid;
   path_.pkey = the_pkey;
@@ -210,6 +231,12 @@ void Id::resolve_route() {
   path_.reversible = path_.numb_path = 1;
   route.path_rec = &path_;
   route.num_paths = 1;
+}
+
+void Id::resolve_route() {
+  Lock lock(manager_.mutex);
+  require(stage_ == Stage::resolved);
+  set_route();
   stage_ = Stage::routed;
   post(RDMA_CM_EVENT_ROUTE_RESOLVED);
   await_if_synchronous(lock);
@@ -223,7 +250,7 @@ void Id::set_option(int name, std::span<const std::byte> value) {
       require(option_value<int>(value) != 0 || stage_ == Stage::idle);
       reuse_address_ = option_value<int>(value) != 0;
       break;
-    // These two matter only to connections.
+    // These two have no effect here.
     case RDMA_OPTION_ID_AFONLY:
       option_value<int>(value);
       require(stage_ <= Stage::bound);
@@ -263,8 +290,10 @@ void Id::destroy_queues() {
 
 void Id::create_queue_pair(ibv_qp_init_attr_ex& wanted) {
   const Lock lock(manager_.mutex);
+  const bool is_connected = ps == RDMA_PS_TCP && wanted.qp_type == IBV_QPT_RC;
   ibv_qp_attr attributes{};
-  const auto mask = static_cast<unsigned>(initial_attributes(attributes));
+  const auto mask = static_cast<unsigned>(is_connected ? 0 : initial_attributes(attributes));
+  require(verbs != nullptr);
   if ((wanted.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || wanted.pd == nullptr) wanted.pd = pd;
   wanted.comp_mask |= IBV_QP_INIT_ATTR_PD;
   require(qp == nullptr && wanted.pd->context == verbs);
@@ -275,14 +304,19 @@ void Id::create_queue_pair(ibv_qp_init_attr_ex& wanted) {
     if (wanted.send_cq == nullptr) make_queue(send_cq_channel, send_cq, wanted.cap.max_send_wr);
     if (wanted.recv_cq == nullptr) complete.recv_cq = recv_cq;
     if (wanted.send_cq == nullptr) complete.send_cq = send_cq;
-    QueuePair& made = QueuePair::create(complete, local_address().ip(), traffic_class_);
-    for (const auto& [next, given_now] : {std::pair(IBV_QPS_INIT, mask),
-                                          {IBV_QPS_RTR, IBV_QP_STATE},
-                                          {IBV_QPS_RTS, IBV_QP_STATE | IBV_QP_SQ_PSN}}) {
-      attributes.qp_state = next;
-      made.modify(attributes, given_now);
+    if (is_connected) {
+      connected_pair_ = ConnectedPair::create(complete);
+      qp = connected_pair_.get();
+    } else {
+      QueuePair& made = QueuePair::create(complete, local_address().ip(), traffic_class_);
+      for (const auto& [next, given_now] : {std::pair(IBV_QPS_INIT, mask),
+                                            {IBV_QPS_RTR, IBV_QP_STATE},
+                                            {IBV_QPS_RTS, IBV_QP_STATE | IBV_QP_SQ_PSN}}) {
+        attributes.qp_state = next;
+        made.modify(attributes, given_now);
+      }
+      qp = &made;
     }
-    qp = &made;
   } catch (const std::exception&) {
     destroy_queues();
     throw;
@@ -294,7 +328,7 @@ void Id::create_queue_pair(ibv_qp_init_attr_ex& wanted) {
 // librdmacm leaks a queue pair that is still attached, since it cannot report EBUSY.
 void Id::destroy_queue_pair() {
   Lock lock(manager_.mutex);
-  auto& pair = unwrap<QueuePair>(qp);
+  auto& pair = unwrap<AnyPair>(qp);
   qp = nullptr;
   lock.unlock();
   pair.destroy();

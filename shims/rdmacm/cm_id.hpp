@@ -1,4 +1,4 @@
-// The connection manager's channels, ids and joins.
+// The connection manager's channels, ids, joins and connections.
 //
 // One lock covers all ids and joins of the process. It comes before any lock of the verbs objects,
 // and is not held while waiting for an event or an acknowledgement.
@@ -8,16 +8,20 @@
 #include <map>
 #include <set>
 
+#include "connected_pair.hpp"
 #include "queue_pair.hpp"
 
 namespace standin {
 
 class Id;
 class Join;
+class Listener;
+class Connection;
 
 struct CmEvent : rdma_cm_event, ForkStamp {
   Unacknowledged* account = nullptr;
   Join* join = nullptr;
+  std::string private_data{};  ///< The event points to it once it is handed over.
 };
 using CmEvents = EventQueue<CmEvent>;
 
@@ -46,6 +50,7 @@ class Manager {
   Opened& open(Device& device);
   std::set<Id*> ids;
   std::uint16_t last_port = 0;
+  std::map<std::pair<IpAddress, in_port_t>, std::weak_ptr<Listener>> listeners;
 
  private:
   std::map<Device*, Opened> opened_;
@@ -86,6 +91,9 @@ class Join final : public Served {
   bool ended_ = false;
 };
 
+/// Null if no device has the address.
+Device* owner_of(const SocketAddress& address);
+
 /// Its public functions take the lock.
 class Id : public rdma_cm_id, public ForkStamp {
  public:
@@ -110,6 +118,15 @@ class Id : public rdma_cm_id, public ForkStamp {
   void join(const SocketAddress& address, bool send_only, void* user_context);
   void leave(const SocketAddress& address);
 
+  void listen();
+  /// For a synchronous id that listens. The new id has a queue pair, if `for_requests` says which.
+  Id& await_request();
+  void connect(const rdma_conn_param* parameters);
+  void accept(const rdma_conn_param* parameters);
+  void reject(std::string private_data);
+  void disconnect();
+  std::optional<ibv_qp_init_attr> for_requests;
+
   /// Gives the program an event that it has taken. A join attaches the queue pair only now.
   static rdma_cm_event* hand_over(const CmEvent& taken);
   static void acknowledge(rdma_cm_event* handed);
@@ -117,15 +134,21 @@ class Id : public rdma_cm_id, public ForkStamp {
  private:
   friend Join;
   friend Manager;
-  enum class Stage : std::uint8_t { idle, bound, resolved, routed, removed };
+  friend Connection;
+  enum class Stage : std::uint8_t { idle, bound, resolved, routed, listening, connecting, removed };
   using Lock = std::unique_lock<std::mutex>;
 
+  /// For a request that `listening` has got. The caller has the lock.
+  explicit Id(const Id* listening);
+  void set_destination(const SocketAddress& destination);
+  void set_route();
   void use_channel(rdma_event_channel* target);
   void bind_locked(SocketAddress address);
   [[nodiscard]] bool port_is_taken(const SocketAddress& address) const;
   void settle_on(Device& device, const SocketAddress& address);
   void find_source(const SocketAddress& destination);
   void post(rdma_cm_event_type type);
+  [[nodiscard]] LinkFrame frame_for(LinkFrame::Kind kind, const rdma_conn_param* parameters) const;
   void await_if_synchronous(Lock& lock);
   void acknowledge_own_event();
   void make_queue(ibv_comp_channel*& notified, ibv_cq*& queue, std::uint32_t entries);
@@ -144,6 +167,9 @@ class Id : public rdma_cm_id, public ForkStamp {
   bool reuse_address_ = false;
   ibv_sa_path_rec path_{};
   std::list<std::shared_ptr<Join>> joins_;  // The newest first.
+  std::shared_ptr<Listener> listener_;
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<ConnectedPair> connected_pair_;  // It lasts even if the program destroys `qp`.
 };
 
 }  // namespace standin

@@ -90,6 +90,11 @@ void Id::join(const SocketAddress& address, bool send_only, void* user_context) 
 
 rdma_cm_event* Id::hand_over(const CmEvent& taken) {
   auto handed = std::make_unique<CmEvent>(taken);
+  if (const std::string& data = handed->private_data; !data.empty()) {
+    // Both kinds of parameters begin with these two.
+    handed->param.conn.private_data = data.data();
+    handed->param.conn.private_data_len = static_cast<std::uint8_t>(data.size());
+  }
   const std::scoped_lock lock(Manager::get().mutex);
   const Join* const joined = taken.event == RDMA_CM_EVENT_MULTICAST_JOIN ? taken.join : nullptr;
   if (joined != nullptr && !joined->ended() && !joined->send_only && taken.id->qp != nullptr) {

@@ -26,6 +26,7 @@ inline constexpr int work_requests = 1 << 16;
 inline constexpr int scatter_entries = 32;
 inline constexpr int inline_bytes = 4096;
 inline constexpr int completions = (1 << 22) - 1;
+inline constexpr std::uint32_t message_bytes = 8 << 20;  ///< On a connection.
 inline constexpr int groups = 8192;
 }  // namespace limits
 

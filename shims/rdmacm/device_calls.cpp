@@ -49,7 +49,7 @@ int describe_port(ibv_context* context, std::uint8_t port, ibv_port_attr* out, s
     attributes.phys_state = device.active() ? link_up : disabled;
     attributes.max_mtu = IBV_MTU_4096;
     attributes.active_mtu = device.mtu();
-    attributes.max_msg_sz = static_cast<std::uint32_t>(device.mtu_bytes());
+    attributes.max_msg_sz = limits::message_bytes;
     attributes.gid_tbl_len = limits::gids;
     attributes.pkey_tbl_len = 1;
     attributes.port_cap_flags = IBV_PORT_IP_BASED_GIDS;
@@ -66,10 +66,21 @@ ibv_gid_entry gid_entry(const Device& device, unsigned index, const IpAddress& a
   return {gid_of(address), index, the_port, IBV_GID_TYPE_ROCE_V2, device.index()};
 }
 
+int describe_device(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
+                    ibv_device_attr_ex* out, std::size_t size) {
+  ibv_device_attr_ex attributes{};
+  attributes.phys_port_cnt_ex = 1;
+  if (const int error = ibv_query_device(context, &attributes.orig_attr)) return error;
+  attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
+  return zero_or_errno([&] { copy_out(attributes, out, size); });
+}
+
 }  // namespace
 
-// Without an entry for ibv_query_device_ex(), verbs.h makes do with ibv_query_device().
-void offer_queries(verbs_context& tables) noexcept { tables.query_port = describe_port; }
+void offer_queries(verbs_context& tables) noexcept {
+  tables.query_port = describe_port;
+  tables.query_device_ex = describe_device;
+}
 
 }  // namespace standin
 
@@ -117,6 +128,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
     const Device& device = Context::of(context).device;
     ibv_device_attr& out = given(device_attr) = {};
     std::string_view(verbcast::version()).copy(out.fw_ver, sizeof out.fw_ver - 1);
+    out.vendor_id = 0xffffff;  // Nobody's, as for Soft-RoCE.
     out.node_guid = out.sys_image_guid = device.guid();
     out.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_CURR_QP_STATE_MOD |
                            IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_UD_AV_PORT_ENFORCE;

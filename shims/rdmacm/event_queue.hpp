@@ -62,7 +62,7 @@ class EventQueue {
       const NoCancellation scope;
       const std::scoped_lock lock(mutex_);
       if (events_.empty()) continue;
-      const Event event = events_.front();
+      Event event = std::move(events_.front());
       events_.pop_front();
       signal_.set(!events_.empty());
       // Under the lock, so that whoever withdraws the events finds this one in either place.

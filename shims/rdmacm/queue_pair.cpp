@@ -14,7 +14,6 @@ unsigned creation_flags(const ibv_qp_init_attr_ex& wanted) noexcept {
 }
 
 void check_supported(const ibv_qp_init_attr_ex& wanted) {
-  if (wanted.qp_type != IBV_QPT_UD) refuse("a queue pair of another type than UD");
   if (wanted.srq != nullptr) refuse("a shared receive queue");
   if (has(wanted.comp_mask, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) refuse("the ibv_wr interface");
   if (has(wanted.comp_mask, ~unsigned{IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS}) ||
@@ -24,7 +23,7 @@ void check_supported(const ibv_qp_init_attr_ex& wanted) {
 }
 
 // Rounded up as devices do it, since programs come to rely on the slack.
-ibv_qp_cap granted(ibv_qp_cap cap) {
+ibv_qp_cap rounded(ibv_qp_cap cap) {
   require(std::max(cap.max_send_wr, cap.max_recv_wr) <= limits::work_requests &&
           std::max(cap.max_send_sge, cap.max_recv_sge) <= limits::scatter_entries &&
           cap.max_inline_data <= limits::inline_bytes);
@@ -66,6 +65,11 @@ bool allowed(ibv_qp_state from, ibv_qp_state to, unsigned mask) noexcept {
 
 }  // namespace
 
+ibv_qp_cap granted(const ibv_qp_init_attr_ex& wanted) {
+  check_supported(wanted);
+  return rounded(wanted.cap);
+}
+
 ibv_qp_init_attr_ex extended(const ibv_qp_init_attr& plain, ibv_pd* domain) noexcept {
   ibv_qp_init_attr_ex result{};
   result.qp_context = plain.qp_context;
@@ -81,11 +85,10 @@ ibv_qp_init_attr_ex extended(const ibv_qp_init_attr& plain, ibv_pd* domain) noex
 }
 
 QueuePair::QueuePair(const ibv_qp_init_attr_ex& wanted)
-    : ibv_qp{},
-      domain_(unwrap<Domain>(wanted.pd)),
+    : domain_(unwrap<Domain>(wanted.pd)),
       sends_done_(unwrap<CompletionQueue>(wanted.send_cq)),
       receives_done_(unwrap<CompletionQueue>(wanted.recv_cq)),
-      capacity_(granted(wanted.cap)),
+      capacity_(rounded(wanted.cap)),
       sends_(*this, capacity_, *domain_, *sends_done_, wanted.sq_sig_all != 0),
       receives_(*this, capacity_, *domain_, *receives_done_,
                 has(creation_flags(wanted), IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)) {
@@ -100,6 +103,7 @@ QueuePair::QueuePair(const ibv_qp_init_attr_ex& wanted)
 
 QueuePair& QueuePair::create(ibv_qp_init_attr_ex& wanted, std::optional<IpAddress> source,
                              std::uint8_t traffic_class) {
+  if (wanted.qp_type != IBV_QPT_UD) refuse("a queue pair of another type than UD");
   check_supported(wanted);
   const auto made = std::make_shared<QueuePair>(wanted);
   const Device& device = made->domain_->device;

@@ -6,12 +6,13 @@
 
 #include <condition_variable>
 
+#include "any_pair.hpp"
 #include "receive_queue.hpp"
 #include "send_queue.hpp"
 
 namespace standin {
 
-class QueuePair final : public ibv_qp, public ForkStamp, public Served, public CompletionSource {
+class QueuePair final : public AnyPair, public Served, public CompletionSource {
  public:
   /// Writes back the capacities that it gave. Its number is that of a port at `source`, which by
   /// default is the device's first address.
@@ -19,18 +20,20 @@ class QueuePair final : public ibv_qp, public ForkStamp, public Served, public C
                            std::uint8_t traffic_class = 0);
   /// For create() alone.
   explicit QueuePair(const ibv_qp_init_attr_ex& wanted);
-  /// Leaves its groups, waits until its events are acknowledged, and frees it.
-  void destroy();
+  /// Fails with EINVAL for a connected one.
+  static QueuePair& of(ibv_qp* handle) {
+    require(given(handle).qp_type == IBV_QPT_UD);
+    return unwrap<QueuePair>(handle);
+  }
 
-  void modify(const ibv_qp_attr& change, unsigned mask);
-  void query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial);
+  void destroy() override;
+  void modify(const ibv_qp_attr& change, unsigned mask) override;
+  void query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) override;
+  void post_send(ibv_send_wr*& next) override;
+  void post_receive(ibv_recv_wr*& next) override;
   void attach(const IpAddress& group);
   void detach(const IpAddress& group);
   void require_detached();
-
-  // If these throw, `next` is the request at fault, and those before it are posted.
-  void post_send(ibv_send_wr*& next);
-  void post_receive(ibv_recv_wr*& next);
 
   Unacknowledged async_events;
 
@@ -69,6 +72,8 @@ class QueuePair final : public ibv_qp, public ForkStamp, public Served, public C
   bool watched_ = true;  // The next datagram wakes the engine.
 };
 
+/// Refuses what no queue pair here has. Returns the capacities to give it.
+ibv_qp_cap granted(const ibv_qp_init_attr_ex& wanted);
 ibv_qp_init_attr_ex extended(const ibv_qp_init_attr& plain, ibv_pd* domain) noexcept;
 
 }  // namespace standin

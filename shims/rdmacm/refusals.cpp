@@ -87,15 +87,9 @@ void ibv_unimport_pd(ibv_pd*) { refused(__func__); }
 void ibv_unimport_mr(ibv_mr*) { refused(__func__); }
 void ibv_unimport_dm(ibv_dm*) { refused(__func__); }
 
-int rdma_listen(rdma_cm_id*, int) { return refused_with_minus_one(__func__); }
-int rdma_get_request(rdma_cm_id*, rdma_cm_id**) { return refused_with_minus_one(__func__); }
-int rdma_connect(rdma_cm_id*, rdma_conn_param*) { return refused_with_minus_one(__func__); }
-int rdma_accept(rdma_cm_id*, rdma_conn_param*) { return refused_with_minus_one(__func__); }
 int rdma_establish(rdma_cm_id*) { return refused_with_minus_one(__func__); }
-int rdma_reject(rdma_cm_id*, const void*, uint8_t) { return refused_with_minus_one(__func__); }
 int rdma_reject_ece(rdma_cm_id*, const void*, uint8_t) { return refused_with_minus_one(__func__); }
 int rdma_notify(rdma_cm_id*, ibv_event_type) { return refused_with_minus_one(__func__); }
-int rdma_disconnect(rdma_cm_id*) { return refused_with_minus_one(__func__); }
 int rdma_set_local_ece(rdma_cm_id*, ibv_ece*) { return refused_with_minus_one(__func__); }
 int rdma_get_remote_ece(rdma_cm_id*, ibv_ece*) { return refused_with_minus_one(__func__); }
 int rdma_create_srq(rdma_cm_id*, ibv_pd*, ibv_srq_init_attr*) {

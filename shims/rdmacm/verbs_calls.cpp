@@ -18,9 +18,9 @@ int arm_queue(ibv_cq* cq, int solicited_only) {
   return zero_or_errno([&] { unwrap<CompletionQueue>(cq).arm(solicited_only != 0); });
 }
 
-template <typename Request, void (QueuePair::*Post)(Request*&)>
+template <typename Request, void (AnyPair::*Post)(Request*&)>
 int post_chain(ibv_qp* qp, Request* next, Request** bad) {
-  const int error = zero_or_errno([&] { (unwrap<QueuePair>(qp).*Post)(next); });
+  const int error = zero_or_errno([&] { (unwrap<AnyPair>(qp).*Post)(next); });
   if (error != 0 && bad != nullptr) *bad = next;
   return error;
 }
@@ -47,8 +47,8 @@ int destroy_if_unused(Handle* handle) {
 void offer_data_path(verbs_context& tables) noexcept {
   tables.context.ops.poll_cq = poll_queue;
   tables.context.ops.req_notify_cq = arm_queue;
-  tables.context.ops.post_send = post_chain<ibv_send_wr, &QueuePair::post_send>;
-  tables.context.ops.post_recv = post_chain<ibv_recv_wr, &QueuePair::post_receive>;
+  tables.context.ops.post_send = post_chain<ibv_send_wr, &AnyPair::post_send>;
+  tables.context.ops.post_recv = post_chain<ibv_recv_wr, &AnyPair::post_receive>;
   tables.create_qp_ex = create_extended;
 }
 
@@ -157,7 +157,7 @@ void ibv_ack_async_event(ibv_async_event* event) {
     if (given(event).event_type == IBV_EVENT_CQ_ERR)
       unwrap<CompletionQueue>(event->element.cq).async_events.acknowledge(1);
     if (event->event_type == IBV_EVENT_SQ_DRAINED)
-      unwrap<QueuePair>(event->element.qp).async_events.acknowledge(1);
+      QueuePair::of(event->element.qp).async_events.acknowledge(1);
   });
 }
 
@@ -172,11 +172,11 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   return zero_or_errno(
-      [&] { unwrap<QueuePair>(qp).modify(given(attr), static_cast<unsigned>(attr_mask)); });
+      [&] { unwrap<AnyPair>(qp).modify(given(attr), static_cast<unsigned>(attr_mask)); });
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
-  return zero_or_errno([&] { unwrap<QueuePair>(qp).query(given(attr), given(init_attr)); });
+  return zero_or_errno([&] { unwrap<AnyPair>(qp).query(given(attr), given(init_attr)); });
 }
 
 // A payload is copied in no particular order, so only its completion says that it is there.
@@ -186,16 +186,15 @@ int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op*/, uint32_t /*
 
 int ibv_destroy_qp(ibv_qp* qp) {
   return zero_or_errno([&] {
-    auto& pair = unwrap<QueuePair>(qp);
-    pair.require_detached();
-    pair.destroy();
+    if (given(qp).qp_type == IBV_QPT_UD) QueuePair::of(qp).require_detached();
+    unwrap<AnyPair>(qp).destroy();
   });
 }
 
 int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
-  return zero_or_errno([&] { unwrap<QueuePair>(qp).attach(ip_of(given(gid))); });
+  return zero_or_errno([&] { QueuePair::of(qp).attach(ip_of(given(gid))); });
 }
 
 int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t /*lid*/) {
-  return zero_or_errno([&] { unwrap<QueuePair>(qp).detach(ip_of(given(gid))); });
+  return zero_or_errno([&] { QueuePair::of(qp).detach(ip_of(given(gid))); });
 }

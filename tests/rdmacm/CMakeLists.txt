@@ -3,6 +3,7 @@ find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 add_executable(rdma_probe
   completions.cpp
+  connections.cpp
   datagrams.cpp
   devices.cpp
   extras.cpp

@@ -101,6 +101,7 @@ const Scenario refusals("refusals", [] {
   ibv_qp_init_attr connected = Station::usual_attributes(station.sends, station.receives);
   connected.qp_type = IBV_QPT_RC;
   note("a queue pair of another type than UD", outcome(ibv_create_qp(domain, &connected)));
+  connected.qp_type = IBV_QPT_UC;
   note("again, for an id",
        outcome(rdma_create_qp(Identifier(own_address(), RDMA_PS_TCP).id, domain, &connected)));
   const Target group = station.join(usual_group);
@@ -115,8 +116,7 @@ const Scenario refusals("refusals", [] {
   ibv_cq_init_attr_ex extended{};
   note("ibv_create_cq_ex", outcome(ibv_create_cq_ex(station.id->verbs, &extended)));
   note("ibv_rereg_mr", outcome(ibv_rereg_mr(station.region, 0, nullptr, nullptr, 0, 0)));
-  note("rdma_listen", outcome(rdma_listen(station.id, 1)));
-  note("rdma_connect", outcome(rdma_connect(station.id, nullptr)));
+  note("rdma_establish", outcome(rdma_establish(station.id)));
   note("rsocket", outcome(rsocket(AF_INET, SOCK_STREAM, 0)));
   station.offer();
   station.send(group, "all is well");

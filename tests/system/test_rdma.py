@@ -3,21 +3,23 @@
 import ipaddress
 import os
 import re
+import shutil
 import tempfile
 
 import pytest
 
 from programs import ROOT, VERBCAST, built, sanitizable, verbcast
+from rdma_symbols import LIBRARY, left_to
 from test_interop import GROUP, multicast_route
 from testbed import Cluster, faults, wait_until
 from testbed.process import run
 
-LIBRARY = "libverbcast-rdma.so"
 RDMA = [VERBCAST, "rdma", "--"]
 
 SHARED_SCENARIOS = """devices getaddrinfo bind resolve options channels synchronous join regions
     handles queues capacities states multicast requests attachments buffers replies qkeys
-    bad-receives bad-sends notices unattended shared-queue overrun block-self waiters""".split()
+    bad-receives bad-sends notices unattended shared-queue overrun block-self waiters lookups
+    connections""".split()
 
 VAGUE, LENGTH, PROTECTION = (f"local {kind} error"
                              for kind in ("QP operation", "length", "protection"))
@@ -114,22 +116,9 @@ def test_what_is_not_covered_fails_with_one_line(host):
     assert len(result.stderr.splitlines()) == len(calls)
 
 
-def symbols(library):
-    listing = run(["nm", "-D", "--defined-only", library]).stdout
-    # The private ones are for rdma-core's providers, but for one that ibv_devinfo calls.
-    return {name for name, version in re.findall(r" T (\w+)(.*)", listing)
-            if "PRIVATE" not in version or name == "ibv_query_gid_type"}
-
-
 def test_no_call_on_our_objects_is_left_to_rdma_core():
-    ours = symbols(ROOT / "build/release/lib" / LIBRARY)
-    real = set().union(*(symbols(run(["cc", f"-print-file-name=lib{name}.so"]).stdout.strip())
-                         for name in ("ibverbs", "rdmacm")))
-    assert ours <= real and "ibv_query_gid_type" in ours
-    # These only convert values, or need a descriptor that rsocket() never gives.
-    harmless = (r".*_str|.*_rate(_to_.*)?|ibv_copy_.*_kern|ibv_do(nt)?fork_range|r(?!dma_)[a-z]+|"
-                r"ibv_get_sysfs_path|ibv_read_sysfs_file|ibv_register_driver")
-    assert [name for name in real - ours if not re.fullmatch(harmless, name)] == []
+    assert left_to(*(run(["cc", f"-print-file-name=lib{name}.so"]).stdout.strip()
+                     for name in ("ibverbs", "rdmacm"))) == []
 
 
 def test_its_core_never_loads_rdma_core_even_beside_a_real_device(roce):
@@ -260,6 +249,30 @@ def test_ibv_ud_pingpong_runs_between_hosts(start, cluster, waiting):
     wait_until(lambda: server.run(["ss", "-Hltn"]).stdout, "the server")
     assert "100 iters in" in client.run([*pingpong, server.ipv4]).stdout
     assert serving.wait() == 0
+
+
+@pytest.mark.parametrize("program, options, words", [
+    ("udaddy", "-c 2 -C 20", "return status 0"),
+    ("ib_send_lat", "-c UD -R -s 1024 -n 100", "t_typical"),
+    ("ib_send_bw", "-c UD -R -s 1024 -n 100", "MsgRate")])
+def test_a_ud_program_finds_its_peer_through_librdmacm(start, cluster, program, options, words):
+    server, client = cluster.add_host(), cluster.add_host()
+    command = [*RDMA, program, *options.split()]
+    serving = start.program(server, command)
+    wait_until(lambda: server.run(["ss", "-Hltn"]).stdout, "the server")
+    peer = ["-s", server.ipv4] if program == "udaddy" else [server.ipv4]
+    assert words in client.run([*command, *peer]).stdout
+    assert serving.wait() == 0
+
+
+def test_rdma_cores_own_tests_of_devices_and_ud_pass(host, tmp_path):
+    shutil.copytree("/usr/share/doc/rdma-core/tests", tmp_path / "tests")
+    run(["gunzip", *tmp_path.glob("tests/*.gz")])
+    chosen = [f"-k={each}" for each in ("test_device", "ud", "UD", "test_addr", "test_pd")]
+    ran = host.run([*RDMA, "/usr/bin/python3", "tests/run_tests.py", "--dev=vc_eth0", *chosen],
+                   cwd=tmp_path)
+    total, skipped = map(int, re.search(r"Ran (\d+).*skipped=(\d+)", ran.stderr, re.S).groups())
+    assert total - skipped >= 20
 
 
 def start_mckey(start, node, prefix, options):
