@@ -18,6 +18,7 @@ add_library(verbcast_objects OBJECT
   base/mgid.cpp
   base/rdma_core.cpp
   base/socket_address.cpp
+  base/sysfs.cpp
   base/text.cpp
   runtime/fork.cpp
   runtime/log.cpp
@@ -26,6 +27,8 @@ add_library(verbcast_objects OBJECT
   runtime/slot_pool.cpp
   stat/server.cpp
   stat/snapshot.cpp
+  discovery/device_drops.cpp
+  discovery/kernel_device.cpp
   discovery/netlink.cpp
   discovery/port_match.cpp
   discovery/rdma_ports.cpp
@@ -63,10 +66,12 @@ add_library(verbcast_objects OBJECT
   fabric/verbs/completion_queue.cpp
   fabric/verbs/connection_manager.cpp
   fabric/verbs/device.cpp
+  fabric/verbs/device_watch.cpp
+  fabric/verbs/kernel_join.cpp
   fabric/verbs/peer_book.cpp
+  fabric/verbs/port_roles.cpp
   fabric/verbs/queue_pair.cpp
   fabric/verbs/receive_queue.cpp
-  fabric/verbs/removal_watch.cpp
   fabric/verbs/send_queue.cpp
   fabric/verbs/verbs_fabric.cpp
   fabric/verbs/verbs_join.cpp
@@ -77,6 +82,7 @@ add_library(verbcast_objects OBJECT
   control/claim_protocol.cpp
   control/client.cpp
   control/ping_packet.cpp
+  control/relay.cpp
   endpoint/core.cpp
   endpoint/endpoint.cpp
   endpoint/internal.cpp
@@ -121,7 +127,8 @@ target_link_libraries(verbcast_objects
   PRIVATE nlohmann_json::nlohmann_json)
 
 # For the command, which otherwise sees only the public API.
-add_library(verbcast_environment STATIC base/environment.cpp base/text.cpp)
+add_library(verbcast_environment STATIC base/environment.cpp base/sysfs.cpp base/text.cpp
+  discovery/device_drops.cpp discovery/kernel_device.cpp)
 target_include_directories(verbcast_environment
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_environment PRIVATE fmt::fmt)

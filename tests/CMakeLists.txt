@@ -4,12 +4,21 @@ configure_file(.clang-tidy .clang-tidy COPYONLY)
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
+add_library(fake_rdma STATIC
+  unit/fake_rdma/connection_manager.cpp
+  unit/fake_rdma/device.cpp
+  unit/fake_rdma/queues.cpp
+)
+target_include_directories(fake_rdma PUBLIC . ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fake_rdma PUBLIC GTest::gtest)
+target_compile_options(fake_rdma PRIVATE -O1)
+
 # Needs no network and no device.
 add_executable(unit_tests
   support/allocation_count.cpp
   unit/claims_test.cpp
   unit/discovery_test.cpp
-  unit/fake_infiniband.cpp
+  unit/devices_test.cpp
   unit/fake_sa.cpp
   unit/fragment_run_test.cpp
   unit/frame_test.cpp
@@ -19,6 +28,7 @@ add_executable(unit_tests
   unit/infiniband_recovery_test.cpp
   unit/log_test.cpp
   unit/mailbox_test.cpp
+  unit/on_fake_device.cpp
   unit/ping_test.cpp
   unit/sa_test.cpp
   unit/service_thread_test.cpp
@@ -34,12 +44,12 @@ add_executable(unit_tests
 )
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")
-target_link_libraries(unit_tests PRIVATE simulator verbcast_objects GTest::gmock_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE fake_rdma simulator verbcast_objects GTest::gmock_main rapidcheck)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;DISABLED")
 
 # These use the public API on a real network. system/test_conformance.py gives them one.
-add_executable(conformance_tests
+add_library(conformance OBJECT
   conformance/buffers_test.cpp
   conformance/c_api_test.cpp
   conformance/c_stream_test.cpp
@@ -56,8 +66,18 @@ add_executable(conformance_tests
   conformance/verbs_test.cpp
   support/allocation_count.cpp
 )
-target_include_directories(conformance_tests PRIVATE .)
-target_link_libraries(conformance_tests PRIVATE verbcast::verbcast GTest::gmock_main ibverbs)
+target_include_directories(conformance PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(conformance PUBLIC GTest::gmock_main ibverbs)
+add_executable(conformance_tests)
+target_link_libraries(conformance_tests PRIVATE conformance verbcast::verbcast)
+
+# The same on a fake device.
+add_library(fake_network OBJECT unit/fake_rdma/network.cpp)
+target_link_libraries(fake_network PUBLIC fake_rdma)
+add_executable(fake_conformance_tests)
+target_link_libraries(fake_conformance_tests PRIVATE conformance fake_network verbcast_objects)
+add_executable(fake_echo_peer conformance/echo_peer.cpp)
+target_link_libraries(fake_echo_peer PRIVATE fake_network verbcast_objects)
 
 add_subdirectory(mpi)
 add_subdirectory(rdmacm)
@@ -80,7 +100,7 @@ target_link_libraries(fuzz_sources PRIVATE verbcast_objects)
 set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
 
 # The tests' own speed does not matter, and the time to build them does.
-foreach(suite unit_tests conformance_tests)
+foreach(suite unit_tests conformance)
   target_compile_options(${suite} PRIVATE -O0)
   target_precompile_headers(${suite} PRIVATE <gmock/gmock.h>)
 endforeach()

@@ -33,3 +33,4 @@ set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH
 install(TARGETS verbcast_cli)
 
 add_subdirectory(doctor)
+add_subdirectory(selftest)

@@ -130,7 +130,8 @@ Command& Command::endpoint_options() {
   integer<std::uint8_t>("--hop-limit", "How far datagrams go [1]", to.hop_limit, 1);
   integer<std::uint8_t>("--traffic-class", "DSCP and ECN bits", to.traffic_class);
   integer<std::uint8_t>("--service-level", "For verbs", to.service_level, 0, 15);
-  integer<std::uint16_t>("--udp-port", "For udp [4791, or 4792 on local]", to.udp_port, 1);
+  integer<std::uint16_t>("--udp-port", "For udp [$VERBCAST_UDP_PORT, 4791, or 4792 on local]",
+                         to.udp_port, 1);
   switch_off("--ignore-pings", "Do not answer verbcast ping", to.answer_pings);
   return switch_off("--no-udp-offload", "Use neither UDP_SEGMENT nor UDP_GRO", to.udp_offload);
 }

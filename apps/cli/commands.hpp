@@ -17,5 +17,6 @@ void declare_ping(CommandSet& commands);
 void declare_stat(CommandSet& commands);
 void declare_bench(CommandSet& commands);
 void declare_doctor(CommandSet& commands);
+void declare_selftest(CommandSet& commands);
 
 }  // namespace cli

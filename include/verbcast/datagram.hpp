@@ -81,9 +81,9 @@ struct Counters {
   std::uint64_t dropped_not_joined = 0;  ///< For a group that was left, or never joined.
   std::uint64_t dropped_own_echo = 0;    ///< Filtered because loopback is off.
   std::uint64_t dropped_too_large = 0;   ///< Larger than a receive buffer.
-  /// The socket buffer was full; a burst that the kernel had coalesced counts once. A device does
-  /// not tell when a queue pair had no buffer, so this stays 0 on `verbs`. On `shm`: those that
-  /// their sender overwrote before they were read.
+  /// The socket buffer was full; a burst that the kernel had coalesced counts once. On `verbs` it
+  /// stays 0: a device counts those for its whole port, which `verbcast stat` shows. On `shm`:
+  /// those that their sender overwrote before they were read.
   std::uint64_t dropped_overflow = 0;
   std::uint64_t dropped_unsent = 0;   ///< Taken by a send, then lost before it left this host.
   std::uint64_t dropped_control = 0;  ///< Unreadable packets on the process's control group.

@@ -39,6 +39,7 @@ struct RdmaPort {
   std::uint32_t max_groups = 0;
   std::uint32_t max_attachments_per_group = 0;  ///< Queue pairs of this device on one group.
   std::uint32_t max_attachments = 0;            ///< Queue pairs on all groups together.
+  std::uint32_t max_queue_depth = 0;  ///< The most requests in one queue; 0 if that is not known.
 };
 
 struct Interface {
@@ -47,7 +48,7 @@ struct Interface {
   bool up = false;     ///< Switched on, and with a carrier.
   bool loopback = false;
   bool multicast = false;
-  std::uint32_t mtu = 0;
+  std::uint32_t mtu = 0;            ///< For multicast: on IPoIB in connected mode, at most 2,044.
   std::vector<Prefix> addresses{};  ///< An endpoint sends from the first of each family.
   std::optional<RdmaPort> rdma{};
   FabricKind fabric = FabricKind::udp;  ///< What an endpoint uses here unless told otherwise.

@@ -43,7 +43,8 @@ struct EndpointOptions {
   /// first address is IPv6. An IPv6 range must leave 80 bits to chance: /48 or shorter.
   std::optional<Prefix> range{};
   /// How long an IPv4 address must go undefended before `any` takes it; 1 ms to 60 s. Raise it
-  /// where a member may need longer to answer.
+  /// where a member may need longer to answer. On InfiniBand every join waits so long, for the
+  /// subnet manager to program the switches.
   std::chrono::milliseconds claim_time{36};
 
   std::uint8_t hop_limit = 1;  ///< 1 keeps datagrams and claims on the subnet.
@@ -52,7 +53,8 @@ struct EndpointOptions {
   /// 0 to 15; `verbs` only. Empty: the group's own.
   std::optional<std::uint8_t> service_level{};
 
-  /// `udp` only; all members must agree. 0: RoCE's 4791, or 4792 if "local" is given this fabric.
+  /// `udp` only; all members must agree. 0: $VERBCAST_UDP_PORT; or else RoCE's 4791, or 4792 if
+  /// "local" is given this fabric.
   std::uint16_t udp_port = 0;
   /// `udp` only: lets the kernel split and coalesce batches (UDP_SEGMENT and UDP_GRO).
   bool udp_offload = true;

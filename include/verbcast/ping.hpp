@@ -25,8 +25,9 @@ struct PingAnswer {
   Role role = Role::full;
   QKey qkey{};  ///< Members hear each other only if they have the same.
   std::uint32_t pid = 0;
-  std::string host{};     ///< As the member sent it: escape it before you show it.
-  std::string program{};  ///< Likewise.
+  std::string host{};             ///< As the member sent it: escape it before you show it.
+  std::string program{};          ///< Likewise.
+  std::uint32_t max_payload = 0;  ///< As Membership::max_payload() there; 0 if it does not say.
 };
 
 /// It does not join the group: pings and answers travel apart from the group's own datagrams, and
@@ -42,8 +43,9 @@ class VERBCAST_API Pinger {
 
   /// Blocks until send() can work. Throws Error as Membership::wait() does.
   void wait_ready(std::chrono::nanoseconds timeout);
-  /// Sends one ping, and returns its number, which counts from 1. Throws Error.
-  std::uint64_t send();
+  /// Sends up to 64 pings as one batch, and returns the last one's number. They count from 1.
+  /// Throws Error.
+  std::uint64_t send(std::size_t count = 1);
   /// The next answer to one of the last 1,024 pings, waiting up to `timeout` for one. Its round
   /// trip lasts until this call reads it.
   std::optional<PingAnswer> next_answer(std::chrono::nanoseconds timeout = {});

@@ -248,8 +248,8 @@ class VERBCAST_API StreamReceiver {
   /// the stream's last delivery, or until leave(). Says `closed` before `started` and after the
   /// end, and invalid_argument if `memory` is empty, or the message is past or has memory already.
   Status receive_into(StreamId stream, std::uint64_t number, std::span<std::byte> memory);
-  /// After `refused` or `evicted`: why, in words; empty if that is not known. It comes from the
-  /// network: escape it before you show it.
+  /// After `refused`, `evicted` or `lost`: why, in words, with what this host's RDMA device has
+  /// dropped; empty if nothing is known. It comes from the network: escape it before you show it.
   [[nodiscard]] std::string reason(StreamId stream) const;
   /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
   void confirm(StreamId stream);

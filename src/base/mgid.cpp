@@ -64,6 +64,11 @@ Group random_group(const Prefix& range) {
   return Group(address);
 }
 
+bool is_in_ipv6_range_of_any(const Group& group) noexcept {
+  return group.kind() != Group::Kind::mgid &&
+         load_big<std::uint16_t>(group.address().gid.bytes.data()) == 0xff15;
+}
+
 PortSpace port_space_of(const Group& group) noexcept {
   const auto bytes = group.address().gid.bytes;
   const bool ipoib_mgid = group.kind() == Group::Kind::mgid && bytes[3] == ipoib_signature &&

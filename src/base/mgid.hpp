@@ -22,6 +22,9 @@ bool is_assigned(const Gid& mgid) noexcept;
 /// The prefix of an IPv6 range, zeros, and 80 random bits: as many as an InfiniBand MGID keeps.
 Group random_group(const Prefix& range);
 
+/// Whether it lies in ff15::/16, where `any` comes from on InfiniBand.
+bool is_in_ipv6_range_of_any(const Group& group) noexcept;
+
 /// A key as a group's text has it.
 template <typename Key>
 std::optional<Key> unless_default(Key key, Key default_key) noexcept {

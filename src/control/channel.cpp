@@ -49,6 +49,7 @@ FabricConfig control_config(FabricConfig config) {
   config.receive_depth = 128;
   config.retainable = 0;
   config.data_path = true;
+  config.own_protocol = true;
   return config;
 }
 
@@ -93,7 +94,7 @@ ClaimToken ControlChannel::start(ControlMailbox& mailbox, Start start_protocol) 
   uplink_.poll_link(*this);  // The first call may begin an outage, and the second end it.
   uplink_.poll_link(*this, true);
   if (const auto& outage = uplink_.outage()) throw Error(*outage);
-  if (!join_) join_ = uplink_.fabric().join(group_, Role::full);
+  if (!join_) join(Clock::now());
   // A probe that is still unread may be the very one that won this address for a peer. To answer it
   // would look like a conflict.
   read_packets(Clock::now());
@@ -151,7 +152,7 @@ void ControlChannel::on_outage(const Error& cause) {
 }
 
 void ControlChannel::on_closing() {
-  join_.reset();
+  leave();
   work_.forget(uplink_.fabric().receive_fd());
 }
 
@@ -161,22 +162,52 @@ void ControlChannel::on_restored(bool /*reopened*/) {
   work_.watch(uplink_.fabric().receive_fd());
 }
 
+void ControlChannel::join(Time now) try {
+  join_ = uplink_.fabric().join(group_, Role::full);
+} catch (const Error& cause) {
+  if (!join_unattached(cause, now)) throw;
+}
+
+bool ControlChannel::join_unattached(const Error& cause, Time now) try {
+  if (cause.status() != Status::no_resources || uplink_.config().kind != FabricKind::verbs ||
+      unattached_)
+    return false;
+  join_ = uplink_.fabric().join(group_, Role::send_only);
+  unattached_.emplace(cause, RelayClient(now));
+  log_line(LogLevel::info, "other processes of this host relay the control group: {}",
+           cause.what());
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+void ControlChannel::leave() noexcept {
+  join_.reset();
+  unattached_.reset();
+}
+
 void ControlChannel::keep_joined(Time now) {
   std::vector<GroupJoin*> changed;
   uplink_.fabric().progress(changed);
   uplink_.poll_link(*this);
   // An address that goes undefended may be given away. A ping can wait.
   const Duration longest = clients_.empty() ? 4s : 250ms;
-  if (const std::optional<Error> error = join_ ? join_->error() : std::nullopt) {
-    join_.reset();
+  std::optional<Error> error = join_ ? join_->error() : std::nullopt;
+  if (unattached_ && unattached_->relays.is_hopeless(now)) {
+    error = make_error(Status::no_resources, "{}, and no other process of this host relays for us",
+                       unattached_->cause.what());
+  }
+  if (error && !join_unattached(*error, now)) {
+    leave();
     fail_waiting(*error);
     rejoins_.plan(now, longest);
   }
-  if (join_ && join_->info()) rejoins_.reset();
+  if (unattached_ && unattached_->relays.has_lost_all()) leave();
+  if (join_ && join_->info() && (!unattached_ || unattached_->relays.hears())) rejoins_.reset();
   const bool due = rejoins_.due() == never || rejoins_.take(now);
   if (!due || join_ || uplink_.outage() || (clients_.empty() && responder_.empty())) return;
   try {
-    join_ = uplink_.fabric().join(group_, Role::full);
+    join(now);
   } catch (const Error&) {
     rejoins_.plan(now, longest);
   }
@@ -192,40 +223,50 @@ void ControlChannel::pump() {
     return;
   }
 
+  if (unattached_) unattached_->relays.poll(now, outbox_);
   write_packets();
   discount_unsent();
-  if (outbox_.empty()) {
+  const bool hears = !unattached_ || unattached_->relays.hears();
+  if (outbox_.empty() && hears) {
     const ClaimProtocol::Output output = protocol_.poll(now);
-    for (auto& packet : write_claims(output.records)) outbox_.push_back(std::move(packet));
+    for (auto& packet : write_claims(output.records))
+      outbox_.push_back({.bytes = std::move(packet)});
     write_packets();
     for (const ClaimOutcome& outcome : output.outcomes) notify({outcome});
   }
-  const Time next = outbox_.empty() ? protocol_.deadline() : now + 1ms;
+  Time next = hears ? protocol_.deadline() : never;
+  if (unattached_) next = std::min(next, unattached_->relays.deadline());
+  if (unattached_ && unattached_->relays.has_lost_all()) next = now;
+  if (!outbox_.empty()) next = now + 1ms;
   timer_.set(unread ? now : next);
-}
-
-bool ControlChannel::is_from_another(const Packet& packet) const noexcept {
-  if (!join_) return false;
-  const auto& joined = join_->info();
-  return joined && packet.source != joined->source;
 }
 
 // Returns whether the queue is empty. The bound keeps a flood from holding the lock.
 bool ControlChannel::read_packets(Time now) {
   constexpr int max_batches = 64;
   std::array<Packet, 32> packets;
-  std::vector<ClaimRecord> records;
   for (int batch = 0; batch < max_batches; ++batch) {
     const std::size_t count = uplink_.fabric().receive(packets);
     if (count == 0 && uplink_.fabric().arm_receive()) return true;
+    const auto joined = join_ ? join_->info() : std::nullopt;
     for (const Packet& packet : std::span(packets).first(count)) {
-      if (!is_from_another(packet)) continue;
-      if (const auto ping = read_ping(packet.payload)) answer(*ping, packet.source, now);
-      if (!read_claims(packet.payload, records)) ++dropped_;
-      protocol_.handle(records, now);
+      if (!joined || packet.source == joined->source) continue;
+      if (!unattached_) {
+        relay_server_.handle(packet.payload, packet.source, joined->source.gid, now, outbox_);
+        handle(packet.payload, packet.source, now);
+      } else if (const auto heard =
+                     unattached_->relays.handle(packet.payload, packet.source, now, outbox_)) {
+        handle(heard->packet, heard->source, now);
+      }
     }
   }
   return false;
+}
+
+void ControlChannel::handle(Bytes packet, const Peer& source, Time now) {
+  if (const auto ping = read_ping(packet)) answer(*ping, source, now);
+  if (!read_claims(packet, records_)) ++dropped_;
+  protocol_.handle(records_, now);
 }
 
 // An answer that cannot be sent is not retried: the pinger sees it as loss.
@@ -239,10 +280,15 @@ void ControlChannel::answer(const Ping& ping, const Peer& pinger, Time now) {
 
 void ControlChannel::write_packets() {
   for (; !outbox_.empty(); outbox_.pop_front()) {
-    const Message message{.payload = outbox_.front()};
-    const SendResult result = join_->send({&message, 1}, nullptr);
+    const auto& [to, bytes] = outbox_.front();
+    const Message message{.payload = bytes};
+    const SendResult result =
+        to ? uplink_.fabric().send_to(*to, {&message, 1}) : join_->send({&message, 1}, nullptr);
     if (result.status == Status::queue_full) return;
+    if (to) continue;
     has_sent_ = true;
+    if (const auto& joined = join_->info(); joined && !unattached_)
+      relay_server_.pass_on(bytes, joined->source, Clock::now(), outbox_);
     // A probe that never left must not pass for one that nobody answered.
     if (!result) fail_waiting(Error(result.status, result.message()));
   }

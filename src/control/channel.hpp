@@ -12,6 +12,7 @@
 
 #include "control/claim_protocol.hpp"
 #include "control/ping_responder.hpp"
+#include "control/relay.hpp"
 #include "link/uplink.hpp"
 #include "runtime/poller.hpp"
 #include "runtime/service_thread.hpp"
@@ -73,10 +74,14 @@ class ControlChannel final : private Uplink::User {
   void on_outage(const Error& cause) override;
   void on_closing() override;
   void on_restored(bool reopened) override;
+  void join(Time now);
+  /// False unless `cause` is that the device has no room on the group.
+  bool join_unattached(const Error& cause, Time now);
+  void leave() noexcept;
   void keep_joined(Time now);
   void pump();
   void answer(const Ping& ping, const Peer& pinger, Time now);
-  [[nodiscard]] bool is_from_another(const Packet& packet) const noexcept;
+  void handle(Bytes packet, const Peer& source, Time now);
   bool read_packets(Time now);
   void write_packets();
   void discount_unsent();
@@ -93,7 +98,14 @@ class ControlChannel final : private Uplink::User {
   ClaimProtocol protocol_;
   PingResponder responder_;
   std::map<ClaimToken, Client> clients_;
-  std::deque<std::vector<std::byte>> outbox_;
+  RelayServer relay_server_;
+  struct Unattached {
+    Error cause;
+    RelayClient relays;
+  };
+  std::optional<Unattached> unattached_;
+  std::vector<ClaimRecord> records_;
+  ControlOutbox outbox_;
   std::uint64_t dropped_ = 0;
   bool has_sent_ = false;  // Since discount_unsent() last ran.
   std::uint64_t unsent_checked_at_ = 0;

@@ -10,7 +10,17 @@
 namespace verbcast::detail {
 
 struct ControlHeader {
-  enum class Type : std::uint8_t { claims = 1, ping = 2, pong = 3 };
+  enum class Type : std::uint8_t {
+    claims = 1,
+    ping = 2,
+    pong = 3,
+    // Among the processes of one host; see control/relay.hpp.
+    seek = 4,
+    offer = 5,
+    lease = 6,
+    leased = 7,
+    relayed = 8,
+  };
 
   std::array<char, 4> magic{'V', 'C', 'S', 'T'};
   std::uint8_t version = 1;

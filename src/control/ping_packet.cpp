@@ -27,8 +27,10 @@ struct WirePong {
   std::uint32_t pid = 0;
   std::array<char, 64> host{};
   std::array<char, 32> program{};
+  std::uint32_t max_payload = 0;  // A pong may end before this.
+  std::uint32_t padding = 0;
 };
-static_assert(sizeof(WirePong) == 160 && offsetof(WirePong, qkey) == 56);
+static_assert(offsetof(WirePong, max_payload) == 160 && offsetof(WirePong, qkey) == 56);
 
 template <typename Wire>
 std::vector<std::byte> bytes_of(const Wire& wire) {
@@ -37,10 +39,12 @@ std::vector<std::byte> bytes_of(const Wire& wire) {
 }
 
 template <typename Wire>
-std::optional<Wire> wire_of(Bytes packet) noexcept {
-  if (packet.size() < sizeof(Wire) || ControlHeader::type_of(packet) != Wire{}.header.type)
+std::optional<Wire> wire_of(Bytes packet, std::size_t least = sizeof(Wire)) noexcept {
+  if (packet.size() < least || ControlHeader::type_of(packet) != Wire{}.header.type)
     return std::nullopt;
-  return load<Wire>(packet.data());
+  std::array<std::byte, sizeof(Wire)> whole{};
+  append(whole.data(), packet.first(packet.size() < whole.size() ? least : whole.size()));
+  return load<Wire>(whole.data());
 }
 
 std::string text_of(std::span<const char> field) {
@@ -54,7 +58,7 @@ std::vector<std::byte> write_ping(const Ping& ping) {
 }
 
 std::vector<std::byte> write_pong(const Pong& pong) {
-  const auto& [mgid, source, role, qkey] = pong.presence;
+  const auto& [mgid, source, role, qkey, max_payload] = pong.presence;
   WirePong wire{.token = big_endian(pong.token),
                 .mgid = mgid,
                 .source = source.gid,
@@ -62,7 +66,8 @@ std::vector<std::byte> write_pong(const Pong& pong) {
                 .lid = big_endian(source.lid),
                 .send_only = static_cast<std::uint8_t>(role == Role::send_only),
                 .qkey = big_endian(static_cast<std::uint32_t>(qkey)),
-                .pid = big_endian(pong.pid)};
+                .pid = big_endian(pong.pid),
+                .max_payload = big_endian(max_payload)};
   pong.host.copy(wire.host.data(), wire.host.size());
   pong.program.copy(wire.program.data(), wire.program.size());
   return bytes_of(wire);
@@ -75,13 +80,14 @@ std::optional<Ping> read_ping(Bytes packet) noexcept {
 }
 
 std::optional<Pong> read_pong(Bytes packet) {
-  const auto wire = wire_of<WirePong>(packet);
+  const auto wire = wire_of<WirePong>(packet, offsetof(WirePong, max_payload));
   if (!wire) return std::nullopt;
   return Pong{big_endian(wire->token),
               {wire->mgid,
                {wire->source, Qpn{big_endian(wire->qpn)}, big_endian(wire->lid)},
                wire->send_only != 0 ? Role::send_only : Role::full,
-               QKey{big_endian(wire->qkey)}},
+               QKey{big_endian(wire->qkey)},
+               big_endian(wire->max_payload)},
               big_endian(wire->pid),
               text_of(wire->host),
               text_of(wire->program)};

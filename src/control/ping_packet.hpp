@@ -16,6 +16,7 @@ struct Presence {
   Peer source{};
   Role role = Role::full;
   QKey qkey{};
+  std::uint32_t max_payload = 0;  ///< 0 if the member does not say.
 
   friend bool operator==(const Presence&, const Presence&) = default;
 };

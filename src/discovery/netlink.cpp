@@ -24,19 +24,16 @@ namespace {
 
 using Visitor = std::function<void(const nlmsghdr&)>;
 
+void (*current_disguise)(Netdev&) = nullptr;
+
 /// The attributes of one message, by type.
 class Attributes {
  public:
   Attributes(const nlmsghdr& message, std::size_t header_size) {
-    const auto store = [](const nlattr* attribute, void* self) {
-      auto& table = static_cast<Attributes*>(self)->table_;
-      if (const auto type = mnl_attr_get_type(attribute); type < table.size()) {
-        table[type] = {static_cast<const std::uint8_t*>(mnl_attr_get_payload(attribute)),
-                       mnl_attr_get_payload_len(attribute)};
-      }
-      return MNL_CB_OK;
-    };
     mnl_attr_parse(&message, static_cast<unsigned>(header_size), store, this);
+  }
+  explicit Attributes(std::span<const std::uint8_t> nest) {
+    if (!nest.empty()) mnl_attr_parse_payload(nest.data(), nest.size(), store, this);
   }
 
   std::span<const std::uint8_t> operator[](int type) const {
@@ -53,6 +50,15 @@ class Attributes {
   }
 
  private:
+  static int store(const nlattr* attribute, void* self) {
+    auto& table = static_cast<Attributes*>(self)->table_;
+    if (const auto type = mnl_attr_get_type(attribute); type < table.size()) {
+      table[type] = {static_cast<const std::uint8_t*>(mnl_attr_get_payload(attribute)),
+                     mnl_attr_get_payload_len(attribute)};
+    }
+    return MNL_CB_OK;
+  }
+
   std::array<std::span<const std::uint8_t>, IFLA_PROP_LIST + 1> table_{};
 };
 
@@ -100,6 +106,23 @@ std::vector<std::string> altnames_in(std::span<const std::uint8_t> properties) {
   return names;
 }
 
+// In connected mode IPoIB's MTU holds for unicast alone. Multicast has the broadcast group's, which
+// only the subnet administrator would tell, and which is 2,048 bytes unless it was raised. A bond
+// does not tell its mode, but no datagram mode has more than 4,092.
+std::uint32_t multicast_mtu(const ifinfomsg& link, const Attributes& attributes) {
+  constexpr std::uint32_t usual_ipoib = 2044;
+  constexpr std::uint32_t largest_datagram_mode = 4092;
+  const std::uint32_t mtu = attributes.number(IFLA_MTU);
+  if (link.ifi_type != ARPHRD_INFINIBAND) return mtu;
+  const Attributes info(attributes[IFLA_LINKINFO]);
+  const auto mode = Attributes(info[IFLA_INFO_DATA])[IFLA_IPOIB_MODE];
+  const bool connected = info.text(IFLA_INFO_KIND) == "ipoib" && mode.size() == 2 &&
+                         load<std::uint16_t>(mode.data()) == IPOIB_MODE_CONNECTED;
+  return connected || mtu > largest_datagram_mode ? std::min(mtu, usual_ipoib) : mtu;
+}
+
+}  // namespace
+
 Netdev parse_link(const nlmsghdr& message) {
   const auto link = load<ifinfomsg>(mnl_nlmsg_get_payload(&message));
   const Attributes attributes(message, sizeof link);
@@ -111,13 +134,15 @@ Netdev parse_link(const nlmsghdr& message) {
                     .up = (link.ifi_flags & up) == up,
                     .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0,
                     .multicast = (link.ifi_flags & (IFF_MULTICAST | IFF_LOOPBACK)) != 0,
-                    .mtu = attributes.number(IFLA_MTU)},
+                    .mtu = multicast_mtu(link, attributes)},
       .ipoib = link.ifi_type == ARPHRD_INFINIBAND,
       .hardware_address = attributes.bytes(IFLA_ADDRESS),
       .broadcast_address = attributes.bytes(IFLA_BROADCAST),
       .altnames = altnames_in(attributes[IFLA_PROP_LIST]),
   };
 }
+
+namespace {
 
 std::optional<IpAddress> address_in(int family, std::span<const std::uint8_t> bytes) noexcept {
   if (family == AF_INET && bytes.size() == 4)
@@ -189,6 +214,8 @@ std::uint32_t rate_mbps_of(const Interface& interface, const Descriptor& any_soc
 
 }  // namespace
 
+void disguise_netdevs(void (*disguise)(Netdev&)) noexcept { current_disguise = disguise; }
+
 std::vector<Netdev> read_netdevs() {
   constexpr int attempts = 20;
   for (int attempt = 0; attempt < attempts; ++attempt) {
@@ -201,6 +228,7 @@ std::vector<Netdev> read_netdevs() {
       for (Netdev& netdev : netdevs) {
         sort_addresses(netdev.interface);
         netdev.interface.rate_mbps = rate_mbps_of(netdev.interface, any_socket);
+        if (current_disguise != nullptr) current_disguise(netdev);
       }
       return netdevs;
     }

@@ -10,6 +10,8 @@
 
 #include "runtime/fd.hpp"
 
+struct nlmsghdr;
+
 namespace verbcast::detail {
 
 struct Netdev {
@@ -31,7 +33,12 @@ struct Netdev {
   }
 };
 
+/// Of an RTM_NEWLINK message. It has no addresses.
+Netdev parse_link(const nlmsghdr& message);
 std::vector<Netdev> read_netdevs();
+/// From now on read_netdevs() gives each interface to `disguise` first. For tests, which cannot
+/// make an IPoIB interface.
+void disguise_netdevs(void (*disguise)(Netdev&)) noexcept;
 /// The hosts on that interface that have not answered ARP or neighbour discovery.
 std::vector<IpAddress> unresolved_neighbours(unsigned interface);
 

@@ -45,6 +45,14 @@ Gid default_gid(std::span<const std::uint8_t> mac) {
            0xff, 0xfe, mac[3], mac[4], mac[5]}};
 }
 
+// A VLAN or a macvlan may have a smaller MTU than the interface that the port has its own from.
+std::uint32_t fit_mtu(std::uint32_t of_port, std::uint32_t of_interface) noexcept {
+  constexpr std::uint32_t least = 256;
+  constexpr std::uint32_t headers = 76;  // IPv6, UDP, BTH, DETH, an immediate and the ICRC.
+  while (of_port > least && of_port + headers > of_interface) of_port /= 2;
+  return of_port;
+}
+
 // Each address of an interface, or of a VLAN on it, is a GID that names that interface's index. The
 // index alone proves nothing, as a device is also seen from other network namespaces.
 std::optional<RdmaPort> match_roce(const Netdev& netdev, const PortTables& tables) {
@@ -58,6 +66,7 @@ std::optional<RdmaPort> match_roce(const Netdev& netdev, const PortTables& table
         })) {
       RdmaPort port = tables.port;
       port.gid = gid;
+      port.mtu = fit_mtu(port.mtu, netdev.interface.mtu);
       return port;
     }
   }

@@ -7,6 +7,7 @@
 #include "base/mgid.hpp"
 #include "base/socket_address.hpp"
 #include "base/text.hpp"
+#include "discovery/kernel_device.hpp"
 #include "discovery/port_match.hpp"
 
 namespace verbcast {
@@ -210,8 +211,26 @@ Interface Topology::find_usable(std::string_view name) const {
 
 bool names_local(std::string_view name) { return lower_case(trimmed(name)) == "local"; }
 
-Topology read_topology(std::string_view name) {
-  return {read_netdevs(), names_local(name) ? std::vector<PortTables>{} : read_all_ports()};
+Topology read_topology(std::string_view name) { return read_topology(name, read_netdevs()); }
+
+Topology read_topology(std::string_view name, std::vector<Netdev> netdevs) {
+  if (names_local(name)) return {std::move(netdevs), {}};
+  name = trimmed(name);
+  PortSearch search{device_names_beside(name)};
+  if (std::ranges::count(name, ':') == 2) {
+    if (const auto pkey = parse_number(name.substr(name.rfind(':') + 1), 0xffff))
+      search.partition = static_cast<PKey>(*pkey);
+  }
+  const auto named =
+      std::ranges::find_if(netdevs, [name](const Netdev& each) { return each.has_name(name); });
+  if (named != netdevs.end() && lower_case(name) != "auto") {
+    search.is_over = [&named](const std::vector<PortTables>& ports) {
+      return std::ranges::any_of(
+          ports, [&](const PortTables& each) { return port_under(*named, each).has_value(); });
+    };
+  }
+  std::vector<PortTables> ports = search_ports(search);
+  return {std::move(netdevs), std::move(ports)};
 }
 
 std::optional<IpAddress> source_address(const Interface& interface, bool ipv4) noexcept {

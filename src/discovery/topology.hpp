@@ -43,6 +43,8 @@ bool names_local(std::string_view name);
 
 /// The host as it is now, with as much of it as is needed to find `name`.
 Topology read_topology(std::string_view name = {});
+/// The same on a host with these interfaces.
+Topology read_topology(std::string_view name, std::vector<Netdev> netdevs);
 
 /// The address that an endpoint sends from in one family.
 std::optional<IpAddress> source_address(const Interface& interface, bool ipv4) noexcept;

@@ -4,12 +4,13 @@
 
 #include "base/bytes.hpp"
 #include "endpoint/internal.hpp"
+#include "runtime/log.hpp"
 
 namespace verbcast::detail {
 
 EndpointPort::EndpointPort(const Group& group, const EndpointOptions& options, Role role,
                            std::size_t max_reply_groups)
-    : endpoint_(options),
+    : endpoint_(open_for_protocol(options)),
       member_(endpoint_.join(group, {.role = role, .loopback = false})),
       reply_groups_(endpoint_, member_, max_reply_groups) {}
 
@@ -63,6 +64,7 @@ void EndpointPort::will_send_from(Bytes memory) try {
   register_memory(memory);
 } catch (const Error& error) {
   if (error.status() != Status::no_resources) throw;
+  log_line(LogLevel::info, "each packet is copied before it is sent: {}", error.what());
 }
 
 Region* EndpointPort::region_for(const Message& packet) noexcept {

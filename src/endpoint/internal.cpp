@@ -5,6 +5,12 @@
 
 namespace verbcast::detail {
 
+Endpoint open_for_protocol(const EndpointOptions& options) {
+  Settings settings = settle(options);
+  settings.fabric.own_protocol = true;
+  return Access::make_endpoint(std::make_shared<Core>(std::move(settings)));
+}
+
 void replace_qkey(Endpoint& endpoint, QKey qkey) {
   Call(Access::core(endpoint)).require_open().keys().replace_qkey(qkey);
 }
@@ -23,6 +29,14 @@ std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept {
 std::size_t receive_capacity(const Endpoint& endpoint) noexcept {
   const Call call(Access::core(endpoint));
   return call ? call->fabric().receive_capacity() : 0;
+}
+
+std::string with_device_drops(std::string reason, const Endpoint& endpoint) {
+  const Call call(Access::core(endpoint));
+  const DropCounts drops = call ? call->fabric().device_drops() : DropCounts{};
+  if (drops.empty()) return reason;
+  return fmt::format("{}{}the RDMA device of {} has dropped packets: {}", reason,
+                     reason.empty() ? "" : "; ", endpoint.interface().name, to_string(drops));
 }
 
 std::span<const Datagram> receive_unarmed(Endpoint& endpoint) noexcept {

@@ -9,6 +9,9 @@
 
 namespace verbcast::detail {
 
+/// For a stream or a team. See FabricConfig::own_protocol.
+Endpoint open_for_protocol(const EndpointOptions& options);
+
 /// As ibv_modify_qp() may. Memberships go on, and still name the Q_Key that they began with.
 void replace_qkey(Endpoint& endpoint, QKey qkey);
 
@@ -20,6 +23,9 @@ std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept;
 
 /// As Fabric::receive_capacity().
 std::size_t receive_capacity(const Endpoint& endpoint) noexcept;
+
+/// `reason` for a loss, with what the endpoint's device has dropped, if it has.
+std::string with_device_drops(std::string reason, const Endpoint& endpoint);
 
 /// Endpoint::receive_batch() in two halves. After the first, Endpoint::fd() may be readable or not,
 /// whatever has come, until the second.

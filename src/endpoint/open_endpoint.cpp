@@ -71,7 +71,7 @@ void OpenEndpoint::answer_stat(std::vector<StreamSnapshot> streams) {
   if (!stat_.has_request()) return;
   const FabricConfig& config = uplink_.config();
   stat_.answer({config.interface.name, config.kind, uplink_.outage(), counters(),
-                memberships_.snapshot(), std::move(streams)});
+                memberships_.snapshot(), std::move(streams), uplink_.fabric().device_drops()});
 }
 
 void OpenEndpoint::on_outage(const Error& cause) { memberships_.on_outage(cause); }

@@ -21,7 +21,7 @@ Endpoint open_for_pings(const Group& group, EndpointOptions options) {
   options.loopback = options.answer_pings = false;
   options.receive_depth = std::max(options.receive_depth, room_for_a_crowd);
   Settings settings = settle(options);
-  settings.pinger = true;
+  settings.pinger = settings.fabric.own_protocol = true;
   settings.fabric.extra_unicast_sockets = sockets_for_a_crowd - 1;
   return Access::make_endpoint(std::make_shared<Core>(std::move(settings)));
 }
@@ -33,17 +33,19 @@ struct PingerState {
       : endpoint(open_for_pings(group, options)) {
     Core* const core = Access::core(endpoint);
     mgid = Call(core).require_open().fabric().mgid_of(group);
+    // Every member can answer a device by unicast, so it takes no place on the group.
     control = endpoint.join(
-        Group(control_group_for(core->settings().fabric, group)).with_pkey(group.pkey()));
+        Group(control_group_for(core->settings().fabric, group)).with_pkey(group.pkey()),
+        {.role = endpoint.fabric() == FabricKind::verbs ? Role::send_only : Role::full});
   }
 
   void take(const Datagram& datagram, Time now) {
     const std::optional<Pong> pong = read_pong(datagram.payload);
     const std::uint64_t sequence = pong ? pong->token - first_token : 0;
     if (!pong || sequence == 0 || sequence > sent || sent - sequence >= sent_at.size()) return;
-    const auto& [group, source, role, qkey] = pong->presence;
+    const auto& [group, source, role, qkey, max_payload] = pong->presence;
     answers.push_back({sequence, now - sent_at.at(sequence % sent_at.size()), source, role, qkey,
-                       pong->pid, pong->host, pong->program});
+                       pong->pid, pong->host, pong->program, max_payload});
   }
 
   Endpoint endpoint;
@@ -65,11 +67,17 @@ Pinger::~Pinger() = default;
 
 void Pinger::wait_ready(std::chrono::nanoseconds timeout) { state_->control.wait(timeout); }
 
-std::uint64_t Pinger::send() {
-  const std::uint64_t sequence = state_->sent + 1;
-  const auto packet = detail::write_ping({state_->first_token + sequence, state_->mgid});
-  state_->sent_at.at(sequence % state_->sent_at.size()) = detail::Clock::now();
-  if (const SendResult result = state_->control.send(packet); !result) {
+std::uint64_t Pinger::send(std::size_t count) {
+  detail::require_within<std::size_t>("the pings in a batch", count, 1, 64);
+  std::vector<std::vector<std::byte>> packets;
+  std::vector<Message> batch;
+  std::uint64_t sequence = state_->sent;
+  while (batch.size() < count) {
+    packets.push_back(detail::write_ping({state_->first_token + ++sequence, state_->mgid}));
+    batch.push_back({.payload = packets.back()});
+    state_->sent_at.at(sequence % state_->sent_at.size()) = detail::Clock::now();
+  }
+  if (const SendResult result = state_->control.send(batch); !result) {
     const std::string reason = state_->control.reason();
     throw Error(result.status,
                 "cannot send a ping: " + (reason.empty() ? result.message() : reason));

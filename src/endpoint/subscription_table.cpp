@@ -41,7 +41,8 @@ void SubscriptionTable::activate(const Member& member, QKey qkey) {
     by_name_.try_emplace({mgid, member.role}, &subscription);
   }
   subscription.answers_pings_for = mgid;
-  control_.show(member.group, &subscription, {mgid, member.info.source, member.role, qkey});
+  control_.show(member.group, &subscription,
+                {mgid, member.info.source, member.role, qkey, member.info.limits.plain});
   if (member.role == Role::full && !subscription.receives) {
     subscription.receives = mgid;
     receivers_[mgid] = last_receiver_ = &subscription;

@@ -19,7 +19,8 @@ std::unique_ptr<Fabric> open_fabric(const FabricConfig& config) {
         interface.name);
   }
   if (interface.fabric != FabricKind::verbs) {
-    throw make_error(Status::unsupported, "{}, the {} device of {}, cannot multicast; use udp",
+    throw make_error(Status::unsupported,
+                     "{}, the {} device of {}, cannot multicast; use the udp fabric",
                      interface.rdma->device, to_string(interface.rdma->link), interface.name);
   }
   return open_verbs_fabric(config, *interface.rdma);

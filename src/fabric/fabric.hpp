@@ -15,6 +15,8 @@
 #include <verbcast/interface.hpp>
 #include <verbcast/options.hpp>
 
+#include "base/clock.hpp"
+#include "discovery/device_drops.hpp"
 #include "runtime/slot_pool.hpp"
 
 namespace verbcast::detail {
@@ -40,10 +42,14 @@ struct FabricConfig {
   std::uint32_t send_depth = 0;
   std::uint32_t receive_depth = 0;
   std::uint32_t retainable = 0;  ///< Receive buffers that may be on lease.
+  /// On InfiniBand: the time that the subnet manager gets to program the switches for a join.
+  Duration settle_time{};
   /// On `udp`: further sockets that share the unicast port, since the kernel caps each one's
   /// buffer.
   std::uint32_t extra_unicast_sockets = 0;
   bool data_path = true;  ///< False: joins only, for a caller's own queue pair.
+  /// Whether the groups carry a protocol of verbcast's own, in which no other program takes part.
+  bool own_protocol = false;
 
   /// What the user called the interface. Any name but its own also chooses the first address.
   std::string given_name{};
@@ -199,6 +205,8 @@ class Fabric {
 
   /// Fills in the drops that the fabric has seen.
   [[nodiscard]] virtual Counters counters() const noexcept = 0;
+  /// What its port has dropped since it was opened, for any program. It reads sysfs.
+  [[nodiscard]] virtual DropCounts device_drops() const { return {}; }
 };
 
 /// Throws Error.

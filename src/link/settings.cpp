@@ -8,6 +8,7 @@
 #include "base/environment.hpp"
 #include "base/errors.hpp"
 #include "base/text.hpp"
+#include "discovery/kernel_device.hpp"
 #include "runtime/log.hpp"
 
 namespace verbcast::detail {
@@ -15,6 +16,7 @@ namespace {
 
 // Soft-RoCE takes 4791 on every interface of its host, and `local` must work there too.
 constexpr std::uint16_t local_port = 4792;
+constexpr std::uint16_t suggested_udp_port = 4793;
 constexpr std::uint32_t max_depth = 65536;
 constexpr std::uint32_t least_automatic_depth = 512;
 // Receive buffers that Endpoint::retain() may hold; beyond these it copies.
@@ -44,6 +46,21 @@ void check(const EndpointOptions& options) {
   if (options.range) check_range(*options.range);
 }
 
+// A socket there could be bound, and would hear nothing.
+void check_udp_port(const FabricConfig& config) {
+  if (config.kind != FabricKind::udp || config.udp_port != roce_port) return;
+  const Interface& interface = config.interface;
+  const auto device = kernel_device_under(interface);
+  if (!device || !device->is_roce_hardware()) return;
+  const char* why = "cannot be opened here ('verbcast doctor' says why)";
+  if (interface.rdma)
+    why = interface.fabric == FabricKind::verbs ? "serves the verbs fabric" : "cannot multicast";
+  throw make_error(Status::unsupported,
+                   "the RoCE device {} of {} takes all frames to UDP port {}, and {}; for the udp "
+                   "fabric, set VERBCAST_UDP_PORT={} or --udp-port on all members",
+                   device->name, interface.name, roce_port, why, suggested_udp_port);
+}
+
 std::uint32_t receive_depth_for(const Interface& interface, FabricKind kind) noexcept {
   constexpr std::size_t largest_buffer = 4096;
   if (kind != FabricKind::verbs || !interface.rdma || interface.rdma->mtu == 0)
@@ -51,9 +68,11 @@ std::uint32_t receive_depth_for(const Interface& interface, FabricKind kind) noe
   // The buffers are pinned, and a process may have several endpoints and a window for each.
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
-  return static_cast<std::uint32_t>(
+  const auto depth = static_cast<std::uint32_t>(
       std::clamp<rlim_t>(locked.rlim_cur / 8 / largest_buffer, least_automatic_depth,
                          automatic_receive_depth(interface.rate_mbps, interface.rdma->mtu)));
+  const std::uint32_t most = interface.rdma->max_queue_depth;
+  return most != 0 ? std::min(depth, most) : depth;
 }
 
 Prefix range_for(const EndpointOptions& options, const FabricConfig& config) {
@@ -78,8 +97,13 @@ Settings settle(const EndpointOptions& options) {
   EndpointOptions named = options;
   if (named.interface.empty()) named.interface = environment::text("VERBCAST_INTERFACE");
   if (named.interface.empty()) named.interface = "local";
+  if (named.udp_port == 0) {
+    named.udp_port =
+        static_cast<std::uint16_t>(environment::number("VERBCAST_UDP_PORT", 1, 65535).value_or(0));
+  }
   Settings settings = settle(named, read_topology(named.interface));
   FabricConfig& config = settings.fabric;
+  check_udp_port(config);
   config.watched = config.kind != FabricKind::shm && config.interface.index != 0;
   // `auto` chooses once. Another interface would be another network, with other groups.
   const bool chosen =
@@ -119,6 +143,7 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
       .send_depth = options.send_depth,
       .receive_depth = receive_depth,
       .retainable = retainable,
+      .settle_time = options.claim_time,
   };
   config.given_name = config.interface.name;
   config.find_again = [same = config.interface] { return same; };

@@ -5,7 +5,7 @@
 #include "base/socket_address.hpp"
 #include "discovery/topology.hpp"
 #include "fabric/idle_fabric.hpp"
-#include "fabric/verbs/removal_watch.hpp"
+#include "fabric/verbs/device_watch.hpp"
 #include "runtime/log.hpp"
 #include "stat/counters.hpp"
 
@@ -40,10 +40,7 @@ Counters Uplink::counters() const noexcept {
 void Uplink::poll_link(User& user, bool retry_now) {
   if (!timer_) return;
   std::optional<Error> cause = take_changes();
-  if (removal_ && removal_->poll()) {
-    cause = make_error(Status::network_down, "the RDMA device of {} is being removed",
-                       config_.interface.name);
-  }
+  if (auto of_device = device_watch_ ? device_watch_->poll() : std::nullopt) cause = of_device;
   if (!cause) cause = fabric_->fault();
   if (cause && !outage_) {
     log_line(LogLevel::info, "outage on {}: {}", config_.interface.name, cause->what());
@@ -225,9 +222,9 @@ void Uplink::restore(User& user) {
 void Uplink::open(FabricConfig config) {
   std::unique_ptr<Fabric> fabric = open_fabric(config);
   if (config.kind == FabricKind::verbs) {
-    auto removal = std::make_unique<RemovalWatch>(config);
-    housekeeping_.watch(removal->fd());
-    removal_ = std::move(removal);
+    auto watch = std::make_unique<DeviceWatch>(config);
+    housekeeping_.watch(watch->fd());
+    device_watch_ = std::move(watch);
   }
   housekeeping_.watch(fabric->progress_fd());
   fabric_ = std::move(fabric);

@@ -14,7 +14,7 @@
 
 namespace verbcast::detail {
 
-class RemovalWatch;
+class DeviceWatch;
 
 class Uplink {
  public:
@@ -68,7 +68,7 @@ class Uplink {
   Poller& housekeeping_;
   ino_t network_namespace_ = network_namespace();
   std::optional<NetdevMonitor> monitor_;
-  std::unique_ptr<RemovalWatch> removal_;
+  std::unique_ptr<DeviceWatch> device_watch_;
   std::unique_ptr<Fabric> fabric_;
   bool closed_ = false;
   bool missed_changes_ = false;

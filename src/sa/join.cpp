@@ -18,6 +18,9 @@ constexpr Mask hop_field = UMAD_SA_MCM_COMP_MASK_HOP_LIMIT;
 constexpr Mask scope_field = UMAD_SA_MCM_COMP_MASK_SCOPE;
 
 constexpr QKey usual_ipoib_qkey{0xb1b};
+// What every port can carry.
+constexpr std::uint32_t least_usual_mtu = 2048;
+constexpr std::uint32_t least_rate_mbps = 2500;
 
 void check_options(const SaJoinOptions& options) {
   if (const States states = bit(options.state); !std::has_single_bit(states) || states > 8) {
@@ -72,6 +75,8 @@ void Join::plan(const RdmaPort& port) {
     field = *given;
     required |= mask;
   };
+  may_be_open = may_be_open || is_in_ipv6_range_of_any(group) || group.qkey() == default_qkey;
+  wanted.mtu = std::min(port.mtu, least_usual_mtu);
   wanted.pkey = pkey_within(group).value_or(port.pkey);
   wanted.scope = options.scope.value_or(port.scope);
   require(group.qkey(), wanted.qkey, qkey_field);
@@ -97,7 +102,9 @@ void Join::plan(const RdmaPort& port) {
 
 // librdmacm joins with the broadcast group's values, and is refused by a group that has others.
 void Join::take_defaults(const std::optional<GroupRecord>& broadcast) noexcept {
-  const GroupRecord model = broadcast.value_or(GroupRecord{.qkey = usual_ipoib_qkey});
+  const GroupRecord model = broadcast.value_or(
+      GroupRecord{.qkey = usual_ipoib_qkey, .mtu = wanted.mtu, .rate_mbps = least_rate_mbps});
+  if (ipoib_qkey == QKey{}) ipoib_qkey = model.qkey;
   const auto take = [this](auto& field, auto value, Mask mask) {
     if ((required & mask) != 0) return;
     field = value;
@@ -109,7 +116,7 @@ void Join::take_defaults(const std::optional<GroupRecord>& broadcast) noexcept {
   take(wanted.service_level, model.service_level, level_field);
   take(wanted.traffic_class, model.traffic_class, class_field);
   take(wanted.hop_limit, model.hop_limit, hop_field);
-  // The SA takes these two from the port if they are left open.
+  // Left open, these two would be this port's, and slower ports could not join.
   if (model.mtu != 0) take(wanted.mtu, model.mtu, mtu_field);
   if (model.rate_mbps != 0) take(wanted.rate_mbps, model.rate_mbps, rate_field);
   defaults |= pkey_field | scope_field;
@@ -119,6 +126,13 @@ Request Join::request(const Gid& port, bool create) const noexcept {
   return {UMAD_METHOD_SET,
           by_membership | required | (create ? defaults : 0),
           {wanted, port, states()}};
+}
+
+GroupRecord Join::as_used(GroupRecord listed) const noexcept {
+  if (may_be_open && port_space_of(group) == PortSpace::udp && wanted.qkey == default_qkey &&
+      listed.qkey == ipoib_qkey)
+    listed.qkey = default_qkey;
+  return listed;
 }
 
 std::optional<Error> Join::mismatch(const GroupRecord& existing) const {
@@ -133,7 +147,7 @@ std::optional<Error> Join::mismatch(const GroupRecord& existing) const {
     differences += fmt::format("{}the {} {}, not {}", differences.empty() ? "" : ", and ", name,
                                text(has), text(asked));
   };
-  compare(qkey_field, "Q_Key", existing.qkey, wanted.qkey);
+  compare(qkey_field, "Q_Key", as_used(existing).qkey, wanted.qkey);
   compare(pkey_field, "P_Key", as_full_member(existing.pkey), wanted.pkey);
   compare(mtu_field, "MTU", existing.mtu, wanted.mtu);
   compare(rate_field, "rate in Mbit/s", existing.rate_mbps, wanted.rate_mbps);
@@ -146,7 +160,8 @@ std::optional<Error> Join::mismatch(const GroupRecord& existing) const {
                     differences);
 }
 
-void Join::complete(const GroupRecord& joined, std::uint64_t in_epoch) {
+void Join::complete(const GroupRecord& listed, std::uint64_t in_epoch) {
+  const GroupRecord joined = as_used(listed);
   record = joined;
   epoch = in_epoch;
   state = Membership::State::joined;

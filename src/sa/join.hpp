@@ -14,6 +14,8 @@ struct Join {
   Group group{};
   SaJoinOptions options{};
   bool or_full = false;  ///< Where the SA has no send-only full members, be a full one.
+  /// Whether librdmacm may have made it in IPoIB's port space, for the sake of its rate.
+  bool may_be_open = false;
   /// Told of `joined`, `failed` and `lost`. It must not call the protocol.
   std::function<void(EventKind)> observer{};
 
@@ -26,6 +28,7 @@ struct Join {
   Mask required = 0;        ///< The fields of `wanted` that the caller set.
   Mask defaults = 0;        ///< The fields that only a new group gets.
   std::uint64_t epoch = 0;  ///< The ledger's epoch at the time of the join.
+  QKey ipoib_qkey{};
   bool rejoining = false;
   unsigned refusals = 0;  ///< In this turn.
 
@@ -40,10 +43,12 @@ struct Join {
   void take_defaults(const std::optional<GroupRecord>& broadcast) noexcept;
   /// The Set that joins and, if `create`, makes the group should it not exist.
   [[nodiscard]] Request request(const Gid& port, bool create) const noexcept;
+  /// The SA lists an open group with IPoIB's Q_Key, but its members use the usual one.
+  [[nodiscard]] GroupRecord as_used(GroupRecord listed) const noexcept;
   /// Names the required parameters that `existing` does not have.
   [[nodiscard]] std::optional<Error> mismatch(const GroupRecord& existing) const;
 
-  void complete(const GroupRecord& joined, std::uint64_t in_epoch);
+  void complete(const GroupRecord& listed, std::uint64_t in_epoch);
   /// Reports a loss, and goes back to `joining`.
   void interrupt(const Error& cause);
   /// Reports a loss or a failure that is final.

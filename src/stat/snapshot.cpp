@@ -61,6 +61,7 @@ std::string to_json(const EndpointSnapshot& endpoint, std::uint64_t number) {
               {"fabric", to_string(endpoint.fabric)}};
   if (endpoint.outage) object["outage"] = printable(endpoint.outage->what());
   object["counters"] = counters_json(endpoint_counters, endpoint.counters);
+  if (!endpoint.device_drops.empty()) object["device_drops"] = endpoint.device_drops;
   object["groups"] = Json::array();
   object["streams"] = Json::array();
   for (const GroupSnapshot& each : endpoint.groups) object["groups"].push_back(group_json(each));

@@ -1,6 +1,7 @@
 // What an endpoint tells `verbcast stat`. docs/watching.md has the keys.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,6 +33,7 @@ struct EndpointSnapshot {
   Counters counters{};
   std::vector<GroupSnapshot> groups{};
   std::vector<StreamSnapshot> streams{};
+  std::map<std::string, std::uint64_t> device_drops{};
 };
 
 /// One line of ASCII. `number` tells the endpoints of a process apart.

@@ -1,6 +1,7 @@
 #include "stream/sender_driver.hpp"
 
 #include "base/random.hpp"
+#include "endpoint/internal.hpp"
 #include "runtime/log.hpp"
 #include "stream/limits.hpp"
 
@@ -117,7 +118,12 @@ bool SenderDriver::has_event() {
 }
 
 std::optional<SenderEvent> SenderDriver::pop_event() {
-  if (protocol_ != nullptr && !protocol_->events().empty()) return protocol_->events().pop();
+  if (auto event = protocol_ != nullptr ? protocol_->events().pop() : std::nullopt) {
+    // Its reports may have been among what was dropped here.
+    if (event->kind == SenderEvent::Kind::evicted || event->kind == SenderEvent::Kind::stalled)
+      event->reason = with_device_drops(std::move(event->reason), driver_.port().endpoint());
+    return event;
+  }
   if (const auto& error = driver_.error(); error && !std::exchange(failure_raised_, true))
     return SenderEvent{.kind = SenderEvent::Kind::failed, .reason = error->what()};
   if (!refused_ || !has_room()) return std::nullopt;

@@ -6,6 +6,7 @@
 
 #include "base/random.hpp"
 #include "driver/driver.hpp"
+#include "endpoint/internal.hpp"
 #include "stream/limits.hpp"
 #include "stream/receive/receiver_protocol.hpp"
 
@@ -144,7 +145,7 @@ Status StreamReceiver::receive_into(StreamId stream, std::uint64_t number,
 std::string StreamReceiver::reason(StreamId stream) const {
   std::string reason;
   driver_->with_protocol([&](ReceiverProtocol& protocol) { reason = protocol.reason(stream); });
-  return reason;
+  return detail::with_device_drops(std::move(reason), endpoint());
 }
 
 void StreamReceiver::confirm(StreamId stream) {

@@ -124,8 +124,7 @@ void FileReceiver::on_ended(StreamId stream) {
 void FileReceiver::on_sender_lost(const Delivery& delivery) {
   const bool silent = delivery.status == Status::timed_out;
   if (phase_ >= Phase::receiving) {
-    throw std::runtime_error(silent ? "the sender has fallen silent"
-                                    : "the sender gave the transfer up");
+    fail(silent ? "the sender has fallen silent" : "the sender gave the transfer up", delivery);
   }
   sender_.reset();
   must_reopen_ = silent;

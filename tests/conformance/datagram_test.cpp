@@ -23,8 +23,8 @@ TEST_P(Datagrams, ArriveWithTheirGroupSourceAndImmediate) {
   for (const Message& message : batch) {
     const Received got = receive_one(receiver);
     EXPECT_EQ(std::tuple(got.group, got.source, got.text, got.immediate),
-              std::tuple(group(GetParam()), speaking.source(), as_text(message.payload),
-                         message.immediate));
+              std::tuple(group(GetParam()).with_qkey(listening.group().qkey()), speaking.source(),
+                         as_text(message.payload), message.immediate));
   }
   EXPECT_EQ(std::pair(sender.counters().sent, sender.counters().sent_bytes), std::pair(4UL, 11UL));
   EXPECT_EQ(std::pair(receiver.counters().received, receiver.counters().received_bytes),

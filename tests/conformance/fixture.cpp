@@ -72,7 +72,12 @@ bool kernel_has_joined(const char* address) {
          std::istream_iterator<std::string>();
 }
 
-bool joins_in_the_kernel() { return Endpoint().fabric() != FabricKind::shm; }
+bool on_infiniband() {
+  const std::optional<RdmaPort> port = Endpoint().interface().rdma;
+  return port && port->link == LinkType::infiniband;
+}
+
+bool joins_in_the_kernel() { return Endpoint().fabric() != FabricKind::shm && !on_infiniband(); }
 
 // A thread's id is its stack, and ThreadSanitizer still counts the parent's threads as alive.
 static void outgrow_inherited_stacks() {

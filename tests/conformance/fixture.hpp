@@ -34,9 +34,10 @@ bool eventually(const std::function<bool()>& condition);
 /// Whether another claim could have `address` now.
 bool is_free(const std::string& address);
 
+bool on_infiniband();
 /// Whether this host is in an IPv4 group, and so reports it by IGMP.
 bool kernel_has_joined(const char* address);
-/// Whether a full member makes that so. On shm the kernel knows of no group.
+/// Whether a full member makes that so. On shm and InfiniBand, IP knows of no group.
 bool joins_in_the_kernel();
 
 /// A forked process, killed when this is destroyed.

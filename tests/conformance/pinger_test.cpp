@@ -19,7 +19,8 @@ std::vector<PingAnswer> answers_to_a_ping(Pinger& pinger) {
 }
 
 TEST(Pings, AreAnsweredOnceForEachEndpointAndRoleUntilItLeaves) {
-  Endpoint endpoint = open({.qkey = QKey{9}});
+  const QKey qkey = on_infiniband() ? default_qkey : QKey{9};  // There a group has only one.
+  Endpoint endpoint = open({.qkey = qkey});
   Endpoint shy = open({.answer_pings = false});
   const Membership first = joined(endpoint, "239.77.70.1");
   const Membership second = joined(endpoint, "239.77.70.1");
@@ -34,7 +35,8 @@ TEST(Pings, AreAnsweredOnceForEachEndpointAndRoleUntilItLeaves) {
   const std::vector<PingAnswer> answers = answers_to_a_ping(pinger);
   ASSERT_EQ(answers.size(), 1U);
   EXPECT_EQ(std::tuple(answers[0].source, answers[0].role, answers[0].qkey, answers[0].pid),
-            std::tuple(first.source(), Role::full, QKey{9}, static_cast<std::uint32_t>(getpid())));
+            std::tuple(first.source(), Role::full, qkey, static_cast<std::uint32_t>(getpid())));
+  EXPECT_EQ(answers[0].max_payload, first.max_payload());
   EXPECT_EQ(first.counters().received, 0U);
 }
 

@@ -199,7 +199,7 @@ TEST(Fork, AChildDoesNotKeepItsDeadParentInTheGroup) {
   EXPECT_EQ(kernel_has_joined("239.77.36.1"), joins_in_the_kernel());
   parent.kill();
   EXPECT_TRUE(eventually([] { return !kernel_has_joined("239.77.36.1"); }));
-  EXPECT_TRUE(is_free("239.77.36.1"));
+  EXPECT_TRUE(on_infiniband() || is_free("239.77.36.1"));
   for (const int end : lifeline) close(end);
 }
 

@@ -130,6 +130,20 @@ TEST(Verbs, TheDevicesLimitOnOneGroupIsNamed) {
       add, fails_with(Status::no_resources, "allows " + std::to_string(limit) + " on one group"));
 }
 
+// Each hop limit has a queue pair of its own for the control group, as each process has.
+TEST(Verbs, MoreProcessesThanFitTheControlGroupDefendTheirGroups) {
+  std::vector<std::pair<Endpoint, Membership>> members;
+  const std::uint32_t limit = open().interface().rdma.value().max_attachments_per_group;
+  for (std::uint8_t each = 2; members.size() < limit + 1; ++each) {
+    Endpoint endpoint = open({.hop_limit = each, .send_depth = 1, .receive_depth = 1});
+    Membership member = joined(endpoint, "239.77.61." + std::to_string(each));
+    members.emplace_back(std::move(endpoint), std::move(member));
+  }
+  Endpoint late = open({.range = Prefix::parse(members.back().second.group().to_string() + "/32"),
+                        .claim_time = patience / 2});
+  EXPECT_THAT([&] { joined(late, "any"); }, fails_with(Status::range_full, "full"));
+}
+
 TEST(Verbs, AReplyToAUdpEndpointIsUnsupported) {
   Endpoint endpoint = open();
   const Peer udp{joined(endpoint, "239.77.60.5").source().gid, Qpn{0xfe8000}};

@@ -37,6 +37,28 @@ def test_a_message_of_one_gibibyte_conforms(host):
 @pytest.mark.parametrize("preset", ["release", "asan"])
 def test_verbs_conforms_between_soft_roce_guests(start, roce, preset):
     # Emulated and sanitized, these take minutes, and use no code of `verbs` that the rest do not.
-    slow = ("Membership.OneEndpointHoldsAThousand", "Stream.ASlowReceiver")
+    slow = ("Membership.OneEndpointHoldsAThousand", "Stream.ASlowReceiver",
+            "Verbs.MoreProcesses")
     run_suite(start, *roce.guests, "eth0", preset, "Verbs", 600 if preset == "asan" else 400,
               slow if preset == "asan" else ())
+
+
+@pytest.mark.parametrize("profile", ["mlx5_infiniband", "mlx5_roce", "irdma"])
+def test_verbs_conforms_on_a_fake_device(start, cluster, tmp_path, profile):
+    def env(host):
+        return {"VERBCAST_INTERFACE": "eth0", "FAKE_DEVICE": profile,
+                "FAKE_SYSFS": str(tmp_path / host.name)}
+
+    node, peer = cluster.add_host(), cluster.add_host()
+    assert start.program(peer, [built("fake_echo_peer")], env(peer)).line() == "ready"
+    # The fake itself allocates for each packet.
+    without = ["Udp*", "Verbs*", "Shm*", "Huge*", "*AllocatesNothing*"]
+    if profile == "mlx5_infiniband":
+        # These claim IPv4 addresses, which InfiniBand does not. Or they have a Q_Key of their own,
+        # which takes the SA client.
+        without += ["Membership.APendingJoin*", "Membership.Any*", "Membership.*QKey*",
+                    "Membership.WhatThisNetwork*", "CApi.OptionsReach*", "Process.ABusyMember*",
+                    "Process.EndpointsOnManyThreads*"]
+    excluded = ":".join(without)
+    suite = [built("fake_conformance_tests"), f"--gtest_filter=-{excluded}"]
+    require_clean_pass(node.run(suite, env=env(node), timeout=800).stdout)

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from programs import VERBCAST, json_lines, verbcast
+from surroundings import after, firewall
 from testbed import wait_until
 
 CHECKS = ["interface", "link", "address", "device", "permissions", "locked_memory",
@@ -50,11 +51,6 @@ def shell(node, script):
     return node.run(["bash", "-ec", script]).stdout
 
 
-def after(script):
-    """Runs the command where the script has changed the mounts, which nobody else sees."""
-    return ["unshare", "--mount", "sh", "-ec", f'{script}; exec "$@"', "sh"]
-
-
 def without(capability):
     return ["setpriv", "--bounding-set", f"-{capability}", "--inh-caps", f"-{capability}"]
 
@@ -65,15 +61,6 @@ def restored(node, script):
         yield
     finally:
         shell(node, script)
-
-
-def firewall(node, hook, rule):
-    node.run(["nft", "-f", "-"], f"""table inet wall {{
-        chain rules {{
-            type filter hook {hook} priority 0
-            {rule}
-        }}
-    }}""")
 
 
 def test_a_healthy_host_passes_on_every_fabric(roce):

@@ -3,6 +3,7 @@
 import contextlib
 
 from programs import VERBCAST, json_lines, verbcast
+from surroundings import changed
 from testbed import wait_until
 
 GROUP = "239.1.2.3"
@@ -11,15 +12,6 @@ GROUP = "239.1.2.3"
 def interfaces(node, *options):
     return {each["name"]: each
             for each in json_lines(verbcast(node, "interfaces", "--json", *options).stdout)}
-
-
-@contextlib.contextmanager
-def changed(node, change, undo):
-    node.run(["sh", "-ec", change])
-    try:
-        yield
-    finally:
-        node.run(["sh", "-ec", undo])
 
 
 def test_a_plain_host_lists_every_address(host):

@@ -62,6 +62,24 @@ def test_every_state_joins_and_only_the_full_ones_create(subnet, join):
     assert subnet.groups() == BROADCAST
 
 
+@pytest.mark.parametrize("subnet", [{"partitions": "Default=0x7fff : ALL=full;",
+                                     "narrow_host": True}], indirect=True)
+def test_a_fast_port_locks_no_slow_one_out_unless_it_is_told_to(subnet, join):
+    join(0, GROUP)
+    join(2, GROUP)
+    assert set(subnet.states(MGID)) == {subnet.hosts[0].gid, subnet.hosts[2].gid}
+    join(0, "239.1.2.4", "--rate", 10_000)
+    assert "can this port carry" in refusal(subnet.hosts[2], "join", "239.1.2.4")
+
+
+def test_an_open_group_is_used_with_the_usual_qkey(subnet, join):
+    # What the kernel asks for, when an id of IPoIB's port space joins this MGID.
+    mgid = "ff12:6001:ffff::1:2"
+    assert join(0, f"mgid:{mgid},qkey=0xb1b").joined["qkey"] == 0xb1b
+    member = join(1, "ff15::1:2").joined
+    assert (member["mgid"], member["group"], member["qkey"]) == (mgid, "ff15::1:2", 0x01234567)
+
+
 def test_a_group_takes_after_its_partitions_broadcast_group(subnet, join):
     inherited = {"pkey": 0x8001, "mtu": 0x83, "rate": 0x83, "SL": 2, "TClass": 8, "FlowLabel": 7,
                  "HopLimit": 0}
@@ -75,12 +93,12 @@ def test_a_group_takes_after_its_partitions_broadcast_group(subnet, join):
 
 
 @pytest.mark.parametrize("subnet", [{"partitions": "Default=0x7fff : ALL=full;"}], indirect=True)
-def test_with_no_broadcast_group_it_takes_after_the_port(subnet, join):
+def test_with_no_broadcast_group_it_asks_what_every_port_has(subnet, join):
     assert verbcast(subnet.hosts[0], "sa", "list").stdout == ""
     joined = join(0, GROUP).joined
-    assert (joined["mtu"], joined["rate_mbps"]) == (2048, 10_000)
+    assert (joined["mtu"], joined["rate_mbps"]) == (2048, 2500)
     assert parameters(subnet, MGID) == {"qkey": 0x01234567, "pkey": 0xffff, "mtu": 0x84,
-                                        "rate": 0x83, "SL": 0, "TClass": 0, "FlowLabel": 0,
+                                        "rate": 0x82, "SL": 0, "TClass": 0, "FlowLabel": 0,
                                         "HopLimit": 0}
 
 

@@ -122,7 +122,7 @@ TEST(Settings, VerbsIsRefusedWhereNoDeviceCanMulticast) {
     };
   };
   EXPECT_THAT(open("eth0"), fails_with(Status::unsupported, "eth0 has none"));
-  EXPECT_THAT(open("iw0"), fails_with(Status::unsupported, "iwarp", "use udp"));
+  EXPECT_THAT(open("iw0"), fails_with(Status::unsupported, "iwarp", "use the udp fabric"));
 }
 
 TEST(Settings, LocalKeepsOffTheRocePort) {

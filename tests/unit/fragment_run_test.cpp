@@ -2,17 +2,17 @@
 
 #include "support/matchers.hpp"
 
-namespace verbcast::detail {
+namespace verbcast::detail::fragment_run_test {
 namespace {
 
-using Packet = std::vector<std::byte>;
+using PacketBytes = std::vector<std::byte>;
 
 constexpr StreamId stream{0x1122334455667788};
 constexpr std::size_t body_size = 100;
 constexpr std::size_t heads_size = PacketHeader::size + Symbol::fragment_head;
 
-Packet fragment(std::uint32_t index, bool sums_body) {
-  Packet packet(heads_size + body_size, std::byte{7});
+PacketBytes fragment(std::uint32_t index, bool sums_body) {
+  PacketBytes packet(heads_size + body_size, std::byte{7});
   PacketHeader header = PacketHeader::of(PacketType::data, stream);
   header.serial = 50 + index;
   header.sequence = static_cast<std::uint32_t>(first_sequence + index);
@@ -26,7 +26,7 @@ Packet fragment(std::uint32_t index, bool sums_body) {
   return packet;
 }
 
-bool follows_first(const Packet& second, bool sums_body) {
+bool follows_first(const PacketBytes& second, bool sums_body) {
   FragmentRun run(stream, first_sequence);
   Symbol symbol;
   return run.read_next(fragment(0, sums_body), symbol) && run.read_next(second, symbol);
@@ -38,7 +38,7 @@ TEST(FragmentRun, ReadsFragmentsInOrderUpToTheEndOfTheirMessage) {
     Symbol symbol;
     for (std::uint32_t index = 0; index < 3; ++index) {
       EXPECT_FALSE(run.read_next(fragment(index + 1, sums_body), symbol));
-      const Packet packet = fragment(index, sums_body);
+      const PacketBytes packet = fragment(index, sums_body);
       ASSERT_TRUE(run.read_next(packet, symbol));
       EXPECT_EQ(symbol.offset, index * body_size);
       EXPECT_EQ(symbol.body.data(), &packet[heads_size]);
@@ -52,11 +52,11 @@ TEST(FragmentRun, ReadsFragmentsInOrderUpToTheEndOfTheirMessage) {
 
 TEST(FragmentRun, PredictionLetsNoDamageThroughThatTheChecksumCovers) {
   for (const bool sums_body : {false, true}) {
-    Packet packet = fragment(1, sums_body);
+    PacketBytes packet = fragment(1, sums_body);
     ASSERT_TRUE(follows_first(packet, sums_body));
     const std::size_t first = PacketHeader::size + sizeof(SymbolHead::checksum);
     for (std::size_t bit = 8 * first; bit < 8 * (sums_body ? packet.size() : heads_size); ++bit) {
-      Packet damaged = packet;
+      PacketBytes damaged = packet;
       damaged[bit / 8] ^= std::byte{1} << (bit % 8);
       EXPECT_FALSE(follows_first(damaged, sums_body)) << bit;
     }
@@ -66,4 +66,4 @@ TEST(FragmentRun, PredictionLetsNoDamageThroughThatTheChecksumCovers) {
 }
 
 }  // namespace
-}  // namespace verbcast::detail
+}  // namespace verbcast::detail::fragment_run_test

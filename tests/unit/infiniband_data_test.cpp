@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include "endpoint/internal.hpp"
-#include "unit/fake_infiniband.hpp"
+#include "unit/on_fake_device.hpp"
 
 namespace verbcast::test {
 namespace {
@@ -106,7 +106,7 @@ TEST_F(InfinibandData, TheGroupsPathIsKeptUnlessTheEndpointSetsItsOwn) {
 
 TEST_F(InfinibandData, ABatchIsOneChainWithOneSignalAndSmallPayloadsInline) {
   transmits_at_once = false;
-  const std::string large = pattern(65);
+  const std::string large = pattern(189);
   member.send(std::vector<Message>{{as_bytes("small")}, {as_bytes(large)}, {as_bytes(large)}});
   std::vector<unsigned> flags;
   flags.reserve(posted.size());
@@ -153,7 +153,7 @@ TEST_F(InfinibandData, ALoanIsNotLentAgainWhileTheDeviceReadsIt) {
   for (int i = 0; i < 8; ++i) {
     Loan loan = endpoint.loan();
     const auto start = reinterpret_cast<std::uintptr_t>(loan.buffer().data());
-    loan.size = 100;
+    loan.size = 200;
     ASSERT_TRUE(member.send(loan));
     EXPECT_EQ(posted.back().pieces.at(0).addr, start);
   }

@@ -4,7 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "c/boundary.hpp"
-#include "unit/fake_infiniband.hpp"
+#include "unit/on_fake_device.hpp"
 
 namespace verbcast::test {
 namespace {
@@ -37,7 +37,8 @@ TEST_F(InfinibandJoin, ReturnsBeforeTheAnswerAndCompletesOnTheDescriptor) {
   answer_joins();
   EXPECT_TRUE(readable(endpoint.fd()));
   EXPECT_THAT(waiting_events(endpoint), ElementsAre(EventKind::joined));
-  EXPECT_THAT(qps.front().attached, ElementsAre(std::pair(gid("ff12:4001:ffff::f01:203"), 0xc000)));
+  const Gid mgid = gid("ff12:4001:ffff::f01:203");
+  EXPECT_THAT(qps.front().attached, ElementsAre(std::pair(mgid, sa_groups.at(mgid).mlid)));
   EXPECT_EQ(joins.size(), 1U) << "InfiniBand needs no control group";
 }
 
@@ -128,8 +129,10 @@ TEST_F(InfinibandJoin, AnySaTakesTheAssignedMgid) {
 }
 
 TEST_F(InfinibandJoin, SendOnlyIsNotAttachedEvenWhereTheSaLacksThatState) {
-  for (const bool supported : {true, false}) {
+  for (const auto& [supported, said_at_once] :
+       {std::pair(true, false), {false, false}, {false, true}}) {
     sa_has_send_only = supported;
+    kernel_asks_sa_first = said_at_once;
     Endpoint endpoint = open();
     const Membership member = joined(endpoint, "239.1.2.3", send_only);
     ASSERT_EQ(joins.size(), 1U);
@@ -138,14 +141,92 @@ TEST_F(InfinibandJoin, SendOnlyIsNotAttachedEvenWhereTheSaLacksThatState) {
   }
 }
 
-TEST_F(InfinibandJoin, AFullMembershipIsNeverLeftBeforeASendOnlyOne) {
+TEST_F(InfinibandJoin, AReceiverThatLeavesDoesNotEndItsHostsSender) {
+  for (const bool sender_is_first : {true, false}) {
+    Endpoint sending = open();
+    Endpoint receiving = open();
+    Membership sender;
+    if (sender_is_first) sender = joined(sending, "239.1.2.3", send_only);
+    Membership receiver = receiving.join(group("239.1.2.3"));
+    for (int wait = 0; wait < 10'000 && receiver.state() == State::joining; ++wait) {
+      sending.next_event();
+      receiving.next_event(1ms);
+    }
+    if (!sender_is_first) sender = joined(sending, "239.1.2.3", send_only);
+    receiver.leave();
+    EXPECT_EQ(silent_losses, 0U);
+    EXPECT_EQ(sender.state(), State::joined);
+    EXPECT_EQ(joins.size(), 1U);
+    EXPECT_TRUE(qps.front().attached.empty());
+  }
+}
+
+TEST_F(InfinibandJoin, ASenderThatIsStoppedKeepsNoReceiverOut) {
+  Endpoint stopped = open();
+  const Membership sender = joined(stopped, "239.1.2.3", send_only);
+  Endpoint receiving = open();
+  EXPECT_EQ(joined(receiving, "239.1.2.3").state(), State::joined);
+}
+
+TEST_F(InfinibandJoin, AStreamsGroupAndAnyAdmitEveryPortAndRunAtThePortsRate) {
+  for (const char* const name : {"any", "239.1.2.3"}) {
+    own_protocol = name != std::string_view("any");
+    Endpoint endpoint = open();
+    Membership member = joined(endpoint, name);
+    const SaGroup& made = sa_groups.at(member.mgid());
+    EXPECT_EQ(std::pair(made.rate_gbps, made.mtu), std::pair(10U, 2048U));
+    EXPECT_EQ(handles.back().path.static_rate, IBV_RATE_MAX);
+    EXPECT_EQ(member.group().qkey(), std::nullopt);
+
+    own_protocol = false;
+    rate_gbps = 56;
+    Endpoint slow = open();
+    const Membership second = joined(slow, member.group().to_string());
+    send_text(member, "to all");
+    EXPECT_EQ(receive_one(slow).text, "to all");
+    rate_gbps = 100;
+  }
+}
+
+TEST_F(InfinibandJoin, TheControlGroupAdmitsEveryPort) {
+  answer_pings = true;
   Endpoint endpoint = open();
-  Membership full = joined(endpoint, "239.1.2.3");
-  Membership sender = joined(endpoint, "239.1.2.3", send_only);
-  full.leave();
-  EXPECT_TRUE(qps.front().attached.empty());
-  sender.leave();
-  EXPECT_THAT(leaves, ElementsAre("send-only", "full"));
+  const Membership member = joined(endpoint, "239.1.2.3");
+  EXPECT_EQ(sa_groups.at(gid("ff12:6001:ffff::efff:2f5b")).rate_gbps, 10U);
+}
+
+TEST_F(InfinibandJoin, ANamedGroupSuitsOtherProgramsAndASlowPortIsToldTheCure) {
+  Endpoint fast = open();
+  const Membership first = joined(fast, "239.1.2.3");
+  EXPECT_EQ(sa_groups.at(first.mgid()).qkey, RDMA_UDP_QKEY);
+  own_protocol = true;
+  Endpoint of_stream = open();
+  EXPECT_EQ(joined(of_stream, "239.1.2.3").mgid(), first.mgid());
+
+  rate_gbps = 56;
+  Endpoint slow = open();
+  EXPECT_THAT([&] { joined(slow, "239.1.2.3"); },
+              fails_with(Status::system, "this one's 56 Gbit/s", ",space=ipoib"));
+}
+
+TEST_F(InfinibandJoin, JoinedComesOnlyOnceTheSwitchesHaveHadTheirTime) {
+  waits_for_switches = true;
+  time_to_program_switches = 20ms;
+  Endpoint endpoint = open();
+  const Membership member = joined(endpoint, "239.1.2.3");
+  arrive({.destination = member.mgid(),
+          .destination_lid = sa_groups.at(member.mgid()).mlid,
+          .destination_qp = 0xffffff,
+          .source = {gid("fe80::b"), Qpn{5}, 9}},
+         "the first");
+  EXPECT_EQ(receive_one(endpoint).text, "the first");
+}
+
+TEST_F(InfinibandJoin, OneThatTheKernelWouldMakeOnAnotherPortIsRefused) {
+  Endpoint endpoint = open();
+  kernels_port = 2;
+  EXPECT_THAT([&] { joined(endpoint, "239.1.2.3"); },
+              fails_with(Status::network_down, "on mlx5_0:2, and not on mlx5_0:1"));
 }
 
 TEST_F(InfinibandJoin, AFailureIsAnEventInWordsForEveryJoinThatWaited) {
@@ -156,7 +237,10 @@ TEST_F(InfinibandJoin, AFailureIsAnEventInWordsForEveryJoinThatWaited) {
   for (const auto& [error, words] : failures) {
     const std::array members{endpoint.join(group("239.1.2.3")), endpoint.join(group("239.1.2.3"))};
     waiting_events(endpoint);
-    answer_joins(error);
+    for (int space = 0; space < 2 && members[0].state() == State::joining; ++space) {
+      answer_joins(error);
+      if (error == EINVAL && space == 0) waiting_events(endpoint);
+    }
     for (const Membership& member : members) {
       const Event event = next_event(endpoint);
       EXPECT_EQ(std::tuple(event.kind, event.id, member.state()),
@@ -175,15 +259,16 @@ TEST_F(InfinibandJoin, ACallersQueuePairGetsTheMlidAndPath) {
   info.size = sizeof info;
   ASSERT_EQ(verbcast_verbs_query(&member, &info), VERBCAST_OK);
   EXPECT_STREQ(info.device, "mlx5_0");
+  const std::uint16_t mlid = sa_groups.at(member.membership.mgid()).mlid;
   EXPECT_EQ(detail::load<Gid>(&info.mgid), gid("ff12:401b:ffff::f01:203"));
   EXPECT_EQ(std::tuple(info.mlid, info.ah_attr.dlid, info.ah_attr.sl, info.qkey, info.max_payload),
-            std::tuple(0xc000, 0xc000, 3, 0xb1bU, mtu));
+            std::tuple(mlid, mlid, 3, 0xb1bU, mtu));
 
   QueuePair& qp = qps.front();
   EXPECT_EQ(verbcast_verbs_attach(&member, &qp), VERBCAST_E_KEY_MISMATCH);
   qp.attributes.qkey = info.qkey;
   EXPECT_EQ(verbcast_verbs_attach(&member, &qp), VERBCAST_OK);
-  EXPECT_THAT(qp.attached, ElementsAre(std::pair(member.membership.mgid(), 0xc000)));
+  EXPECT_THAT(qp.attached, ElementsAre(std::pair(member.membership.mgid(), mlid)));
 }
 
 TEST_F(InfinibandJoin, UnreadEventsAreBoundedAndCounted) {

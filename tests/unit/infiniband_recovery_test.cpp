@@ -3,7 +3,7 @@
 
 #include "c/boundary.hpp"
 #include "control/ping_packet.hpp"
-#include "unit/fake_infiniband.hpp"
+#include "unit/on_fake_device.hpp"
 
 namespace verbcast::test {
 namespace {
@@ -50,6 +50,23 @@ TEST_F(InfinibandRecovery, AJoinIsTriedAgainUntilTheSubnetManagerIsBack) {
     EXPECT_EQ(waiting_events(endpoint).size(), answer == 0 ? 1U : 0U);
   }
   EXPECT_EQ(member.state(), Membership::State::joined);
+}
+
+TEST_F(InfinibandRecovery, ABondsFailoverAndAFatalEventEachOpenTheDeviceAgain) {
+  Endpoint endpoint = open();
+  Membership member = joined(endpoint, "239.1.2.3");
+  const std::vector<std::pair<std::function<void()>, const char*>> causes{
+      {[this] { tell_ids(RDMA_CM_EVENT_ADDR_CHANGE); }, "ib0 has failed over"},
+      {[this] { raise(IBV_EVENT_QP_FATAL); }, "has given up a queue pair"},
+      {[this] { raise(IBV_EVENT_CQ_ERR); }, "has given up a completion queue"}};
+  for (const auto& [cause, words] : causes) {
+    waiting_events(endpoint);
+    cause();
+    EXPECT_THAT(next_event(endpoint).reason, HasSubstr(words));
+    EXPECT_EQ(next_event(endpoint).kind, EventKind::joined);
+    send_text(member, words);
+    EXPECT_EQ(receive_one(endpoint).text, words);
+  }
 }
 
 TEST_F(InfinibandRecovery, ACallersQueuePairIsDetachedAndLearnsTheNewAddress) {

@@ -15,7 +15,7 @@ using detail::Pong;
 using detail::Presence;
 
 Presence presence_in(const char* group) {
-  return {gid(group), {gid("10.0.0.2"), Qpn{0x123456}, 7}, Role::send_only, QKey{0xb1b}};
+  return {gid(group), {gid("10.0.0.2"), Qpn{0x123456}, 7}, Role::send_only, QKey{0xb1b}, 1024};
 }
 
 TEST(Ping, PacketsSurviveTheWireAndWhatALaterVersionAppends) {
@@ -26,7 +26,8 @@ TEST(Ping, PacketsSurviveTheWireAndWhatALaterVersionAppends) {
   EXPECT_EQ(as_text(asked).substr(0, 10), std::string_view("VCST\1\2\0\0\1\2", 10));
   EXPECT_FALSE(detail::read_pong(asked));
   EXPECT_FALSE(detail::read_ping(answered));
-  EXPECT_FALSE(detail::read_pong(Bytes(answered).first(answered.size() - 1)));
+  EXPECT_EQ(detail::read_pong(Bytes(answered).first(160)).value().presence.max_payload, 0U);
+  EXPECT_FALSE(detail::read_pong(Bytes(answered).first(159)));
   std::vector<detail::ClaimRecord> claims;
   EXPECT_TRUE(detail::read_claims(answered, claims) && claims.empty());
   asked.resize(300);

@@ -7,7 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "sa/exchange.hpp"
-#include "unit/fake_infiniband.hpp"
+#include "unit/on_fake_device.hpp"
 
 namespace verbcast::test {
 namespace {
@@ -403,7 +403,7 @@ TEST_F(Sa, AnEndpointPrefersLibrdmacmAndUsesTheSaForAnotherQKey) {
 TEST_F(Sa, AnEndpointWithNoIpoibAttachesWithTheGroupsMlidPathAndMtu) {
   sa.add(named, 0xb1b).record.sl_flow_hop = umad_sa_mcm_set_sl_flow_hop(3, 0x12345, 0);
   has_ipoib = false;
-  EXPECT_THAT([] { open({.interface = "mlx5_0:1", .fabric = FabricKind::udp}); },
+  EXPECT_THAT([this] { open({.interface = "mlx5_0:1", .fabric = FabricKind::udp}); },
               fails_with(Status::unsupported, "needs an IP interface"));
   {
     Endpoint endpoint = open({.interface = "mlx5_0:1"});
@@ -412,7 +412,7 @@ TEST_F(Sa, AnEndpointWithNoIpoibAttachesWithTheGroupsMlidPathAndMtu) {
     EXPECT_THAT(qps.front().attached, ElementsAre(std::pair(named, 0xc000)));
     const ibv_ah_attr& path = handles.front().path;
     EXPECT_EQ(std::tuple(path.dlid, path.sl, path.grh.flow_label, path.static_rate),
-              std::tuple(0xc000, 3, 0x12345U, IBV_RATE_10_GBPS));
+              std::tuple(0xc000, 3, 0x12345U, IBV_RATE_MAX));
     EXPECT_EQ(member.max_payload(), 1024U);
     EXPECT_EQ(assigned.group(), group("mgid:ff12:a01b:fe80::1,qkey=0xb1b"));
     EXPECT_EQ(sa.groups.at(assigned.mgid()).states, 8);

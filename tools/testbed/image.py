@@ -18,7 +18,7 @@ _METAPACKAGE = "linux-image-amd64"
 _MODULES = (
     "virtio_pci", "virtio_net", "9pnet_virtio", "9p", "overlay",
     "crc32_generic", "rdma_rxe", "rdma_ucm",
-    "8021q", "dummy", "sch_tbf", "nf_tables", "nft_numgen",
+    "8021q", "bonding", "dummy", "sch_tbf", "nf_tables", "nft_numgen",
     "loop", "crc32c_generic", "ext4",
 )
 _BUSYBOX = Path("/bin/busybox")

@@ -12,6 +12,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 for module in /modules/*; do
     case $module in
         *-dummy.ko) insmod "$module" numdummies=0 ;;
+        *-bonding.ko) insmod "$module" max_bonds=0 ;;
         # One of several providers of a checksum; it declines a processor that lacks SSE 4.2.
         *-crc32c-intel.ko) insmod "$module" 2>&- || true ;;
         *) insmod "$module" ;;
@@ -46,6 +47,10 @@ chroot /host /bin/ip -netns control -batch - <<END
 address add $control/24 dev eth1
 link set eth1 up
 END
+
+# One test process holds as many endpoints as a whole device takes.
+# shellcheck disable=SC3045 # BusyBox's shell has it.
+ulimit -n 4096
 
 # Not exec: this shell stays to reap orphans.
 chroot /host "$python" -I -S "$agent" /run/netns/control

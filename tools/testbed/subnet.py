@@ -24,11 +24,12 @@ Second=0x0001, ipoib, mtu=3, sl=2, Q_Key=0x2b1b, TClass=8, FlowLabel=7 :
 """
 
 
-def _topology() -> str:
+def _topology(narrow_host: bool) -> str:
     names = ["manager", *(f"host{number}" for number in range(1, HOSTS + 1))]
-    switch = "".join(f'[{i + 1}] "{name}"[1]\n' for i, name in enumerate(names))
+    widths = [" w=1" if narrow_host and name == names[-1] else "" for name in names]
+    switch = "".join(f'[{i + 1}] "{name}"[1]{widths[i]}\n' for i, name in enumerate(names))
     adapters = "".join(f'\ncaguid={_FIRST_GUID + 0x10 * i:#x}\nHca 1 "{name}"\n'
-                       f'[1] "switch"[{i + 1}]\n' for i, name in enumerate(names))
+                       f'[1] "switch"[{i + 1}]{widths[i]}\n' for i, name in enumerate(names))
     return f'Switch 8 "switch"\n{switch}{adapters}'
 
 
@@ -79,7 +80,9 @@ class Membership:
 class Subnet:
     """Three hosts and a manager on one switch, in a network namespace of their own."""
 
-    def __init__(self, partitions: str = PARTITIONS, mlids: int = 1024) -> None:
+    def __init__(self, partitions: str = PARTITIONS, mlids: int = 1024,
+                 narrow_host: bool = False) -> None:
+        """With `narrow_host`, the last host's link has one lane, and the others have four."""
         # In memory, as the /run of a real host is.
         self._scratch = tempfile.TemporaryDirectory(prefix="verbcast-subnet-", dir="/dev/shm")
         self._folder = Path(self._scratch.name)
@@ -88,7 +91,7 @@ class Subnet:
             self._manager = SubnetHost(self._namespaces, self._folder, "manager", 0)
             self.hosts = [SubnetHost(self._namespaces, self._folder, f"host{number}", number)
                           for number in range(1, HOSTS + 1)]
-            (self._folder / "topology").write_text(_topology())
+            (self._folder / "topology").write_text(_topology(narrow_host))
             (self._folder / "partitions").write_text(partitions)
             # Without QoS, OpenSM ignores a partition's service level.
             (self._folder / "options").write_text(f"sa_key {SM_KEY:#x}\nqos TRUE\n")

@@ -1,7 +1,7 @@
 target_sources(verbcast_cli PRIVATE
   device.cpp
   doctor.cpp
-  kernel_device.cpp
+  examination.cpp
   link.cpp
   locked_memory.cpp
   report.cpp

@@ -50,6 +50,14 @@ Finding explain_inactive(const Subject& subject, const std::string& name) {
   return Finding::failed(name + " is down", {"Bring its link up, and check the cable."});
 }
 
+bool is_full_member(const KernelDevice& device, verbcast::PKey partition) {
+  const std::string wanted = fmt::format("{:#06x}", static_cast<unsigned>(partition) | 0x8000U);
+  for (int index = 0;; ++index) {
+    const std::string entry = device.attribute("pkeys/" + std::to_string(index));
+    if (entry.empty() || entry == wanted) return entry == wanted;
+  }
+}
+
 std::optional<Finding> refusal_of(const std::string& node, const Cure& if_denied) {
   const int error = try_to_open(node);
   if (error == 0) return std::nullopt;
@@ -90,6 +98,13 @@ Finding check_device(const Subject& subject) {
                "driver of the interface's RDMA device."});
   }
   if (!port->active) return explain_inactive(subject, name);
+  if (subject.on_infiniband() && subject.device && !is_full_member(*subject.device, port->pkey)) {
+    return Finding::warning(
+        fmt::format("{} is a limited member of its partition, and so hears only full ones", name),
+        {"Make the ports full members in the subnet manager's partitions.conf, or name an "
+         "interface "
+         "in a partition where they are."});
+  }
   return Finding::ok(fmt::format("{}, {}, active; up to {} groups, and {} queue pairs on each",
                                  name, to_string(port->link), port->max_groups,
                                  port->max_attachments_per_group));

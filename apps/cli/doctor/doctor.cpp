@@ -1,78 +1,12 @@
-// The command doctor: which interface to examine, and the order of the checks.
-#include <array>
-#include <cstdlib>
-
-#include <fmt/core.h>
-
+// The command doctor.
 #include "../commands.hpp"
 #include "../session.hpp"
-#include "base/environment.hpp"
-#include "checks.hpp"
-#include "report.hpp"
+#include "examination.hpp"
 #include "system.hpp"
 #include "trial.hpp"
 
 namespace cli::doctor {
 namespace {
-
-using verbcast::FabricKind;
-
-constexpr std::array<std::pair<const char*, Finding (*)(const Subject&)>, 9> passive_checks{{
-    {"link", check_link},
-    {"address", check_address},
-    {"device", check_device},
-    {"permissions", check_permissions},
-    {"locked_memory", check_locked_memory},
-    {"socket_buffers", check_socket_buffers},
-    {"reverse_path", check_reverse_path},
-    {"mtu", check_mtu},
-    {"udp_port", check_udp_port},
-}};
-
-verbcast::EndpointOptions with_interface_named(verbcast::EndpointOptions options) {
-  if (!options.interface.empty()) return options;
-  options.interface = verbcast::detail::environment::text("VERBCAST_INTERFACE");
-  if (options.interface.empty()) options.interface = "local";
-  return options;
-}
-
-/// Decides as an endpoint does, but also for an interface on which none could be opened.
-Subject subject_of(const verbcast::EndpointOptions& options) {
-  constexpr std::uint16_t local_udp_port = 4792;
-  verbcast::Interface interface = verbcast::find_interface(options.interface);
-  const bool local = interface.fabric == FabricKind::shm;
-  const FabricKind fabric = options.fabric.value_or(interface.fabric);
-  if (local && fabric == FabricKind::udp) interface = verbcast::find_interface(interface.name);
-  std::uint16_t udp_port = local ? local_udp_port : roce_udp_port;
-  if (fabric == FabricKind::udp && options.udp_port != 0) udp_port = options.udp_port;
-  return {options, interface, fabric, udp_port, kernel_device_under(interface)};
-}
-
-Finding describe_choice(const Subject& subject) {
-  const verbcast::Interface& interface = subject.interface;
-  const std::string choice =
-      fmt::format("{}, fabric {}", interface.name, to_string(subject.fabric));
-  if (interface.loopback)
-    return Finding::ok(choice + "; it reaches only this host, so name another with -i for more");
-  if (subject.fabric != FabricKind::shm) return Finding::ok(choice);
-  return Finding::failed("shared memory cannot use " + interface.name,
-                         {"Leave out --fabric shm, or name `local`."});
-}
-
-// The library does not know a port that it cannot open, though the kernel may.
-void report_unknown(const verbcast::EndpointOptions& options, const verbcast::Error& error,
-                    Report& report) {
-  report.add("interface", Finding::failed(error.what(), {"Name one of those that `verbcast "
-                                                         "interfaces` lists."}));
-  const auto device = kernel_device_named(options.interface);
-  if (!device) return;
-  for (const verbcast::Interface& each : verbcast::list_interfaces()) {
-    if (each.rdma && each.rdma->device == device->name) return;  // Only the P_Key was wrong.
-  }
-  const Subject port{options, {}, FabricKind::verbs, roce_udp_port, device};
-  report.add("device", check_device(port));
-  report.add("permissions", check_permissions(port));
-}
 
 void run_trial(const Subject& subject, bool asked_for, Report& report) {
   std::string obstacle;
@@ -90,19 +24,9 @@ void run_trial(const Subject& subject, bool asked_for, Report& report) {
 
 Exit examine(const CommonArguments& arguments) {
   Report report(arguments.json);
-  const verbcast::EndpointOptions options = with_interface_named(arguments.endpoint);
-  Subject subject;
-  try {
-    subject = subject_of(options);
-  } catch (const verbcast::Error& error) {
-    report_unknown(options, error, report);
-    report.finish(nullptr);
-    return Exit::failed;
-  }
-  report.add("interface", describe_choice(subject));
-  for (const auto& [name, check] : passive_checks) report.add(name, check(subject));
-  run_trial(subject, !arguments.endpoint.interface.empty(), report);
-  report.finish(&subject);
+  const std::optional<Subject> subject = examine_host(arguments.endpoint, report);
+  if (subject) run_trial(*subject, !arguments.endpoint.interface.empty(), report);
+  report.finish(subject ? &*subject : nullptr);
   return report.has_failure() ? Exit::failed : Exit::done;
 }
 

@@ -8,9 +8,11 @@
 
 #include <verbcast/verbcast.hpp>
 
-#include "kernel_device.hpp"
+#include "discovery/kernel_device.hpp"
 
 namespace cli::doctor {
+
+using verbcast::detail::KernelDevice;
 
 /// Where an endpoint with these options would be.
 struct Subject {

@@ -56,12 +56,16 @@ Finding check_locked_memory(const Subject& subject) {
     const std::uint64_t locked = pinned_kibibytes();
     const std::string detail =
         fmt::format("{} KiB, of which an endpoint takes {}", allowed, locked);
-    // Claims and streams have queue pairs of their own, and loans and regions lock more.
+    // Claims and streams have queue pairs of their own, and a sender locks its window: what the
+    // link carries in 2 ms.
     constexpr std::uint64_t comfortable_endpoints = 4;
-    if (allowed >= comfortable_endpoints * locked) return Finding::ok(detail);
+    const std::uint64_t window = std::max<std::uint64_t>(subject.interface.rate_mbps / 4, 4096);
+    if (allowed >= std::max(comfortable_endpoints * locked, (2 * locked) + window))
+      return Finding::ok(detail);
     if (may_exceed(limit, endpoint))
       return Finding::ok(fmt::format("CAP_IPC_LOCK lifts the limit of {} KiB", allowed));
-    return Finding::warning(detail, raise_limit(limit));
+    return Finding::warning(detail + "; a stream whose window does not fit copies each packet",
+                            raise_limit(limit));
   } catch (const verbcast::Error& error) {
     if (error.status() != verbcast::Status::no_resources)
       return Finding::skipped(fmt::format("{} KiB, and no endpoint to measure", allowed));

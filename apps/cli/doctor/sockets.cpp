@@ -24,10 +24,11 @@ int try_to_bind(int family, std::uint16_t port) {
   return bind_to(sockaddr_in6{AF_INET6, htons(port), 0, {}, 0});
 }
 
-Finding port_of_device(const std::string& device) {
-  return Finding::failed(
-      fmt::format("{} belongs to the RoCE device {}", roce_udp_port, device),
-      {"Use the verbs fabric on the device's interface, or give all members another --udp-port."});
+Finding port_of_device(const std::string& device, const Subject& subject) {
+  const bool has_verbs = subject.interface.fabric == verbcast::FabricKind::verbs;
+  return Finding::failed(fmt::format("{} belongs to the RoCE device {}", roce_udp_port, device),
+                         {fmt::format("{} VERBCAST_UDP_PORT=4793, or --udp-port, on all members.",
+                                      has_verbs ? "Use the verbs fabric. Or set" : "Set")});
 }
 
 }  // namespace
@@ -58,7 +59,7 @@ Finding check_udp_port(const Subject& subject) {
   // Hardware takes these frames off the wire itself, so there a bind may succeed and hear nothing.
   if (port == roce_udp_port && subject.device &&
       subject.device->attribute("link_layer") == "Ethernet") {
-    return port_of_device(subject.device->name);
+    return port_of_device(subject.device->name, subject);
   }
 
   const bool ipv6 = !std::ranges::all_of(subject.interface.addresses, &verbcast::IpAddress::is_ipv4,
@@ -71,8 +72,9 @@ Finding check_udp_port(const Subject& subject) {
                            {"Give all members a --udp-port that this user may bind."});
   }
   // Soft-RoCE binds the port for the whole host, whichever interface it is on.
-  if (const std::string soft = any_soft_device(); port == roce_udp_port && !soft.empty())
-    return port_of_device(soft);
+  if (const std::string soft = verbcast::detail::any_soft_device();
+      port == roce_udp_port && !soft.empty())
+    return port_of_device(soft, subject);
   return Finding::failed(
       fmt::format("{} is held by a program that does not share it", port),
       {fmt::format("End the program that `ss -ulpn sport = :{}` shows, or give all members "

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <fstream>
 #include <system_error>
 
 #include <fmt/core.h>
@@ -13,24 +12,6 @@
 #include "../escape.hpp"
 
 namespace cli::doctor {
-
-std::string first_line(const std::filesystem::path& file) {
-  std::ifstream input(file);
-  std::string line;
-  std::getline(input, line);
-  return line;
-}
-
-std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
-  std::vector<std::filesystem::path> entries;
-  std::error_code error;
-  for (std::filesystem::directory_iterator each(folder, error), end; each != end;
-       each.increment(error)) {
-    entries.push_back(each->path());
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
 
 std::string error_text(int error) { return std::generic_category().message(error); }
 

@@ -1,19 +1,17 @@
 // The small means by which checks ask the system, and write commands for it.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/sysfs.hpp"
 
 namespace cli::doctor {
 
-/// Of a file in /proc or /sys. Empty if it cannot be read.
-std::string first_line(const std::filesystem::path& file);
-/// In the order of their names. Empty if it cannot be read.
-std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
+using verbcast::detail::entries_of;
+using verbcast::detail::first_line;
+
 std::string error_text(int error);
 
 /// As one word for a shell, with no control character in it. An interface's name may hold any byte

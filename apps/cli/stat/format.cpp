@@ -94,6 +94,10 @@ void print_for_people(const Survey& survey, Output& output) {
     if (number_in(report["counters"], "losses") > 0)
       lines.push_back("  memberships lost so far: " + text_in(report["counters"], "losses"));
     if (const std::string text = drops(report); !text.empty()) lines.push_back("  " + text);
+    const Json of_device = report.value("device_drops", Json::object());
+    for (const auto& [name, count] : of_device.items())
+      lines.push_back(
+          fmt::format("  dropped by the device, for any program: {} {}", name, count.dump()));
     for (const Json& group : report["groups"]) {
       lines.push_back(fmt::format("  group {} {} {}: {}", text_in(group, "group"),
                                   text_in(group, "role"), text_in(group, "state"),

@@ -85,6 +85,11 @@ void print_for_prometheus(const Survey& survey, Output& output) {
       endpoint += (endpoint.empty() ? "" : ",") + label(key, report, key);
     metrics.add("endpoint_up", endpoint, report.contains("outage") ? 0 : 1);
     metrics.add_counters("endpoint", endpoint, report);
+    const Json of_device = report.value("device_drops", Json::object());
+    for (const auto& [name, count] : of_device.items()) {
+      metrics.add("device_dropped_total",
+                  endpoint + "," + label("cause", {{"cause", name}}, "cause"), count);
+    }
     for (const Json& group : report["groups"]) {
       const std::string labels =
           fmt::format("{},{},{},{}", endpoint, label("membership", group, "id"),

@@ -101,7 +101,7 @@ void prepare_group_socket(const FabricConfig& config, int fd, int family) {
   if (errno != EADDRINUSE) throw errno_error(fmt::format("bind UDP port {}", config.udp_port));
   throw make_error(Status::no_resources,
                    "UDP port {} is taken, by a RoCE device or a program that does not share it; "
-                   "use the verbs fabric, or give every member another UDP port",
+                   "use the verbs fabric, or set VERBCAST_UDP_PORT or --udp-port on all members",
                    config.udp_port);
 }
 

@@ -9,7 +9,8 @@ Administrator::Administrator(RdmaPort port, Poller& poller)
 
 Administrator::~Administrator() = default;
 
-Administrator::Hold Administrator::join(const Group& group, Role role, Observer observer) {
+Administrator::Hold Administrator::join(const Group& group, Role role, bool open,
+                                        Observer observer) {
   if (!agent_) agent_ = std::make_unique<sa::Agent>(port_, SaOptions{}, poller_);
   Hold join(new sa::Join, [this](sa::Join* ended) {
     agent_->leave(*ended);
@@ -19,6 +20,7 @@ Administrator::Hold Administrator::join(const Group& group, Role role, Observer 
   join->group = group.with_pkey(port_.pkey);  // The queue pair is in no other partition.
   join->options.state = role == Role::full ? JoinState::full : JoinState::send_only_full;
   join->or_full = true;
+  join->may_be_open = open;
   join->observer = [observer = std::move(observer), &it = *join](EventKind kind) {
     observer(kind, it);
   };

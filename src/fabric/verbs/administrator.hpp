@@ -30,8 +30,8 @@ class Administrator {
   /// Waits up to a second for the SA to confirm the leaves.
   ~Administrator();
 
-  /// Throws Error.
-  Hold join(const Group& group, Role role, Observer observer);
+  /// `open` says whether librdmacm's members make it an open group; see KernelJoin. Throws Error.
+  Hold join(const Group& group, Role role, bool open, Observer observer);
   void progress();
   /// The destructor will not wait. What it fails to leave is reclaimed as if the process had been
   /// killed.

@@ -43,7 +43,7 @@ CmRequest::~CmRequest() {
 }
 
 ConnectionManager::ConnectionManager(const FabricConfig& config)
-    : interface_(config.interface.index) {
+    : interface_(config.interface.index), port_(config.interface.rdma.value_or(RdmaPort{})) {
   const auto lock = hold_off_fork();
   channel_.reset(rdma().rdma_create_event_channel());
   if (!channel_) throw errno_error("open /dev/infiniband/rdma_cm (is the rdma_ucm module loaded?)");
@@ -66,6 +66,15 @@ std::unique_ptr<CmRequest> ConnectionManager::join(const IpAddress& source, cons
                                                    CmRequest::Handler handler) {
   auto request =
       bind(source, space == PortSpace::ipoib ? RDMA_PS_IPOIB : RDMA_PS_UDP, std::move(handler));
+  // The kernel chooses the port by the address. Groups would be joined there, and awaited here.
+  const rdma_cm_id& id = *request->id_;
+  if (const std::string_view device = id.verbs->device->name;
+      device != port_.device || id.port_num != port_.port) {
+    throw make_error(Status::network_down,
+                     "cannot join {}: the kernel has the address {} on {}:{}, and not on {}:{}",
+                     group.to_string(), source.to_string(), device, id.port_num, port_.device,
+                     port_.port);
+  }
   sockaddr_storage address = address_to_join(group);
   rdma_cm_join_mc_attr_ex attributes{
       .comp_mask = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
@@ -75,6 +84,7 @@ std::unique_ptr<CmRequest> ConnectionManager::join(const IpAddress& source, cons
   };
   if (rdma().rdma_join_multicast_ex(request->id_.get(), &attributes, nullptr) != 0) {
     const int error = errno;
+    if (error == EOPNOTSUPP && role == Role::send_only) return nullptr;
     throw errno_error(fmt::format("join {}{}", group.to_string(),
                                   error == EADDRNOTAVAIL ? " (is IPoIB up?)" : ""),
                       error);

@@ -47,7 +47,8 @@ class ConnectionManager {
  public:
   explicit ConnectionManager(const FabricConfig& config);
 
-  /// These throw Error. `source` is an address of the interface.
+  /// These throw Error. `source` is an address of the interface. A join gives null where the kernel
+  /// knows at once that the subnet administrator has no send-only members.
   std::unique_ptr<CmRequest> join(const IpAddress& source, const Group& group, PortSpace space,
                                   Role role, CmRequest::Handler handler);
   std::unique_ptr<CmRequest> resolve(const IpAddress& source, const IpAddress& neighbour,
@@ -62,6 +63,7 @@ class ConnectionManager {
 
  private:
   unsigned interface_;
+  RdmaPort port_;
   RdmaHandle<rdma_event_channel, &RdmaCore::rdma_destroy_event_channel> channel_;
   CloseInChild channel_fd_;
 };

@@ -14,7 +14,7 @@ namespace verbcast::detail {
 namespace {
 
 PortTables tables_of(ibv_context& context, const RdmaPort& port) {
-  std::vector<PortTables> ports = read_ports(context);
+  std::vector<PortTables> ports = read_ports(context, port.pkey);
   if (port.port > ports.size() || !ports[port.port - 1U].port.active) {
     throw make_error(Status::network_down, "port {} of {} is not active{}", port.port, port.device,
                      port.link == LinkType::infiniband ? "; is a subnet manager running?" : "");
@@ -24,7 +24,7 @@ PortTables tables_of(ibv_context& context, const RdmaPort& port) {
 
 // A table may hold a partition twice. The full membership reaches more peers.
 std::uint16_t pkey_index_in(const PortTables& tables, const RdmaPort& port) {
-  auto found = std::ranges::find(tables.pkeys, port.pkey);
+  auto found = std::ranges::find(tables.pkeys, as_full_member(port.pkey));
   if (found == tables.pkeys.end()) {
     found = std::ranges::find_if(tables.pkeys,
                                  [&](PKey each) { return same_partition(each, port.pkey); });
@@ -47,8 +47,20 @@ Device::Device(const FabricConfig& config, const RdmaPort& port) : config_(confi
   }
   tables_ = tables_of(*context_, port);
   pkey_index_ = pkey_index_in(tables_, port);
+  for (const auto& [name, depth] :
+       {std::pair("send_depth", config.send_depth), {"receive_depth", config.receive_depth}}) {
+    if (config.data_path && depth > tables_.port.max_queue_depth) {
+      throw make_error(Status::no_resources, "{} is {}, but a queue of {} holds at most {}", name,
+                       depth, port.device, tables_.port.max_queue_depth);
+    }
+  }
   domain_.reset(rdma().ibv_alloc_pd(context_.get()));
   if (!domain_) throw errno_error(fmt::format("allocate a protection domain on {}", port.device));
+}
+
+void Device::fail(const Error& cause) noexcept {
+  if (!fault_) fault_ = cause;
+  has_fault_.set(true);
 }
 
 // On InfiniBand each join hears for itself of a port that goes down, and the queue pair survives.
@@ -62,6 +74,11 @@ void Device::take_events() {
       fault_ = make_error(Status::network_down,
                           "the RDMA device {} has failed, or is being removed", port_.device);
       return;
+    }
+    // After these there may be no completion to tell of the error.
+    if (type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_CQ_ERR) {
+      fault_ = make_error(Status::network_down, "{} has given up a {}", port_.device,
+                          type == IBV_EVENT_CQ_ERR ? "completion queue" : "queue pair");
     }
     if (type == IBV_EVENT_PORT_ERR && event.element.port_num == port_.port && !infiniband())
       fault_ = make_error(Status::network_down, "port {} of {} is down", port_.port, port_.device);
@@ -129,6 +146,7 @@ std::uint8_t Device::index_of(const Gid& source) const {
 ibv_ah_attr Device::path_to(const Gid& destination, std::uint16_t lid) const {
   ibv_ah_attr path{};
   path.port_num = port_.port;
+  path.sl = group_level_;
   path.dlid = lid;
   if (destination != Gid{}) {
     path.is_global = 1;
@@ -141,6 +159,8 @@ ibv_ah_attr Device::path_to(const Gid& destination, std::uint16_t lid) const {
 }
 
 ibv_ah_attr Device::with_settings(ibv_ah_attr path) const noexcept {
+  // A device enforces this, but a group's rate is only the least that a member's port must have.
+  path.static_rate = 0;
   path.grh.hop_limit = config_.hop_limit;
   path.grh.traffic_class = config_.traffic_class.value_or(path.grh.traffic_class);
   path.sl = config_.service_level.value_or(path.sl);

@@ -10,6 +10,7 @@
 #include "discovery/rdma_ports.hpp"
 #include "fabric/fabric.hpp"
 #include "runtime/fork.hpp"
+#include "runtime/poller.hpp"
 
 namespace verbcast::detail {
 
@@ -42,12 +43,19 @@ class Device {
   /// Readable when take_events() has work.
   [[nodiscard]] int events_fd() const noexcept { return context_->async_fd; }
   void take_events();
+  /// Sets fault(), for a cause that was found on the data path. fault_fd() is readable from then
+  /// on.
+  void fail(const Error& cause) noexcept;
+  [[nodiscard]] int fault_fd() const noexcept { return has_fault_.fd(); }
   /// These three are as in Fabric.
   [[nodiscard]] const std::optional<Error>& fault() const noexcept { return fault_; }
   [[nodiscard]] bool sends_from(const Gid& gid) const noexcept { return sources_.contains(gid); }
   void readdress(const std::vector<Prefix>& addresses) { config_.interface.addresses = addresses; }
   /// For a path that somebody else made, such as the kernel in a join.
   void note_source(const Gid& gid, std::uint8_t index) const { sources_[gid] = index; }
+  /// Unicast goes at the service level of the group that was joined last, since a subnet may route
+  /// or prioritise only that.
+  void note_group_level(std::uint8_t level) noexcept { group_level_ = level; }
 
   [[nodiscard]] std::unique_ptr<MemoryRegion> register_memory(Bytes memory, int access) const;
 
@@ -55,7 +63,8 @@ class Device {
   [[nodiscard]] Gid source_for(const Gid& destination) const;
   /// How to reach a GID with no help from a join. On RoCE a unicast must be a known neighbour.
   [[nodiscard]] ibv_ah_attr path_to(const Gid& destination, std::uint16_t lid) const;
-  /// `path` with the endpoint's hop limit, traffic class and service level.
+  /// `path` at the port's full rate, with the endpoint's hop limit, traffic class and service
+  /// level.
   [[nodiscard]] ibv_ah_attr with_settings(ibv_ah_attr path) const noexcept;
   [[nodiscard]] AddressHandle create_handle(ibv_ah_attr path) const;
 
@@ -75,7 +84,9 @@ class Device {
   PortTables tables_;
   std::uint16_t pkey_index_ = 0;
   mutable std::map<Gid, std::uint8_t> sources_;  // The indices that paths were given.
+  std::uint8_t group_level_ = 0;
   std::optional<Error> fault_;
+  Flag has_fault_;
 };
 
 }  // namespace verbcast::detail

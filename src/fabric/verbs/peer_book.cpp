@@ -1,14 +1,22 @@
 #include "fabric/verbs/peer_book.hpp"
 
 #include "base/bytes.hpp"
+#include "base/socket_address.hpp"
+#include "fabric/ip_memberships.hpp"
 
 namespace verbcast::detail {
+namespace {
+
+constexpr Duration handle_lifetime = std::chrono::seconds(1);
+
+}  // namespace
 
 SendResult PeerBook::send(const Peer& peer, std::span<const Message> batch) noexcept try {
   // A RoCE device sends only to UDP port 4791, and a `udp` endpoint listens on a port of its own.
   if (!device_.infiniband() && port_of_qpn(peer.qpn)) return {.status = Status::unsupported};
   release_waiting();
   Host& host = host_of(peer);
+  if (host.stale_at != never && Clock::now() >= host.stale_at) refresh(host, key_of(peer));
   if (host.handle && !host.waiting.empty()) return {.status = Status::queue_full};
   if (host.handle) return qp_.send({host.handle.get(), peer.qpn}, batch, nullptr);
 
@@ -52,11 +60,27 @@ PeerBook::Host& PeerBook::host_of(const Peer& peer) {
   if (device_.infiniband()) {
     host.handle = device_.create_handle(device_.path_to(peer.gid, peer.lid));
   } else {
-    host.resolving =
-        manager_.resolve(IpAddress{device_.source_for(peer.gid)}, IpAddress{peer.gid},
-                         [this, key](const CmEvent& event) { on_resolved(key, event); });
+    resolve(host, key);
   }
   return hosts_.emplace(key, std::move(host)).first->second;
+}
+
+void PeerBook::resolve(Host& host, const HostKey& key) {
+  host.resolving = manager_.resolve(IpAddress{device_.source_for(key.first)}, IpAddress{key.first},
+                                    [this, key](const CmEvent& event) { on_resolved(key, event); });
+}
+
+// The kernel checks a neighbour's address only while it sends there itself, and a device's packets
+// do not count. So it is given an empty datagram for the discard port.
+void PeerBook::refresh(Host& host, const HostKey& key) noexcept try {
+  constexpr std::uint16_t discard_port = 9;
+  host.stale_at = Clock::now() + handle_lifetime;
+  if (host.resolving) return;
+  const IpAddress address{key.first};
+  const SocketAddress to(address, discard_port, device_.config().interface.index);
+  sendto(open_udp_socket(family_of(address)).get(), nullptr, 0, MSG_DONTWAIT, to.get(), to.size());
+  resolve(host, key);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the old handle serves until the next try
 }
 
 void PeerBook::on_resolved(const HostKey& key, const CmEvent& event) {
@@ -64,12 +88,16 @@ void PeerBook::on_resolved(const HostKey& key, const CmEvent& event) {
   host.resolving.reset();
   if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
     try {
-      host.handle = device_.create_handle(device_.path_to(key.first, key.second));
+      AddressHandle old =
+          std::exchange(host.handle, device_.create_handle(device_.path_to(key.first, key.second)));
+      host.stale_at = Clock::now() + handle_lifetime;
+      if (old) return qp_.sends().retire(std::move(old));
       if (!host.waiting.empty()) ready_.push_back(&host);
       return;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its datagrams are counted below
     }
   }
+  if (host.handle) return;
   counters_.dropped_unsent += host.waiting.size();
   waiting_ -= host.waiting.size();
   hosts_.erase(key);

@@ -14,6 +14,8 @@ namespace verbcast::detail {
 /// On RoCE, making a handle blocks for as long as ARP takes. So the neighbour is resolved first,
 /// while copies of the datagrams for it wait here. As in the kernel's own ARP queue, the oldest of
 /// them make way for newer ones, so that a host which never answers holds nobody up.
+///
+/// A handle has the host's MAC address in it, so one that is in use is made anew now and then.
 class PeerBook {
  public:
   PeerBook(const Device& device, ConnectionManager& manager, QueuePair& qp, Counters& counters)
@@ -40,10 +42,13 @@ class PeerBook {
     AddressHandle handle;
     std::unique_ptr<CmRequest> resolving;
     std::list<Waiting> waiting;
+    Time stale_at = never;
   };
 
   static HostKey key_of(const Peer& peer) noexcept { return {peer.gid, peer.lid}; }
   Host& host_of(const Peer& peer);
+  void resolve(Host& host, const HostKey& key);
+  void refresh(Host& host, const HostKey& key) noexcept;
   void on_resolved(const HostKey& key, const CmEvent& event);
   void forget_idle_hosts();
 

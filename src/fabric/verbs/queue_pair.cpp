@@ -4,12 +4,14 @@
 
 namespace verbcast::detail {
 
-QueuePair::QueuePair(const Device& device, Counters& counters)
+QueuePair::QueuePair(Device& device, Counters& counters)
     : device_(device), sends_(device, counters), receives_(device, counters) {
   const FabricConfig& config = device.config();
-  // No verb tells how much a device can send inline, so we ask for less until it agrees.
-  constexpr std::array<std::pair<std::uint32_t, std::uint32_t>, 3> inline_and_pieces{
-      {{188, SendQueue::max_pieces}, {64, 2}, {0, 1}}};
+  // No verb tells how much a device can send inline, so we ask for less until it agrees. Pieces
+  // matter more: without them, nothing is sent in place.
+  constexpr std::uint32_t all = SendQueue::max_pieces;
+  constexpr std::array<std::pair<std::uint32_t, std::uint32_t>, 6> inline_and_pieces{
+      {{188, all}, {64, all}, {0, all}, {64, 2}, {0, 2}, {0, 1}}};
   for (const auto& [inline_size, pieces] : inline_and_pieces) {
     ibv_qp_init_attr attributes{};
     attributes.qp_type = IBV_QPT_UD;
@@ -19,6 +21,12 @@ QueuePair::QueuePair(const Device& device, Counters& counters)
     qp_.reset(rdma().ibv_create_qp(device.domain(), &attributes));
     capabilities_ = attributes.cap;
     if (qp_) break;
+  }
+  if (!qp_ && errno == EINVAL) {
+    throw make_error(Status::no_resources,
+                     "{} refuses a queue pair for {} sends and {} receives, since each send takes "
+                     "several entries of its queue; lower send_depth",
+                     device.port().device, config.send_depth, config.receive_depth);
   }
   if (const int error = qp_ ? start() : errno; error != 0 || !qp_) {
     throw device.pinning_error(fmt::format("set up a queue pair for {} sends and {} receives",
@@ -50,14 +58,21 @@ int QueuePair::start() noexcept {
   return error;
 }
 
-// The queue pair keeps its number and its attachments. If the device refuses, the queues stay
-// failed and the next call tries again.
+// The queue pair keeps its number and its attachments. irdma cannot start one a second time, and
+// there the whole fabric is opened again.
 void QueuePair::restart() noexcept {
+  if (device_.fault()) return;
   sends_.reap();  // A reset may erase completions.
-  if (move_to(IBV_QPS_RESET) != 0) return;
-  sends_.stop();
-  receives_.stop();
-  start();
+  int error = move_to(IBV_QPS_RESET);
+  if (error == 0) {
+    sends_.stop();
+    receives_.stop();
+    error = start();
+  }
+  if (error == 0) return;
+  device_.fail(make_error(Status::network_down,
+                          "a queue pair has failed, and {} cannot start it again: {}",
+                          device_.port().device, errno_text(error)));
 }
 
 int QueuePair::move_to(ibv_qp_state state, int more_attributes) noexcept {

@@ -10,7 +10,7 @@ namespace verbcast::detail {
 
 class QueuePair {
  public:
-  QueuePair(const Device& device, Counters& counters);
+  QueuePair(Device& device, Counters& counters);
 
   [[nodiscard]] ibv_qp* get() const noexcept { return qp_.get(); }
   [[nodiscard]] Qpn qpn() const noexcept { return Qpn{qp_->qp_num}; }
@@ -49,7 +49,7 @@ class QueuePair {
   void restart() noexcept;
   int move_to(ibv_qp_state state, int more_attributes = 0) noexcept;
 
-  const Device& device_;
+  Device& device_;
   SendQueue sends_;
   ReceiveQueue receives_;
   RdmaHandle<ibv_qp, &RdmaCore::ibv_destroy_qp> qp_;

@@ -18,12 +18,14 @@ class JoiningFabric : public IdleFabric {
       : IdleFabric(port.mtu, Status::unsupported),
         device_(config, port),
         manager_(config),
+        kernel_(device_, manager_),
         administrator_(device_.infiniband() ? std::make_unique<Administrator>(port, news_)
                                             : nullptr),
-        joins_{device_, manager_, administrator_.get(), nullptr,
+        joins_{device_, kernel_, administrator_.get(), nullptr,
                IpMemberships(config.interface.index)} {
-    news_.watch(device_.events_fd());
-    news_.watch(manager_.fd());
+    for (const int fd : {device_.events_fd(), device_.fault_fd(), manager_.fd(), kernel_.timer.fd(),
+                         joins_.settle_timer.fd()})
+      news_.watch(fd);
   }
 
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
@@ -36,7 +38,9 @@ class JoiningFabric : public IdleFabric {
   void progress(std::vector<GroupJoin*>& changed) override {
     device_.take_events();
     manager_.dispatch();
+    kernel_.look_at_roles();
     if (administrator_) administrator_->progress();
+    joins_.complete_settled();
     changed.insert(changed.end(), joins_.changed.begin(), joins_.changed.end());
     joins_.changed.clear();
   }
@@ -61,6 +65,7 @@ class JoiningFabric : public IdleFabric {
   Poller news_;
   Device device_;
   ConnectionManager manager_;
+  KernelJoins kernel_;
   std::unique_ptr<Administrator> administrator_;
   VerbsJoinContext joins_;
 };
@@ -70,7 +75,8 @@ class VerbsFabric final : public JoiningFabric {
   VerbsFabric(const FabricConfig& config, const RdmaPort& port)
       : JoiningFabric(config, port),
         qp_(joins().device, counters_),
-        peers_(joins().device, joins().manager, qp_, counters_),
+        peers_(joins().device, joins().kernel.manager, qp_, counters_),
+        drops_(folder_of(*joins().device.context(), port.port)),
         receive_depth_(config.receive_depth),
         enough_room_(std::max<std::size_t>(config.send_depth / 4, 1)) {
     joins().qp = &qp_;
@@ -124,11 +130,13 @@ class VerbsFabric final : public JoiningFabric {
     if (wanted) qp_.sends().completions().arm();
   }
   [[nodiscard]] Counters counters() const noexcept override { return counters_; }
+  [[nodiscard]] DropCounts device_drops() const override { return drops_.since_start(); }
 
  private:
   Counters counters_;
   QueuePair qp_;
   PeerBook peers_;
+  DeviceDrops drops_;
   std::size_t receive_depth_;
   std::size_t enough_room_;  // So that a sender does not wake for one free slot at a time.
 };

@@ -1,7 +1,7 @@
 // One membership on InfiniBand or RoCE.
 #pragma once
 
-#include <map>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,7 +9,7 @@
 #include "fabric/ip_memberships.hpp"
 #include "fabric/verbs/administrator.hpp"
 #include "fabric/verbs/attachment.hpp"
-#include "fabric/verbs/connection_manager.hpp"
+#include "fabric/verbs/kernel_join.hpp"
 #include "fabric/verbs/queue_pair.hpp"
 
 namespace verbcast::detail {
@@ -18,13 +18,17 @@ class VerbsJoin;
 
 /// What the joins of one fabric share.
 struct VerbsJoinContext {
-  const Device& device;
-  ConnectionManager& manager;
+  Device& device;
+  KernelJoins& kernel;
   Administrator* administrator;  ///< Null on RoCE.
   QueuePair* qp;                 ///< Null if the caller brings its own.
   IpMemberships listeners;
-  std::map<Gid, VerbsJoin*> send_only{};
   std::vector<GroupJoin*> changed{};
+  std::deque<VerbsJoin*> settling{};  ///< They wait for the switches. The first is due first.
+  Timer settle_timer{};
+
+  /// Call it when the timer is readable.
+  void complete_settled();
 };
 
 class VerbsJoin final : public GroupJoin {
@@ -41,21 +45,22 @@ class VerbsJoin final : public GroupJoin {
   [[nodiscard]] const Device& device() const noexcept { return context_.device; }
 
  private:
-  void request(Role role);
-  void on_event(const CmEvent& event);
-  void ask_administrator();
+  friend VerbsJoinContext;
+
+  void ask_kernel(bool open);
+  void ask_administrator(bool open);
   void on_change(EventKind kind, const sa::Join& join);
   void establish(const ibv_ah_attr& path, std::optional<QKey> qkey, std::uint32_t mtu);
-  [[nodiscard]] Error explain(const CmEvent& event) const;
 
   VerbsJoinContext& context_;
   Group group_;
   Role role_;
-  Role requested_role_;
   ibv_ah_attr path_{};
-  std::unique_ptr<CmRequest> outlived_;  // A full membership that must end after this one.
-  std::unique_ptr<CmRequest> membership_;
-  Administrator::Hold direct_;  // In place of a CmRequest, where librdmacm cannot make the join.
+  Info settling_info_{};
+  Time settles_at_{};
+  // One of these three is the membership.
+  std::optional<KernelJoin> through_kernel_;
+  Administrator::Hold direct_;
   std::optional<IpMemberships::Hold> listener_;
   AddressHandle handle_;
   std::optional<Attachment> attachment_;

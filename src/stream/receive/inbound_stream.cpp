@@ -248,7 +248,7 @@ void InboundStream::lose_sender(Delivery::Kind kind, Status status) noexcept {
 
 [[gnu::flatten]] std::size_t InboundStream::on_fragments(std::span<const Datagram> packets,
                                                          Time now) {
-  if (bytes_to_come_ == 0 || !takes_data() || now != last_data_) return 0;
+  if (bytes_to_come_ == 0 || !buffers_ || !takes_data() || now != last_data_) return 0;
   ReceiveWindow& window = buffers_->window;
   const Sequence first = sent_;
   const std::span<ReceivedBlock::Slot> slots = window.slots_to_fill(first);
@@ -284,7 +284,7 @@ void InboundStream::on_parity(const PacketHeader& header, Bytes body, Time now) 
   note_packet(header.serial, now);
   note_unreported(now);
   const Sequence block = block_start(widen(header.sequence, sent_));
-  if (!takes_data() || body.size() < Symbol::packed_head ||
+  if (!buffers_ || !takes_data() || body.size() < Symbol::packed_head ||
       !buffers_->window.store_parity(block, header.row_or_stride, body)) {
     ++counters_.dropped_unneeded;
     return;

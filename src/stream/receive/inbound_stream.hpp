@@ -149,7 +149,7 @@ class InboundStream {
   [[nodiscard]] std::size_t credit() const noexcept;
   void lose_sender(Delivery::Kind kind, Status status) noexcept;
   [[nodiscard]] bool takes_data() const noexcept {
-    return is_open() && !final_delivery_ && accepting_;
+    return !over_ && !final_delivery_ && accepting_;
   }
   [[nodiscard]] bool at_end() const noexcept {
     return buffers_ && end_ && buffers_->assembler.cursor() >= *end_;

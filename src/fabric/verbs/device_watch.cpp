@@ -1,5 +1,6 @@
-#include "fabric/verbs/removal_watch.hpp"
+#include "fabric/verbs/device_watch.hpp"
 
+#include "base/errors.hpp"
 #include "runtime/fd.hpp"
 
 namespace verbcast::detail {
@@ -15,9 +16,11 @@ void revoke(const ibv_context& context) noexcept {
 
 }  // namespace
 
-RemovalWatch::RemovalWatch(const FabricConfig& config) : manager_(config) {
+DeviceWatch::DeviceWatch(const FabricConfig& config)
+    : manager_(config), interface_(config.interface.name) {
   const auto on_event = [this](const CmEvent& event) {
     removed_ = removed_ || event.type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+    moved_ = moved_ || event.type == RDMA_CM_EVENT_ADDR_CHANGE;
   };
   for (const Prefix& each : config.interface.addresses) {
     try {
@@ -30,13 +33,15 @@ RemovalWatch::RemovalWatch(const FabricConfig& config) : manager_(config) {
   }
 }
 
-bool RemovalWatch::poll() {
+std::optional<Error> DeviceWatch::poll() {
   manager_.dispatch();
-  if (!removed_ || !id_) return false;
+  if (std::exchange(moved_, false) && !removed_)
+    return make_error(Status::network_down, "{} has failed over to another port", interface_);
+  if (!removed_ || !id_) return std::nullopt;
   // A program that uses librdmacm itself may have objects on that context.
   if (!rdma().program_has_cm) revoke(*id_->context());
   id_.reset();
-  return true;
+  return make_error(Status::network_down, "the RDMA device of {} is being removed", interface_);
 }
 
 }  // namespace verbcast::detail

@@ -1,11 +1,11 @@
-#include "kernel_device.hpp"
+#include "discovery/kernel_device.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "system.hpp"
+#include "base/sysfs.hpp"
 
-namespace cli::doctor {
+namespace verbcast::detail {
 namespace {
 
 using Path = std::filesystem::path;
@@ -26,25 +26,25 @@ std::vector<KernelDevice> kernel_ports() {
 }
 
 // True of IPoIB interfaces and of a NIC's own, but not of VLANs, bonds or Soft-RoCE.
-bool shares_hardware(const KernelDevice& device, const verbcast::Interface& interface) {
+bool shares_hardware(const KernelDevice& device, const Interface& interface) {
   const Path netdev = Path("/sys/class/net") / interface.name;
-  std::error_code unreadable;
-  return exists(netdev / "device/infiniband" / device.name, unreadable) &&
+  // The index tells whether sysfs was mounted in this network namespace.
+  return std::ranges::count(device_names_beside(interface.name), device.name) > 0 &&
+         first_line(netdev / "ifindex") == std::to_string(interface.index) &&
          std::to_string(std::strtoul(first_line(netdev / "dev_port").c_str(), nullptr, 10) + 1) ==
              device.port;
 }
 
 // The name alone proves nothing, as a device is also seen from other network namespaces.
-bool has_gid_of(const KernelDevice& device, const verbcast::Interface& interface) {
+bool has_gid_of(const KernelDevice& device, const Interface& interface) {
   // The kernel takes the first free entry, so there is no need to read a thousand empty ones.
   constexpr int longest_gap = 32;
   for (int index = 0, gap = 0; gap < longest_gap; ++index) {
     const std::string netdev = device.attribute("gid_attrs/ndevs/" + std::to_string(index));
     gap = netdev.empty() ? gap + 1 : 0;
     if (netdev != interface.name) continue;
-    const auto gid = verbcast::IpAddress::parse(device.attribute("gids/" + std::to_string(index)));
-    if (gid && std::ranges::count(interface.addresses, *gid, &verbcast::Prefix::address) > 0)
-      return true;
+    const auto gid = IpAddress::parse(device.attribute("gids/" + std::to_string(index)));
+    if (gid && std::ranges::count(interface.addresses, *gid, &Prefix::address) > 0) return true;
   }
   return false;
 }
@@ -74,13 +74,20 @@ std::string KernelDevice::umad_node() const {
   return node_in("/sys/class/infiniband_mad", "umad", *this);
 }
 
-std::optional<KernelDevice> kernel_device_under(const verbcast::Interface& interface) {
+std::optional<KernelDevice> kernel_device_under(const Interface& interface) {
   if (const auto& known = interface.rdma)
     return kernel_device_named(known->device + ":" + std::to_string(known->port));
   for (const KernelDevice& device : kernel_ports()) {
     if (shares_hardware(device, interface) || has_gid_of(device, interface)) return device;
   }
   return std::nullopt;
+}
+
+std::vector<std::string> device_names_beside(std::string_view interface) {
+  std::vector<std::string> names;
+  for (const Path& each : entries_of(Path("/sys/class/net") / interface / "device/infiniband"))
+    names.push_back(each.filename());
+  return names;
 }
 
 std::optional<KernelDevice> kernel_device_named(std::string_view name) {
@@ -98,4 +105,4 @@ std::string any_soft_device() {
   return {};
 }
 
-}  // namespace cli::doctor
+}  // namespace verbcast::detail
