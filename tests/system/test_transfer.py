@@ -95,13 +95,15 @@ def test_loss_in_both_directions_is_repaired(run, cluster, source):
         assert source.with_name(host.name).read_bytes() == DATA
 
 
-def test_a_stock_kernels_socket_buffers_lose_nothing(run, cluster, source):
+@pytest.mark.parametrize("options", [[], ["--no-udp-offload"]])
+def test_a_stock_kernels_socket_buffers_lose_nothing(run, cluster, source, options):
     os.truncate(source, 64 * MIB)
     sender, *hosts = (cluster.add_host() for _ in range(4))
     stock = {"LD_PRELOAD": str(ROOT / "build/release/lib/libstock_buffers.so")}
     gets = [run(host, "get", GROUP, "-o", "/dev/null", env=stock) for host in hosts]
     assert "rb425984" in hosts[0].run(["ss", "-Hanum"]).stdout
-    putting = run(sender, "put", source, GROUP, "--receivers", 3, "--json", env=stock).end()
+    putting = run(sender, "put", source, GROUP, "--receivers", 3, "--json", *options,
+                  env=stock).end()
     assert json_lines(putting.output)[-1]["sent_bytes"] < 1.05 * 64 * MIB
     for getting in gets:
         getting.end()

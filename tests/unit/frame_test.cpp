@@ -6,6 +6,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "fabric/udp/frame.hpp"
+#include "fabric/udp/frame_charge.hpp"
 #include "fabric/udp/icrc.hpp"
 #include "fabric/udp/sender.hpp"
 #include "fabric/verbs/route_header.hpp"
@@ -152,6 +153,22 @@ TEST(RouteHeader, TakesAnIpv6SourceThatLooksLikeAnIpv4HeaderForIpv6) {
   Buffer area = captures().back().ip_header;
   area[20] = std::byte{0x45};
   EXPECT_EQ(read_route_header(area.data(), true).destination.to_string(), "ff0e::123");
+}
+
+TEST(FrameCharge, FallsOnlyWhenAllSamplesAgreeAndRisesAtOnce) {
+  FrameCharge charge(1500);
+  const auto weigh = [&](unsigned bytes, std::size_t charged, int times) {
+    const std::array bursts{mmsghdr{{}, bytes}};
+    for (int each = 0; each < times; ++each) charge.weigh(bursts, charged);
+    return charge.bytes();
+  };
+  EXPECT_EQ(weigh(44 * 1472, 44 * 1520, 7), 2304U);
+  EXPECT_EQ(weigh(44 * 1472, 44 * 1520, 1), 1520U);
+  EXPECT_EQ(weigh(100, 832, 8), 1520U) << "a small frame says nothing of full ones";
+  EXPECT_EQ(weigh(44 * 1472, 0, 8), 1520U) << "it came after the charge was read";
+  charge.note_too_many();
+  EXPECT_EQ(charge.bytes(), 2304U);
+  EXPECT_EQ(weigh(1472, 4352, 1), 4352U);
 }
 
 }  // namespace

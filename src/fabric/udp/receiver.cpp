@@ -13,6 +13,7 @@ namespace verbcast::detail {
 namespace {
 
 constexpr std::size_t max_burst_size = 65536;
+constexpr std::uint32_t jumbo_mtu = 9216;
 constexpr unsigned turns_per_socket = 16;
 // While one socket has all the traffic, a program that spins looks at the others only this often.
 constexpr std::uint64_t long_streak = 8;
@@ -48,6 +49,8 @@ UdpReceiver::UdpReceiver(const FabricConfig& config, Counters& counters)
     : interface_(config.interface.index),
       group_port_(config.udp_port),
       counters_(counters),
+      charge_(std::min(config.interface.mtu, jumbo_mtu)),
+      weighs_(config.own_protocol),
       pool_(std::make_shared<SlotPool>(max_burst_size, bursts_per_call + config.retainable,
                                        config.retainable)) {
   for (std::size_t i = 0; i < bursts_per_call; ++i) reset_buffer(i);
@@ -71,14 +74,9 @@ std::uint64_t UdpReceiver::overflow() const noexcept {
   return total;
 }
 
-// The kernel charges a socket for a frame's whole allocation: a power of two that also holds the
-// headroom and the skb_shared_info, and then the sk_buff.
-std::size_t UdpReceiver::capacity(std::size_t mtu) const noexcept {
-  constexpr std::size_t beside_the_frame = 448;
-  constexpr std::size_t sk_buff_size = 256;
+std::size_t UdpReceiver::capacity() const noexcept {
   if (sockets_.empty()) return 0;
-  const std::size_t charge = std::bit_ceil(mtu + beside_the_frame) + sk_buff_size;
-  return std::max<std::size_t>(receive_buffer_of(sockets_.begin()->first) / charge, 1);
+  return std::max<std::size_t>(receive_buffer_of(sockets_.begin()->first) / charge_.bytes(), 1);
 }
 
 std::size_t UdpReceiver::receive(std::span<Packet> packets, QKey qkey) noexcept {
@@ -114,9 +112,10 @@ bool UdpReceiver::refill() noexcept {
     pool_->give_back(buffers_[i].slot);
     reset_buffer(i);
   }
+  const bool was_empty = filled_ == 0;
   filled_ = next_ = 0;
   const bool has_turn = busy_socket_ >= 0 && reads_since_poll_ < turns_per_socket;
-  if (has_turn && read(wanted)) return true;
+  if (has_turn && (was_empty && is_time_to_weigh() ? read_and_weigh() : read(wanted))) return true;
 
   const Time now = Clock::now();
   if (has_turn && streak_ >= long_streak && now - polled_at_ < spin_interval) return false;
@@ -136,8 +135,26 @@ bool UdpReceiver::read(std::size_t bursts) noexcept {
       recvmmsg(busy_socket_, headers_.data(), static_cast<unsigned>(bursts), 0, nullptr);
   if (count <= 0) return false;
   filled_ = static_cast<std::size_t>(count);
+  ++reads_;
   ++streak_;
   ++reads_since_poll_;
+  return true;
+}
+
+bool UdpReceiver::is_time_to_weigh() noexcept {
+  const std::uint64_t reads_per_weighing = charge_.is_measured() ? 32 : 1;
+  if (!weighs_ || reads_ < weighed_at_ + reads_per_weighing || !charge_.is_full_frame(headers_[0]))
+    return false;
+  weighed_at_ = reads_;
+  return true;
+}
+
+// The kernel gives a socket's memory back in large steps, so only an emptied one shows its charge.
+bool UdpReceiver::read_and_weigh() noexcept {
+  const std::size_t charged = received_memory_of(busy_socket_);
+  if (!read(bursts_per_call)) return false;
+  filled_ < bursts_per_call ? charge_.weigh(std::span(headers_).first(filled_), charged)
+                            : charge_.note_too_many();
   return true;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/socket_address.hpp"
 #include "fabric/fabric.hpp"
+#include "fabric/udp/frame_charge.hpp"
 #include "runtime/poller.hpp"
 #include "runtime/slot_pool.hpp"
 
@@ -30,8 +31,8 @@ class UdpReceiver {
   [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
   [[nodiscard]] SlotPool& pool() const noexcept { return *pool_; }
   [[nodiscard]] std::uint64_t overflow() const noexcept;
-  /// The frames of that size which one socket holds.
-  [[nodiscard]] std::size_t capacity(std::size_t mtu) const noexcept;
+  /// The full frames that one socket holds, as they have been coming.
+  [[nodiscard]] std::size_t capacity() const noexcept;
 
  private:
   /// How many UDP datagrams one call reads. Each may be many frames, coalesced by the kernel.
@@ -53,6 +54,8 @@ class UdpReceiver {
   [[nodiscard]] bool holds_frames() const noexcept { return !unread_.empty() || next_ < filled_; }
   bool refill() noexcept;
   bool read(std::size_t bursts) noexcept;
+  bool is_time_to_weigh() noexcept;
+  bool read_and_weigh() noexcept;
   void reset_buffer(std::size_t index) noexcept;
   void open_burst(std::size_t index) noexcept;
   bool accept(Bytes bytes, QKey qkey, Packet& packet) noexcept;
@@ -60,6 +63,10 @@ class UdpReceiver {
   unsigned interface_;
   std::uint16_t group_port_;
   Counters& counters_;
+  FrameCharge charge_;
+  bool weighs_;  // Only a protocol asks for the capacity.
+  std::uint64_t reads_ = 0;
+  std::uint64_t weighed_at_ = 0;
   std::shared_ptr<SlotPool> pool_;
   Poller poller_;
   std::map<int, Qpn> sockets_;

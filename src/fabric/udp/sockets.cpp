@@ -107,6 +107,7 @@ void prepare_group_socket(const FabricConfig& config, int fd, int family) {
 
 std::uint64_t overflow_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_DROPS]; }
 std::size_t receive_buffer_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_RCVBUF]; }
+std::size_t received_memory_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_RMEM_ALLOC]; }
 std::size_t send_buffer_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_SNDBUF]; }
 
 bool clear_errors(int fd) noexcept {

@@ -20,6 +20,8 @@ std::uint64_t overflow_of(int fd) noexcept;
 /// The bytes that the kernel has granted, which are twice those asked for.
 std::size_t receive_buffer_of(int fd) noexcept;
 std::size_t send_buffer_of(int fd) noexcept;
+/// How much of the receive buffer is taken.
+std::size_t received_memory_of(int fd) noexcept;
 
 /// Throws away the ICMP errors that wait on one of our own sockets. False if there were none.
 bool clear_errors(int fd) noexcept;

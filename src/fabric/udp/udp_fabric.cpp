@@ -52,8 +52,7 @@ class UdpFabric final : public Fabric {
   [[nodiscard]] int receive_fd() const noexcept override { return receiver_.fd(); }
   bool arm_receive() noexcept override { return receiver_.arm(); }
   [[nodiscard]] std::size_t receive_capacity() const noexcept override {
-    constexpr std::uint32_t jumbo = 9216;
-    return receiver_.capacity(std::min(config_.interface.mtu, jumbo));
+    return receiver_.capacity();
   }
 
   [[nodiscard]] std::uint32_t max_payload() const noexcept override {

@@ -179,6 +179,11 @@ void ReceiverProtocol::send_report(Followed& stream, Time now, bool at_once) {
 }
 
 void ReceiverProtocol::transmit(Time now) {
+  // What a socket holds depends on how its packets come.
+  if (now >= link_read_at_ + report_period) {
+    link_read_at_ = now;
+    context_.link = sink_.link();
+  }
   context_.busy_streams = static_cast<std::size_t>(std::max<std::ptrdiff_t>(
       std::ranges::count_if(streams_,
                             [now](const InboundStream& each) { return each.is_busy(now); }),

@@ -68,6 +68,7 @@ class ReceiverProtocol final : public Protocol {
 
   ReceiverContext context_;
   PacketSink& sink_;
+  Time link_read_at_{};
   std::mt19937_64 random_;
   // Streams that are over stay for a while, so that none is joined a second time.
   std::list<Followed> streams_;

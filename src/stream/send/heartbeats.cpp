@@ -30,9 +30,10 @@ Time Heartbeats::due(const Activity& activity) noexcept {
 
   // The first poll follows the last data closely. The rest back off from the round trip, until
   // they reach the keepalive; ten doublings are enough for that.
-  const Duration base = activity.seeks_receivers
-                            ? report_period
-                            : std::max(receivers_.summary().round_trip, least_gap);
+  // A full flight holds three strides, so its reports are more likely late than lost.
+  const Duration least = activity.flight_is_full ? report_period / 2 : least_gap;
+  const Duration base =
+      activity.seeks_receivers ? report_period : std::max(receivers_.summary().round_trip, least);
   const bool prompt =
       unanswered_ < prompt_polls && is_held_up(activity) && !activity.seeks_receivers;
   const Duration wait =

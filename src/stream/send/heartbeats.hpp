@@ -25,6 +25,7 @@ class Heartbeats {
     bool calls_roll = false;
     bool awaits_reports = false;  ///< Nothing can be sent, and not all is acknowledged.
     bool has_backlog = false;     ///< Data or repairs wait for the pacer.
+    bool flight_is_full = false;  ///< No packet may go until a report has come.
     bool at_end = false;
     Duration report_spacing{};
   };

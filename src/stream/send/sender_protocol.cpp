@@ -340,6 +340,7 @@ Heartbeats::Activity SenderProtocol::activity() noexcept {
           .calls_roll = admission_ && admission_->is_calling_roll(),
           .awaits_reports = receivers_.size() > 0 && unfinished && !has_backlog,
           .has_backlog = has_backlog,
+          .flight_is_full = flight_room() == 0,
           .at_end = at_end(),
           .report_spacing = rate_.report_spacing()};
 }
