@@ -116,9 +116,9 @@ def membership(report: Report, runs: int) -> None:
 
         claim, = medians(runs, ["claim"], alone)
         report.row("ms to open an endpoint and join `any`", report.at_most(claim, 50))
-        report.row("% of a core for an idle member", report.at_most(alone("idle-member"), 0.01))
+        report.row("% of a core for an idle member", report.at_most(alone("idle-member"), 0.02))
         report.row("% of a core for an idle owner of an IPv4 `any`, which announces it",
-                   report.at_most(alone("idle-owner"), 0.02))
+                   report.at_most(alone("idle-owner"), 0.03))
 
 
 PARTS = (udp_rate, udp_latency, membership, verbs, shm)

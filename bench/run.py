@@ -13,6 +13,7 @@ import infiniband
 import jobs
 import librdmacm
 import operation
+import relays
 import simulator
 import streams
 from report import Report
@@ -26,8 +27,8 @@ def cpu_ticks() -> tuple[int, int]:
 
 
 def main() -> int:
-    subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, collectives, jobs,
-                infiniband, operation, librdmacm)
+    subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, relays, collectives,
+                jobs, infiniband, operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

@@ -4,7 +4,8 @@
 //
 // It prints a line for each sender, as that does; and then the share of packets that were lost to
 // full receive rings. PLATFORM is test-bed or rdma; free-cpu is rdma with no cost or pause, and
-// unknown-rate is rdma whose devices do not tell their rate.
+// unknown-rate is rdma whose devices do not tell their rate. On no-multicast, which is rdma
+// too, the receivers relay.
 #include <iostream>
 
 #include "sim/platforms.hpp"
@@ -22,6 +23,7 @@ Platform platform_named(const std::string& name, double mbit) {
   Machine& machine = platform.machine;
   if (name == "free-cpu") machine.per_packet = machine.per_call = machine.pause = {};
   if (name == "unknown-rate") machine.knows_link_rate = false;
+  if (name == "no-multicast") platform.path.hears_multicast = false;
   return platform;
 }
 
@@ -45,6 +47,7 @@ void streams(const Words& words) {
   const std::vector<std::size_t> sizes(4 * std::stoul(words.at(4)), std::size_t{256} << 10);
   while (network.senders.size() < std::stoul(words.at(2)))
     network.add_sender({}, sizes, platform.packet_size);
+  if (!platform.path.hears_multicast) network.introduce(network.senders.front());
   const auto has_finished = [](const auto& each) { return each.protocol.finished(); };
   if (!network.run_until([&] { return std::ranges::all_of(network.senders, has_finished); }))
     throw std::runtime_error("a stream does not end");

@@ -15,6 +15,7 @@ add_library(verbcast_objects OBJECT
   base/environment.cpp
   base/errors.cpp
   base/group.cpp
+  base/group_sender.cpp
   base/mgid.cpp
   base/rdma_core.cpp
   base/socket_address.cpp
@@ -98,6 +99,7 @@ add_library(verbcast_objects OBJECT
   driver/driver.cpp
   driver/endpoint_port.cpp
   driver/reply_groups.cpp
+  driver/via.cpp
   ${protocol_sources}
   stream/sender_driver.cpp
   stream/stream_receiver.cpp

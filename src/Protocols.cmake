@@ -1,5 +1,6 @@
 # The sources of streams and teams that do no I/O. The fuzz targets are built from them too.
 set(protocol_sources
+  stream/diagnosis.cpp
   stream/receive/assembler.cpp
   stream/receive/inbound_reports.cpp
   stream/receive/inbound_stream.cpp
@@ -7,6 +8,12 @@ set(protocol_sources
   stream/receive/receive_window.cpp
   stream/receive/receiver_protocol.cpp
   stream/receive/subtree.cpp
+  stream/relay/director.cpp
+  stream/relay/forwarder.cpp
+  stream/relay/inlet.cpp
+  stream/relay/reception.cpp
+  stream/relay/resequencer.cpp
+  stream/relay/trees.cpp
   stream/send/admission.cpp
   stream/send/branches.cpp
   stream/send/congestion.cpp

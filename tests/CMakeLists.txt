@@ -30,6 +30,7 @@ add_executable(unit_tests
   unit/mailbox_test.cpp
   unit/on_fake_device.cpp
   unit/ping_test.cpp
+  unit/relay_test.cpp
   unit/sa_test.cpp
   unit/service_thread_test.cpp
   unit/simulator_test.cpp

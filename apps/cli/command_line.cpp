@@ -132,6 +132,10 @@ Command& Command::endpoint_options() {
   integer<std::uint8_t>("--service-level", "For verbs", to.service_level, 0, 15);
   integer<std::uint16_t>("--udp-port", "For udp [$VERBCAST_UDP_PORT, 4791, or 4792 on local]",
                          to.udp_port, 1);
+  integer<std::uint16_t>("--unicast-port", "For udp: where unicast comes in, for a firewall [any]",
+                         to.unicast_port, 1);
+  integer<std::uint8_t>("--unicast-hop-limit", "How far unicast goes [64]", to.unicast_hop_limit,
+                        1);
   switch_off("--ignore-pings", "Do not answer verbcast ping", to.answer_pings);
   return switch_off("--no-udp-offload", "Use neither UDP_SEGMENT nor UDP_GRO", to.udp_offload);
 }

@@ -22,9 +22,7 @@ struct GetArguments : GroupArguments {
 
 const char* when_in(Phase phase) noexcept {
   switch (phase) {
-    case Phase::searching: return "before any sender came";
-    case Phase::unanswered:
-      return "while a sender was heard but did not answer; does unicast reach it?";
+    case Phase::searching: return "before any sender took this receiver";
     case Phase::sender_gone: return "while waiting for another sender";
     case Phase::welcomed: return "while the sender waited for its other receivers";
     default: return "during the transfer";
@@ -43,13 +41,15 @@ class Get {
                    .deadline = arguments.deadline},
                   stop::source(),
                   {std::bind_front(&Get::on_phase, this), std::bind_front(&Get::on_offer, this),
-                   std::bind_front(&Get::on_progress, this), say}) {}
+                   std::bind_front(&Get::on_progress, this), say,
+                   std::bind_front(&Get::on_path, this)}) {}
 
   Exit run() {
     if (!await_join(receiver_.stream(), arguments_, output_))
       return transfer_cut_short("while joining the group");
     try {
-      if (!receiver_.receive_file()) return give_up(when_in(receiver_.phase()));
+      if (!receiver_.receive_file())
+        return give_up(when_in(receiver_.phase()), receiver_.stream().diagnosis());
     } catch (const verbcast::transfer::OutputBlocked& blocked) {
       return give_up(std::string("while ") + blocked.what());
     }
@@ -65,6 +65,15 @@ class Get {
                                  : "the sender went before the start; waiting for another");
   }
 
+  void on_path(bool relayed) {
+    if (meter_) meter_->clear();
+    if (!arguments_.json)
+      return say(relayed ? "multicast does not bring the file, so it comes by relay"
+                         : "multicast arrives again");
+    output_.json({{"event", relayed ? "relayed" : "reached"}});
+    output_.flush();
+  }
+
   void on_offer(const verbcast::transfer::Offer& offer) {
     meter_.emplace(offer.known_size(), !arguments_.json);
   }
@@ -74,10 +83,10 @@ class Get {
     if (meter_) meter_->show(written);
   }
 
-  Exit give_up(const std::string& when) {
+  Exit give_up(const std::string& when, const std::string& diagnosis = "") {
     meter_.reset();
     receiver_.leave(stop::by_timeout() ? "its timeout came" : "it was interrupted");
-    return transfer_cut_short(when);
+    return transfer_cut_short(when, diagnosis);
   }
 
   void print_result() {

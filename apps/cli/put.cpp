@@ -60,7 +60,7 @@ class Put {
                  .max_rate = arguments.max_rate},
                 stop::source(),
                 {std::bind_front(&Put::on_progress, this), std::bind_front(&Put::on_parting, this),
-                 std::bind_front(&Put::tell, this)}) {}
+                 std::bind_front(&Put::tell, this), std::bind_front(&Put::on_path, this)}) {}
 
   Exit run() {
     if (!await_join(sender_.stream(), arguments_, output_))
@@ -94,15 +94,33 @@ class Put {
     }
   }
 
-  void print_receiver(const SenderEvent& receiver, bool confirmed, const std::string& reason) {
+  void on_path(const SenderEvent& event) {
+    const bool relayed = event.kind == SenderEvent::Kind::relayed;
     if (!arguments_.json) {
+      return tell(
+          fmt::format("{} ({}) {}", event.name, event.address.to_string(),
+                      relayed ? "is relayed: " + event.reason : "is reached by multicast again"));
+    }
+    Json object{{"event", to_string(event.kind)},
+                {"name", event.name},
+                {"source", event.address.to_string()}};
+    if (relayed) object["reason"] = event.reason;
+    output_.json(object);
+    output_.flush();
+  }
+
+  void print_receiver(const SenderEvent& receiver, bool confirmed, const std::string& reason) {
+    const bool relayed = sender_.relayed().contains(receiver.receiver);
+    if (!arguments_.json) {
+      const char* const success = relayed ? "has the file, by relay" : "has the file";
       return tell(fmt::format("{} ({}) {}", receiver.name, receiver.address.to_string(),
-                              confirmed ? "has the file" : "failed: " + reason));
+                              confirmed ? success : "failed: " + reason));
     }
     Json object{{"event", "receiver"},
                 {"name", receiver.name},
                 {"source", receiver.address.to_string()},
-                {"confirmed", confirmed}};
+                {"confirmed", confirmed},
+                {"relayed", relayed}};
     if (!confirmed) object["reason"] = reason;
     output_.json(object);
     output_.flush();
@@ -114,6 +132,7 @@ class Put {
                   {"seconds", seconds},
                   {"receivers", arguments_.receivers},
                   {"confirmed", sender_.confirmed()},
+                  {"relayed", sender_.relayed().size()},
                   {"sent_bytes", sender_.sent_bytes()},
                   {"repairs", sender_.repairs()}});
     output_.flush();
@@ -124,18 +143,23 @@ class Put {
       print_receiver(receiver, false, "it came, but the transfer did not start");
     if (arguments_.json) print_result(0);
     return transfer_cut_short(
-        fmt::format("with {} of {} receivers", sender_.present().size(), arguments_.receivers));
+        fmt::format("with {} of {} receivers", sender_.present().size(), arguments_.receivers),
+        sender_.stream().diagnosis());
   }
 
   Exit summarise(const Meter& meter) {
+    if (!sender_.present().empty() && stop::by_timeout())
+      tell("timed out during the transfer: " + sender_.stream().diagnosis());
     for (const auto& [id, receiver] : sender_.present())
       print_receiver(receiver, false, "the transfer was cut short");
     const std::size_t confirmed = sender_.confirmed();
     if (arguments_.json) {
       print_result(meter.seconds());
     } else {
-      tell(fmt::format("{} of {} receivers have {}{}", confirmed, arguments_.receivers,
-                       confirmed > 0 ? "" : "the file, after ", meter.summary(sender_.arrived())));
+      const std::size_t relayed = sender_.relayed().size();
+      tell(fmt::format("{} of {} receivers have {}{}{}", confirmed, arguments_.receivers,
+                       confirmed > 0 ? "" : "the file, after ", meter.summary(sender_.arrived()),
+                       relayed > 0 ? fmt::format("; {} by relay", relayed) : ""));
     }
     if (confirmed == arguments_.receivers) return Exit::done;
     return stop::by_timeout() ? Exit::timed_out : Exit::failed;

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "base/source_specific.hpp"
 #include "stop.hpp"
 
 namespace cli {
@@ -33,6 +34,8 @@ void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membershi
                    const CommonArguments& arguments, Output& output) {
   const std::string group = member.group().to_string();
   const char* const fabric = to_string(endpoint.fabric());
+  if (const auto advice = verbcast::detail::source_advice(member.group(), endpoint.interface()))
+    say(*advice);
   if (!arguments.json) {
     say(fmt::format("joined {} on {} ({}, up to {} bytes a datagram)", group,
                     endpoint.interface().name, fabric, member.max_payload()));
@@ -49,8 +52,9 @@ void report_joined(const verbcast::Endpoint& endpoint, const verbcast::Membershi
                {"source", member.source().to_string()}});
 }
 
-Exit transfer_cut_short(const std::string& when) {
-  say((stop::by_timeout() ? "timed out " : "interrupted ") + when);
+Exit transfer_cut_short(const std::string& when, const std::string& diagnosis) {
+  say((stop::by_timeout() ? "timed out " : "interrupted ") + when +
+      (diagnosis.empty() ? "" : ": ") + diagnosis);
   return stop::by_timeout() ? Exit::timed_out : Exit::failed;
 }
 

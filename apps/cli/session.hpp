@@ -92,7 +92,7 @@ bool await_join(Stream& stream, const CommonArguments& arguments, Output& output
 bool sleep_on(int fd, int input);
 
 /// Says so, and gives the exit status. A transfer that a signal ends has failed.
-Exit transfer_cut_short(const std::string& when);
+Exit transfer_cut_short(const std::string& when, const std::string& diagnosis = "");
 
 /// The exit status of a command that was stopped before it had done what was asked.
 Exit cut_short() noexcept;

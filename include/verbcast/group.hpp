@@ -23,7 +23,8 @@ enum class PortSpace : std::uint8_t { udp = 0, ipoib = 1 };
 ///
 ///     239.1.2.3    ff15::1    mgid:ff12:401b:ffff::1    any    any:sa
 ///
-/// in any letter case, then any of `,qkey=N` `,pkey=N` `,space=udp|ipoib` `,payload=BYTES`.
+/// in any letter case, then any of `,qkey=N` `,pkey=N` `,space=udp|ipoib` `,payload=BYTES`
+/// `,via=HOST[:PORT]` `,source=ADDRESS`.
 /// Whatever makes a Group throws Error (invalid_argument) for an address that is not multicast.
 class VERBCAST_API Group {
  public:
@@ -57,12 +58,20 @@ class VERBCAST_API Group {
   [[nodiscard]] PortSpace port_space() const noexcept { return port_space_; }
   /// The most that members may send in a datagram. Empty: whatever their own link allows.
   [[nodiscard]] std::optional<std::uint16_t> payload_limit() const noexcept { return payload_; }
+  /// Where the sender of a stream takes unicast, as HOST or HOST:PORT; empty if that is not given.
+  /// Receivers that multicast does not reach find it there, and are served by relay.
+  [[nodiscard]] const std::string& via() const noexcept;
+  /// The only host whose datagrams are taken. On InfiniBand it is a port's GID.
+  [[nodiscard]] std::optional<IpAddress> source() const noexcept;
 
   [[nodiscard]] Group with_qkey(std::optional<QKey> qkey) const noexcept;
   [[nodiscard]] Group with_pkey(std::optional<PKey> pkey) const noexcept;
   [[nodiscard]] Group with_port_space(PortSpace space) const noexcept;
   /// Throws Error for a limit of zero.
   [[nodiscard]] Group with_payload_limit(std::optional<std::uint16_t> bytes) const;
+  /// These two throw Error for what cannot be a sender. Empty removes the setting.
+  [[nodiscard]] Group with_via(std::string_view host_and_port) const;
+  [[nodiscard]] Group with_source(std::optional<IpAddress> source) const;
   /// The settings of this group on the address of `other`.
   [[nodiscard]] Group with_address_of(const Group& other) const noexcept;
 
@@ -77,6 +86,7 @@ class VERBCAST_API Group {
   std::optional<std::uint16_t> payload_;
   Kind kind_ = Kind::none;
   PortSpace port_space_ = PortSpace::udp;
+  std::uint16_t sender_ = 0;  // Stands for via() and source().
 };
 
 }  // namespace verbcast

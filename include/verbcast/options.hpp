@@ -66,6 +66,13 @@ struct EndpointOptions {
   /// buffer for each, which the kernel caps at net.core.rmem_max. 0: from 512 to 4,096, by the
   /// link's rate.
   std::uint32_t receive_depth = 0;
+
+  /// `udp` only: the port on which this endpoint takes unicast, for a firewall to open. No other on
+  /// that address can have it. 0: any that is free, or at a stream's sender that of its group's
+  /// `via`.
+  std::uint16_t unicast_port = 0;
+  /// How far replies, reports and relayed packets go; at least as far as `hop_limit`.
+  std::uint8_t unicast_hop_limit = 64;
 };
 
 enum class Role : std::uint8_t {

@@ -57,7 +57,9 @@ typedef enum verbcast_sender_event_kind {
   VERBCAST_SENDER_OVERRUN = 6,
   VERBCAST_SENDER_WRITABLE = 7,
   VERBCAST_SENDER_FINISHED = 8,
-  VERBCAST_SENDER_FAILED = 9
+  VERBCAST_SENDER_FAILED = 9,
+  VERBCAST_SENDER_RELAYED = 10,
+  VERBCAST_SENDER_REACHED = 11
 } verbcast_sender_event_kind;
 
 typedef struct verbcast_sender_event {
@@ -80,6 +82,7 @@ typedef struct verbcast_receiver_status {
   int64_t round_trip_ns;
   uint64_t lost;
   uint64_t repairs;
+  bool relayed;
 } verbcast_receiver_status;
 
 /* Returns at once; sends are VERBCAST_E_QUEUE_FULL until the join is complete. */
@@ -114,7 +117,7 @@ VERBCAST_API int verbcast_sender_finish(verbcast_sender* sender);
 VERBCAST_API int verbcast_sender_evict(verbcast_sender* sender, uint64_t receiver);
 
 /* These three, like verbcast_receiver_flush(), return VERBCAST_OK, VERBCAST_E_TIMED_OUT, or at once
- * the reason why no wait would help. */
+ * the reason why no wait would help. After a timeout, verbcast_last_error() says what was heard. */
 VERBCAST_API int verbcast_sender_wait_writable(verbcast_sender* sender, int64_t timeout);
 VERBCAST_API int verbcast_sender_flush(verbcast_sender* sender, int64_t timeout);
 VERBCAST_API int verbcast_sender_wait_finished(verbcast_sender* sender, int64_t timeout);
@@ -192,6 +195,10 @@ VERBCAST_API int verbcast_receiver_receive_into(verbcast_receiver* receiver, uin
 /* Points `reason` at why a stream was refused or evicted, which is valid until the next call. */
 VERBCAST_API int verbcast_receiver_reason(verbcast_receiver* receiver, uint64_t stream,
                                           const char** reason);
+/* The same for what has been heard and what has not, after a receive that gave nothing. */
+VERBCAST_API int verbcast_receiver_diagnosis(verbcast_receiver* receiver, const char** diagnosis);
+/* Returns 1 if that stream comes by unicast from other members now, and else 0. */
+VERBCAST_API int verbcast_receiver_is_relayed(const verbcast_receiver* receiver, uint64_t stream);
 VERBCAST_API int verbcast_receiver_confirm(verbcast_receiver* receiver, uint64_t stream);
 VERBCAST_API int verbcast_receiver_leave(verbcast_receiver* receiver, uint64_t stream,
                                          const char* reason);

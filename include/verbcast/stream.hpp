@@ -101,6 +101,8 @@ struct SenderEvent {
     writable = 7,   ///< A send had said queue_full, and now there is room.
     finished = 8,   ///< After finish(): every receiver has confirmed, left or been evicted.
     failed = 9,     ///< The group is lost for good, for `reason`. The sender is closed.
+    relayed = 10,   ///< It gets the stream by unicast from other members, for `reason`.
+    reached = 11,   ///< Multicast reaches it again.
   };
 
   Kind kind = Kind::joined;
@@ -165,6 +167,7 @@ struct ReceiverStatus {
   std::chrono::nanoseconds round_trip{};
   std::uint64_t lost = 0;     ///< Packets of any kind that have not reached it.
   std::uint64_t repairs = 0;  ///< Packets that it got by retransmission, or restored from parity.
+  bool relayed = false;       ///< It gets the stream by unicast from other members.
 };
 
 class VERBCAST_API StreamSender {
@@ -210,6 +213,9 @@ class VERBCAST_API StreamSender {
   bool wait_writable(std::chrono::nanoseconds timeout);
   bool flush(std::chrono::nanoseconds timeout);
   bool wait_finished(std::chrono::nanoseconds timeout);
+  /// After a timeout: what has been heard and what has not, in words, with the likeliest cure. It
+  /// has names from the network: escape it before you show it.
+  [[nodiscard]] std::string diagnosis() const;
 
   /// The oldest unread event, waiting up to `timeout` for one. The last 65,536 are kept.
   std::optional<SenderEvent> next_event(std::chrono::nanoseconds timeout = {});
@@ -225,7 +231,8 @@ class VERBCAST_API StreamSender {
 /// Follows every stream on a group. A stream that is under way is joined at a message boundary.
 class VERBCAST_API StreamReceiver {
  public:
-  /// Starts the join, and returns at once. Throws Error.
+  /// Starts the join, and returns at once, but for looking up a name in the group's `via`. Throws
+  /// Error.
   explicit StreamReceiver(const Group& group, const ReceiverOptions& options = {});
   StreamReceiver(StreamReceiver&& other) noexcept;
   StreamReceiver& operator=(StreamReceiver&& other) noexcept;
@@ -251,6 +258,10 @@ class VERBCAST_API StreamReceiver {
   /// After `refused`, `evicted` or `lost`: why, in words, with what this host's RDMA device has
   /// dropped; empty if nothing is known. It comes from the network: escape it before you show it.
   [[nodiscard]] std::string reason(StreamId stream) const;
+  /// Whether that stream comes by unicast from other members now, and not by multicast.
+  [[nodiscard]] bool is_relayed(StreamId stream) const;
+  /// As for the sender: after a timeout, or a sender that is `lost` for its silence.
+  [[nodiscard]] std::string diagnosis() const;
   /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
   void confirm(StreamId stream);
   /// Stops following a stream, and tells its sender why, in up to 128 bytes.

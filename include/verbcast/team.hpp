@@ -94,9 +94,12 @@ class VERBCAST_API Team {
   /// last called. Throws Error.
   [[nodiscard]] int fd();
 
-  /// A rank whose multicast stops arriving sends by unicast from then on, which is right but slow.
-  /// This is the first collective in which it said so, once that is complete. It is the same at all
-  /// ranks, so they can change to another way together.
+  /// After a timeout: which rank is waited for, and what has been heard of it, in words.
+  [[nodiscard]] std::string diagnosis() const;
+
+  /// Where a rank's multicast stops arriving, other ranks relay it, which takes longer for small
+  /// data. This is the first collective in which it said so, once that is complete. It is the same
+  /// at all ranks, so they can change to another way together.
   [[nodiscard]] std::optional<Ticket> degraded_at() const;
 
  private:

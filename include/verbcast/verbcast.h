@@ -175,7 +175,9 @@ typedef struct verbcast_endpoint_options {
   uint8_t hop_limit;
   uint16_t udp_port;
   bool ignore_pings;
-  uint8_t reserved[5];
+  uint8_t unicast_hop_limit;
+  uint16_t unicast_port;
+  uint8_t reserved[2];
 } verbcast_endpoint_options;
 
 /* See verbcast::Counters. */

@@ -8,12 +8,15 @@
 
 #include <verbcast/verbcast.hpp>
 
+#include "base/socket_address.hpp"
+#include "discovery/topology.hpp"
 #include "settings.hpp"
 
 namespace pmpi {
 namespace {
 
 using verbcast::Interface;
+using verbcast::detail::is_link_local;
 
 struct Offer {
   verbcast::Prefix address{};
@@ -32,10 +35,6 @@ struct Offers {
   }
 };
 
-bool is_link_local(const verbcast::IpAddress& address) noexcept {
-  return address.gid.bytes[0] == 0xfe && (address.gid.bytes[1] & 0xc0) == 0x80;
-}
-
 bool same_subnet(const verbcast::Prefix& a, const verbcast::Prefix& b) noexcept {
   const std::size_t bits = a.length + (a.address.is_ipv4() ? 96U : 0U);
   bool same = a.length == b.length;
@@ -48,15 +47,8 @@ bool same_subnet(const verbcast::Prefix& a, const verbcast::Prefix& b) noexcept 
 
 Offers own_offers() try {
   Offers offers{.named = !settings().interface.empty()};
-  auto interfaces = offers.named ? std::vector{verbcast::find_interface(settings().interface)}
-                                 : verbcast::list_interfaces();
-  std::erase_if(interfaces, [&](const Interface& each) {
-    return !offers.named && (!each.up || each.loopback || !each.multicast);
-  });
-  std::ranges::stable_sort(interfaces, std::greater{}, [](const Interface& each) {
-    return std::tuple(each.fabric == verbcast::FabricKind::verbs,
-                      each.rdma ? each.rdma->rate_mbps : 0, each.mtu);
-  });
+  const auto interfaces = offers.named ? std::vector{verbcast::find_interface(settings().interface)}
+                                       : verbcast::detail::read_topology().networks();
   for (const Interface& interface : interfaces) {
     for (const verbcast::Prefix& address : interface.addresses) {
       if (offers.count < offers.each.size() && !is_link_local(address.address))

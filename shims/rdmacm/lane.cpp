@@ -15,7 +15,7 @@ verbcast::EndpointOptions options_for(const Device& device, const Marking& marki
   constexpr std::uint32_t least_depth = 512;
   verbcast::EndpointOptions options = device.endpoint_options(marking.source);
   options.qkey = qkey;
-  options.hop_limit = marking.hop_limit;
+  options.hop_limit = options.unicast_hop_limit = marking.hop_limit;
   options.traffic_class = marking.traffic_class;
   options.receive_depth = std::max(least_depth, depth);
   return options;

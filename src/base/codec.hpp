@@ -44,9 +44,9 @@ class FieldWriter {
   template <typename T>
   constexpr void put(const T& value) noexcept {
     if constexpr (WireInteger<T>) {
+      if (room_.size() >= sizeof value && size_ <= room_.size() - sizeof value)
+        store_big(&room_[size_], static_cast<WireWord<T>>(value));
       size_ += sizeof value;
-      if (size_ <= room_.size())
-        store_big(&room_[size_ - sizeof value], static_cast<WireWord<T>>(value));
     } else if constexpr (HasFields<T>) {
       T::fields(*this, value);
     } else {

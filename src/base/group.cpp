@@ -8,11 +8,13 @@
 
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
+#include "base/group_sender.hpp"
 #include "base/text.hpp"
 
 namespace verbcast {
 namespace {
 
+using detail::GroupSender;
 using detail::make_error;
 using detail::quoted;
 
@@ -51,14 +53,21 @@ Group apply_setting(const Group& group, std::string_view key, std::string_view v
   if (key == "payload") {
     return group.with_payload_limit(static_cast<std::uint16_t>(parse_value(key, value, 1, 0xffff)));
   }
+  if (key == "via") return group.with_via(detail::ViaAddress::parse(value).to_string());
+  if (key == "source") {
+    if (const auto address = IpAddress::parse(value)) return group.with_source(address);
+    throw make_error(Status::invalid_argument, "source must be an IP address or a GID, not {}",
+                     quoted(value));
+  }
   if (key == "space") {
     if (value == "udp") return group.with_port_space(PortSpace::udp);
     if (value == "ipoib") return group.with_port_space(PortSpace::ipoib);
     throw make_error(Status::invalid_argument, "space must be udp or ipoib, not {}", quoted(value));
   }
-  throw make_error(Status::invalid_argument,
-                   "{} is not a setting of a group; there are qkey, pkey, space and payload",
-                   quoted(key));
+  throw make_error(
+      Status::invalid_argument,
+      "{} is not a setting of a group; there are qkey, pkey, space, payload, via and source",
+      quoted(key));
 }
 
 }  // namespace
@@ -161,6 +170,29 @@ Group Group::with_payload_limit(std::optional<std::uint16_t> bytes) const {
   return group;
 }
 
+const std::string& Group::via() const noexcept { return GroupSender::of(sender_).via; }
+std::optional<IpAddress> Group::source() const noexcept { return GroupSender::of(sender_).source; }
+
+Group Group::with_via(std::string_view host_and_port) const {
+  Group group = *this;
+  group.sender_ =
+      GroupSender{host_and_port.empty() ? "" : detail::ViaAddress::parse(host_and_port).to_string(),
+                  source()}
+          .number();
+  return group;
+}
+
+Group Group::with_source(std::optional<IpAddress> source) const {
+  if (source &&
+      (source->is_multicast() || *source == IpAddress{} || *source == IpAddress::from_ipv4(0))) {
+    throw make_error(Status::invalid_argument, "source must be the address of one host, not {}",
+                     source->to_string());
+  }
+  Group group = *this;
+  group.sender_ = GroupSender{via(), source}.number();
+  return group;
+}
+
 Group Group::with_address_of(const Group& other) const noexcept {
   Group group = *this;
   group.kind_ = other.kind_;
@@ -181,6 +213,8 @@ std::string Group::to_string() const {
   if (pkey_) text += fmt::format(",pkey={:#x}", static_cast<std::uint16_t>(*pkey_));
   if (port_space_ == PortSpace::ipoib) text += ",space=ipoib";
   if (payload_) text += fmt::format(",payload={}", *payload_);
+  if (!via().empty()) text += ",via=" + via();
+  if (const auto only = source()) text += ",source=" + only->to_string();
   return text;
 }
 

@@ -108,6 +108,12 @@ inline int code_of_wait(bool in_time) noexcept {
   return in_time ? VERBCAST_OK : fail(Status::timed_out);
 }
 
+/// The same for a stream or a team, which can say why.
+int code_of_wait(bool in_time, const auto& waiter) {
+  return in_time ? VERBCAST_OK
+                 : fail(Status::timed_out, "timed out: " + detail::printable(waiter.diagnosis()));
+}
+
 /// The C struct lists the same counters in the same order, after its size.
 template <typename CCounters, typename CppCounters>
 void write_counters(CCounters* to, const CppCounters& counters) {

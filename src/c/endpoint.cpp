@@ -49,6 +49,8 @@ EndpointOptions verbcast::c::to_cpp(const verbcast_endpoint_options* given) {
   to.answer_pings = !from.ignore_pings;
   to.udp_offload = !from.no_udp_offload;
   to.udp_port = from.udp_port;
+  to.unicast_port = from.unicast_port;
+  if (from.unicast_hop_limit != 0) to.unicast_hop_limit = from.unicast_hop_limit;
   return to;
 }
 

@@ -26,7 +26,7 @@ struct verbcast_receiver {
 namespace {
 
 static_assert(static_cast<int>(SlowReceiver::run_ahead) == VERBCAST_SLOW_RUN_AHEAD &&
-              static_cast<int>(SenderEvent::Kind::failed) == VERBCAST_SENDER_FAILED &&
+              static_cast<int>(SenderEvent::Kind::reached) == VERBCAST_SENDER_REACHED &&
               static_cast<int>(Delivery::Kind::refused) == VERBCAST_DELIVERY_REFUSED);
 
 /// Calls `action` with the stream behind a handle.
@@ -55,7 +55,7 @@ int wait_for(auto* handle, auto wait, std::int64_t timeout) noexcept {
   return with(handle, [&](auto& stream) {
     const bool in_time = (stream.*wait)(nanoseconds(timeout));
     if (!in_time) stream.wait_joined({});  // It throws whatever has closed the stream.
-    return code_of_wait(in_time);
+    return timeout <= 0 ? code_of_wait(in_time) : code_of_wait(in_time, stream);
   });
 }
 
@@ -111,7 +111,8 @@ int verbcast_sender_slowest(const verbcast_sender* sender, verbcast_receiver_sta
                                     slowest.rate,
                                     slowest.round_trip.count(),
                                     slowest.lost,
-                                    slowest.repairs};
+                                    slowest.repairs,
+                                    slowest.relayed};
     slowest.name.copy(result.name, sizeof result.name - 1);
     write_result(status, result, "status");
     return static_cast<int>(all.size());
@@ -285,6 +286,20 @@ int verbcast_receiver_reason(verbcast_receiver* receiver, uint64_t stream, const
     const char*& result = required(reason, "reason");
     receiver->last_reason = streams.reason(StreamId{stream});
     result = receiver->last_reason.c_str();
+  });
+}
+
+int verbcast_receiver_diagnosis(verbcast_receiver* receiver, const char** diagnosis) {
+  return with(receiver, [&](const StreamReceiver& streams) {
+    const char*& result = required(diagnosis, "diagnosis");
+    receiver->last_reason = streams.diagnosis();
+    result = receiver->last_reason.c_str();
+  });
+}
+
+int verbcast_receiver_is_relayed(const verbcast_receiver* receiver, uint64_t stream) {
+  return with(receiver, [&](const StreamReceiver& streams) {
+    return streams.is_relayed(StreamId{stream}) ? 1 : 0;
   });
 }
 

@@ -93,14 +93,17 @@ int verbcast_team_barrier(verbcast_team* team, uint64_t* ticket) {
 
 int verbcast_team_wait(verbcast_team* team, uint64_t ticket, int64_t timeout) {
   return guarded([&] {
-    return code_of_wait(
-        required(team, "team").team.wait(Ticket{ticket}, std::chrono::nanoseconds(timeout)));
+    Team& it = required(team, "team").team;
+    const bool in_time = it.wait(Ticket{ticket}, std::chrono::nanoseconds(timeout));
+    // A program that only tests does so in a loop.
+    return timeout <= 0 ? code_of_wait(in_time) : code_of_wait(in_time, it);
   });
 }
 
 int verbcast_team_flush(verbcast_team* team, int64_t timeout) {
   return guarded([&] {
-    return code_of_wait(required(team, "team").team.flush(std::chrono::nanoseconds(timeout)));
+    Team& it = required(team, "team").team;
+    return code_of_wait(it.flush(std::chrono::nanoseconds(timeout)), it);
   });
 }
 

@@ -48,6 +48,8 @@ FabricConfig control_config(FabricConfig config) {
   config.send_depth = config.kind == FabricKind::shm ? 16 : 64;
   config.receive_depth = 128;
   config.retainable = 0;
+  config.unicast_port = 0;
+  config.unicast_hop_limit = config.hop_limit;
   config.data_path = true;
   config.own_protocol = true;
   return config;

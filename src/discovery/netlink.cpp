@@ -139,6 +139,8 @@ Netdev parse_link(const nlmsghdr& message) {
       .hardware_address = attributes.bytes(IFLA_ADDRESS),
       .broadcast_address = attributes.bytes(IFLA_BROADCAST),
       .altnames = altnames_in(attributes[IFLA_PROP_LIST]),
+      .kind = Attributes(attributes[IFLA_LINKINFO]).text(IFLA_INFO_KIND),
+      .master = attributes.number(IFLA_MASTER),
   };
 }
 

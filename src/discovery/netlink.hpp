@@ -27,6 +27,8 @@ struct Netdev {
   std::vector<std::uint8_t> broadcast_address{};
   std::vector<Alias> aliases{};
   std::vector<std::string> altnames{};
+  std::string kind{};   ///< Of a virtual interface: "bridge", "veth".
+  unsigned master = 0;  ///< The index of its bridge or bond.
 
   [[nodiscard]] bool has_name(std::string_view name) const noexcept {
     return interface.name == name || std::ranges::find(altnames, name) != altnames.end();

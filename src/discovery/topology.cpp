@@ -54,13 +54,16 @@ std::string obstacle(const Interface& interface) {
   return {};
 }
 
-/// How well an interface suits `auto`; greater is better.
+bool is_configured(const Interface& interface) noexcept {
+  return std::ranges::any_of(interface.addresses,
+                             [](const Prefix& prefix) { return !is_link_local(prefix.address); });
+}
+
+/// How well an interface suits multicast; greater is better.
 auto merit(const Interface& interface) {
   const bool verbs = interface.fabric == FabricKind::verbs;
-  const bool configured = std::ranges::any_of(
-      interface.addresses, [](const Prefix& prefix) { return !is_link_local(prefix.address); });
-  return std::tuple(obstacle(interface).empty(), configured, !interface.loopback, verbs,
-                    verbs && interface.rdma ? interface.rdma->rate_mbps : 0);
+  return std::tuple(obstacle(interface).empty(), is_configured(interface), verbs,
+                    verbs && interface.rdma ? interface.rdma->rate_mbps : 0, interface.mtu);
 }
 
 std::optional<Interface> best_of(const std::vector<Interface>& interfaces) {
@@ -95,6 +98,30 @@ std::vector<Interface> Topology::interfaces() const {
       all.push_back(without_netdev(tables.port));
     }
   }
+  return all;
+}
+
+// Such as docker0 and virbr0: a bridge that has only containers and virtual machines on it. Within
+// a container the way out is a veth too, but has the name of a NIC.
+bool Topology::is_host_local(const Interface& interface) const {
+  const auto self = std::ranges::find(netdevs_, interface.index,
+                                      [](const Netdev& each) { return each.interface.index; });
+  if (self == netdevs_.end() || self->kind != "bridge")
+    return self != netdevs_.end() && self->kind == "dummy";
+  return std::ranges::none_of(netdevs_, [&](const Netdev& port) {
+    const bool is_guest = port.kind == "tun" || port.kind == "dummy" ||
+                          (port.kind == "veth" && !port.interface.name.starts_with('e'));
+    return port.master == interface.index && !is_guest;
+  });
+}
+
+std::vector<Interface> Topology::networks() const {
+  std::vector<Interface> all = interfaces();
+  std::erase_if(all,
+                [](const Interface& each) { return each.loopback || !obstacle(each).empty(); });
+  std::ranges::stable_sort(all, std::greater(), merit);
+  std::ranges::stable_partition(
+      all, [this](const Interface& each) { return !is_host_local(each) && is_configured(each); });
   return all;
 }
 
@@ -164,8 +191,8 @@ std::optional<Interface> Topology::by_port(std::string_view text) const {
 std::optional<Interface> Topology::by_keyword(std::string_view keyword) const {
   if (lower_case(keyword) == "auto") {
     // Where `auto` finds no network, its members must meet those who named `local`.
-    std::optional<Interface> best = best_of(interfaces());
-    if (best && !best->loopback && obstacle(*best).empty()) return best;
+    if (const std::vector<Interface> all = networks(); !all.empty() && is_configured(all.front()))
+      return all.front();
   } else if (!names_local(keyword)) {
     return std::nullopt;
   }

@@ -22,6 +22,8 @@ class Topology {
   /// As list_interfaces() and find_interface().
   [[nodiscard]] std::vector<Interface> interfaces() const;
   [[nodiscard]] Interface find(std::string_view name) const;
+  /// The usable ones that may lead to other hosts, the best first. `auto` takes that one.
+  [[nodiscard]] std::vector<Interface> networks() const;
   /// As find(), but also refuses an interface that cannot multicast now.
   [[nodiscard]] Interface find_usable(std::string_view name) const;
 
@@ -32,6 +34,7 @@ class Topology {
   [[nodiscard]] std::optional<Interface> by_address(std::string_view text) const;
   [[nodiscard]] std::optional<Interface> by_port(std::string_view text) const;
   [[nodiscard]] std::optional<Interface> by_keyword(std::string_view keyword) const;
+  [[nodiscard]] bool is_host_local(const Interface& interface) const;
   [[nodiscard]] std::string usable_ones() const;
 
   std::vector<Netdev> netdevs_;

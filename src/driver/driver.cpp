@@ -9,7 +9,7 @@ Driver::Driver(const Group& group, const EndpointOptions& endpoint, const Option
     : options_(options),
       progress_(endpoint.progress),
       port_(group, endpoint, options.role, options.max_reply_groups),
-      endpoint_fd_(port_.endpoint().fd()) {}
+      endpoint_fd_(port_.fd()) {}
 
 Driver::~Driver() {
   // reset() empties `service_` before the service's last run is over, and serve() would use it to
@@ -44,6 +44,13 @@ void Driver::wait_joined(Duration timeout) {
   call.check();
   throw make_error(Status::timed_out, "the join to {} is still pending",
                    member.group().to_string());
+}
+
+std::string Driver::diagnosis(const std::function<std::string()>& of_protocol) {
+  const UserCall call(*this);
+  if (!call.locked()) return describe(Status::closed);
+  if (call) run();
+  return error_ ? error_->what() : port_.explain(protocol_ ? of_protocol() : "");
 }
 
 int Driver::fd() {
@@ -81,8 +88,8 @@ void Driver::run(bool woken) try {
 void Driver::read_events() {
   if (callbacks_.read_events && protocol_) callbacks_.read_events();
   const Membership& member = port_.membership();
-  while (const auto event = port_.endpoint().next_event()) {
-    if (event->id != member.id() || error_) continue;
+  while (const auto event = port_.next_event()) {
+    if (error_) continue;
     const bool lost = event->kind == EventKind::lost && member.state() == Membership::State::lost;
     if (event->kind == EventKind::failed || (lost && !options_.survives_group_loss)) {
       fail(Error(event->status, event->reason));
@@ -100,7 +107,7 @@ void Driver::on_joined() {
   }
   port_.reply_groups().resume();
   const std::size_t needed = protocol_ ? protocol_->resume(pump_.now()) : 0;
-  const std::size_t allowed = port_.membership().max_payload();
+  const std::size_t allowed = port_.max_payload();
   if (allowed >= needed) return mtu_too_small_.reset();
   // An interface that is created again may be up before it has its MTU.
   mtu_too_small_ = {

@@ -92,6 +92,8 @@ class Driver {
   [[nodiscard]] EndpointPort& port() noexcept { return port_; }
   void wait_joined(Duration timeout);
   int fd();
+  /// What has been heard and what has not. `of_protocol` is called under the lock, if there is one.
+  std::string diagnosis(const std::function<std::string()>& of_protocol);
 
   // These are for use within a UserCall or a callback.
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }

@@ -4,18 +4,33 @@
 
 #include "base/bytes.hpp"
 #include "endpoint/internal.hpp"
+#include "fabric/udp/sender.hpp"
 #include "runtime/log.hpp"
 
 namespace verbcast::detail {
+namespace {
+
+std::optional<Endpoint> socket_beside(const Endpoint& endpoint, const Group& group,
+                                      EndpointOptions options) {
+  if (endpoint.fabric() != FabricKind::verbs || group.via().empty()) return std::nullopt;
+  options.fabric = FabricKind::udp;
+  options.udp_port = suggested_udp_port;  // It joins no group, so any will do.
+  options.qkey = group.qkey().value_or(options.qkey.value_or(default_qkey));
+  return open_for_protocol(options);
+}
+
+}  // namespace
 
 EndpointPort::EndpointPort(const Group& group, const EndpointOptions& options, Role role,
                            std::size_t max_reply_groups)
     : endpoint_(open_for_protocol(options)),
+      socket_(socket_beside(endpoint_, group, options)),
       member_(endpoint_.join(group, {.role = role, .loopback = false})),
       reply_groups_(endpoint_, member_, max_reply_groups) {}
 
 SendResult EndpointPort::send(const PacketDestination& to, std::span<const Message> packets) {
   if (!to.peer) return multicast(packets);
+  if (socket_ && port_of_qpn(to.peer->qpn)) return socket_->reply(*to.peer, packets);
   const SendResult result = endpoint_.reply(*to.peer, packets);
   if (result.status != Status::unsupported) return result;
   Membership* const group = reply_groups_.join(to.reply_group);
@@ -43,16 +58,71 @@ std::size_t EndpointPort::queued_bytes() { return bytes_in_shared_queue(endpoint
 LinkFacts EndpointPort::link() const {
   const Interface& interface = endpoint_.interface();
   const bool rdma = endpoint_.fabric() == FabricKind::verbs;
-  return {interface.rate_mbps, rdma, receive_capacity(endpoint_), rdma};
+  return {interface.rate_mbps, rdma, receive_capacity(endpoint_), rdma && !socket_};
+}
+
+bool EndpointPort::is_closed(const Peer& peer) {
+  return detail::is_closed(socket_ ? *socket_ : endpoint_, peer);
 }
 
 std::span<const Datagram> EndpointPort::receive() {
   armed_ = false;
-  return receive_unarmed(endpoint_);
+  if (!socket_) [[likely]]
+    return receive_unarmed(endpoint_);
+  socket_had_turn_ = !socket_had_turn_;
+  const auto batch = receive_unarmed(socket_had_turn_ ? *socket_ : endpoint_);
+  return batch.empty() ? receive_unarmed(socket_had_turn_ ? endpoint_ : *socket_) : batch;
+}
+
+int EndpointPort::fd() {
+  if (!socket_) return endpoint_.fd();
+  if (!both_) {
+    both_.emplace().watch(endpoint_.fd());
+    both_->watch(socket_->fd());
+  }
+  return both_->fd();
+}
+
+std::optional<Event> EndpointPort::next_event() {
+  while (socket_ && socket_->next_event()) {
+  }
+  while (auto event = endpoint_.next_event()) {
+    if (event->id == member_.id()) return event;
+  }
+  return std::nullopt;
+}
+
+std::size_t EndpointPort::max_payload() const noexcept {
+  if (!socket_) return member_.max_payload();
+  // On IPoIB a socket carries less than the port.
+  return std::min<std::size_t>(member_.max_payload(),
+                               udp_limits(socket_->interface().mtu, false).plain);
+}
+
+std::string EndpointPort::explain(const std::string& heard) const {
+  const Interface& interface = endpoint_.interface();
+  if (member_.state() != Membership::State::joined)
+    return member_.reason().empty() ? "the join is still pending" : member_.reason();
+  const Counters counters = endpoint_.counters();
+  if (counters.received > 0) return with_device_drops(heard, endpoint_);
+  if (counters.dropped_wrong_qkey + counters.dropped_wrong_pkey > 0) {
+    return fmt::format(
+        "packets arrive, but with another {}; give all members the same text for the group",
+        counters.dropped_wrong_qkey > 0 ? "Q_Key" : "P_Key");
+  }
+  if (interface.loopback)
+    return "nothing was heard, and nothing left this host; to reach others, name an interface with "
+           "-i";
+  // A device drops those unseen.
+  const bool may_differ = endpoint_.fabric() == FabricKind::verbs;
+  return with_device_drops(
+      heard + (may_differ ? "; or the Q_Keys differ, which `verbcast ping` shows" : ""), endpoint_);
 }
 
 void EndpointPort::arm() noexcept {
-  if (!std::exchange(armed_, true)) arm_descriptor(endpoint_);
+  if (std::exchange(armed_, true)) return;
+  arm_descriptor(endpoint_);
+  if (socket_) arm_descriptor(*socket_);
 }
 
 void EndpointPort::register_memory(Bytes memory) {

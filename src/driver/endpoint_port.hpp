@@ -7,6 +7,7 @@
 
 #include "driver/pump.hpp"
 #include "driver/reply_groups.hpp"
+#include "runtime/poller.hpp"
 
 namespace verbcast::detail {
 
@@ -22,6 +23,7 @@ class EndpointPort final : public PacketPort {
   [[nodiscard]] LinkFacts link() const override;
   /// Registers the memory. If locked memory is short, the fabric copies.
   void will_send_from(Bytes memory) override;
+  bool is_closed(const Peer& peer) override;
   std::span<const Datagram> receive() override;
   Time read_clock() override { return Clock::now(); }
 
@@ -30,6 +32,15 @@ class EndpointPort final : public PacketPort {
   /// Has the endpoint's descriptor show the next packet. On RDMA that costs a system call and an
   /// interrupt, so receive() leaves it to those who are about to sleep.
   void arm() noexcept;
+
+  /// Readable when there are packets or events.
+  [[nodiscard]] int fd();
+  /// Those of the group. There is nothing to do about any other.
+  std::optional<Event> next_event();
+  /// The most that fits a packet, once joined.
+  [[nodiscard]] std::size_t max_payload() const noexcept;
+  /// What a protocol has `heard`, in words, with what only the endpoint can know of the cause.
+  [[nodiscard]] std::string explain(const std::string& heard) const;
 
   [[nodiscard]] Endpoint& endpoint() noexcept { return endpoint_; }
   [[nodiscard]] const Membership& membership() const noexcept { return member_; }
@@ -45,6 +56,10 @@ class EndpointPort final : public PacketPort {
   Region* region_for(const Message& packet) noexcept;
 
   Endpoint endpoint_;
+  // Nobody can know a queue pair's number in advance. So on `verbs`, `via` leads to a socket.
+  std::optional<Endpoint> socket_;
+  std::optional<Poller> both_;
+  bool socket_had_turn_ = false;
   Membership member_;
   ReplyGroups reply_groups_;
   std::vector<Registered> regions_;

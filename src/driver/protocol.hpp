@@ -51,6 +51,8 @@ class PacketSink {
   /// The group on which this member can be reached by peers that have no unicast to it, if any.
   virtual IpAddress reply_group() { return {}; }
   [[nodiscard]] virtual LinkFacts link() const { return {}; }
+  /// Whether the host of that peer has lately answered a packet with: this port is closed.
+  virtual bool is_closed(const Peer& /*peer*/) { return false; }
   /// Packets will often be sent from `memory`, which outlives the sink.
   virtual void will_send_from(Bytes /*memory*/) {}
 
@@ -69,6 +71,10 @@ class Protocol {
   virtual ~Protocol() = default;
 
   virtual void handle(Bytes packet, const Peer& source, Time now) = 0;
+  /// The same for a packet that came by unicast.
+  virtual void handle_unicast(Bytes packet, const Peer& source, Time now) {
+    handle(packet, source, now);
+  }
   /// A fast path for the packets that follow one given to handle(). Returns how many it has taken
   /// from the front, with the same effect as handle().
   virtual std::size_t handle_run(std::span<const Datagram> /*packets*/, Time /*now*/) { return 0; }

@@ -41,7 +41,8 @@ class Pump {
       if (protocol_ == nullptr) continue;
       for (std::size_t next = 0; next < batch.size();) {
         const Datagram& first = batch[next++];
-        protocol_->handle(first.payload, first.source, now_);
+        first.is_reply() ? protocol_->handle_unicast(first.payload, first.source, now_)
+                         : protocol_->handle(first.payload, first.source, now_);
         const std::size_t run = protocol_->handle_run(batch.subspan(next), now_);
         next += run;
         bytes += first.payload.size() * (1 + run);

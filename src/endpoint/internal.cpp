@@ -31,6 +31,11 @@ std::size_t receive_capacity(const Endpoint& endpoint) noexcept {
   return call ? call->fabric().receive_capacity() : 0;
 }
 
+bool is_closed(const Endpoint& endpoint, const Peer& peer) noexcept {
+  const Call call(Access::core(endpoint));
+  return call && call->fabric().is_closed(peer);
+}
+
 std::string with_device_drops(std::string reason, const Endpoint& endpoint) {
   const Call call(Access::core(endpoint));
   const DropCounts drops = call ? call->fabric().device_drops() : DropCounts{};

@@ -24,6 +24,9 @@ std::size_t bytes_in_shared_queue(const Endpoint& endpoint) noexcept;
 /// As Fabric::receive_capacity().
 std::size_t receive_capacity(const Endpoint& endpoint) noexcept;
 
+/// As Fabric::is_closed().
+bool is_closed(const Endpoint& endpoint, const Peer& peer) noexcept;
+
 /// `reason` for a loss, with what the endpoint's device has dropped, if it has.
 std::string with_device_drops(std::string reason, const Endpoint& endpoint);
 

@@ -27,6 +27,7 @@ struct Subscription {
   std::optional<Gid> receives{};
   Group group{};
   std::optional<Peer> filtered{};  ///< This endpoint's address, unless a member has loopback on.
+  bool has_sources = false;        ///< Some member takes only what one host sends.
   std::uint64_t received = 0;
   std::uint64_t received_bytes = 0;
 };

@@ -4,6 +4,7 @@
 
 #include "base/mgid.hpp"
 #include "base/reserved.hpp"
+#include "base/source_specific.hpp"
 #include "runtime/log.hpp"
 
 namespace verbcast::detail {
@@ -132,6 +133,25 @@ void MembershipTable::check(const Group& group) const {
                      ipv6_twin(reserved_block).to_string());
   }
   keys_.check_pkey(group);
+  check_source(group);
+}
+
+void MembershipTable::check_source(const Group& group) const {
+  const FabricConfig& config = uplink_.config();
+  const std::optional<IpAddress> source = group.source();
+  // On one host every datagram comes from an IPv4 address, and on InfiniBand from a GID.
+  const bool is_ipv4 =
+      config.interface.loopback ||
+      (config.on_ip_network() &&
+       (group.kind() == Group::Kind::any ? settings_.range.address : group.address()).is_ipv4());
+  if (!source || source->is_ipv4() == is_ipv4) return;
+  throw make_error(Status::invalid_argument,
+                   "nothing in {} can come from that source: on {} it must be {}",
+                   group.to_string(), config.interface.name,
+                   !config.on_ip_network()
+                       ? "the GID of the sender's port, which `verbcast interfaces` shows there"
+                   : is_ipv4 ? "an IPv4 address"
+                             : "an IPv6 address");
 }
 
 void MembershipTable::start(Member& member) {
@@ -301,6 +321,8 @@ void MembershipTable::raise(EventKind kind, const Member& member, Status status,
     log_line(LogLevel::info, "joined {} on {} by {}, as {}{}, with datagrams of up to {} bytes",
              member.group, config.interface.name, to_string(config.kind), member.info.source,
              member.role == Role::full ? "" : " (send-only)", member.info.limits.plain);
+    if (const auto advice = source_advice(member.group, config.interface))
+      log_line(LogLevel::info, "{}", *advice);
   } else {
     log_line(LogLevel::info, "{} {} on {}{}{}", to_string(kind), member.group,
              config.interface.name, reason.empty() ? "" : ": ", reason);

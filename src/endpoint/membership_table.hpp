@@ -41,6 +41,7 @@ class MembershipTable {
  private:
   [[nodiscard]] std::vector<Member*> all_members() const;
   void check(const Group& group) const;
+  void check_source(const Group& group) const;
   void start(Member& member);
   void collect_claims();
   void on_claim(Member& member, const ClaimNotice& notice);

@@ -4,6 +4,29 @@
 #include "stat/counters.hpp"
 
 namespace verbcast::detail {
+namespace {
+
+/// Gives the datagram the group of a member that takes it; best one that names its source. False if
+/// none does.
+bool assign_by_source(const Subscription& subscription, Datagram& datagram) noexcept {
+  const auto takes = [from = IpAddress{datagram.source.gid}](const Member* each) {
+    return each->state == Membership::State::joined && each->group.source().value_or(from) == from;
+  };
+  if (std::ranges::none_of(subscription.members, takes)) return false;
+  datagram.group = {};
+  for (Member* const each : subscription.members) {
+    if (takes(each)) {
+      if (datagram.is_reply() || each->group.source()) datagram.group = each->group;
+    } else if (counting) {
+      // The subscription counts it for all its members.
+      --each->own_counters.received;
+      each->own_counters.received_bytes -= datagram.payload.size();
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 std::span<const Datagram> ReceivePath::receive(std::size_t limit) noexcept {
   // A batch that is all dropped should not look like silence, but a flood must not hold us either.
@@ -48,12 +71,29 @@ std::size_t ReceivePath::filter(std::span<const Packet> packets) noexcept {
       datagram.immediate = packet->immediate;
       if (counting) bytes += payload.size();
     }
+    if (subscription.has_sources) [[unlikely]]
+      kept = first +
+             keep_sources(subscription, std::span(datagrams_).subspan(first, kept - first), bytes);
     if (!counting) continue;
     received_ += kept - first;
     received_bytes_ += bytes;
     if (joined == nullptr) continue;
     joined->received += kept - first;
     joined->received_bytes += bytes;
+  }
+  return kept;
+}
+
+std::size_t ReceivePath::keep_sources(const Subscription& subscription, std::span<Datagram> run,
+                                      std::uint64_t& bytes) noexcept {
+  std::size_t kept = 0;
+  for (Datagram& each : run) {
+    if (assign_by_source(subscription, each)) {
+      run[kept++] = each;
+    } else {
+      ++not_joined_;
+      bytes -= each.payload.size();
+    }
   }
   return kept;
 }

@@ -24,6 +24,9 @@ class ReceivePath {
 
  private:
   std::size_t filter(std::span<const Packet> packets) noexcept;
+  /// Moves those that some member takes to the front, and returns how many they are.
+  std::size_t keep_sources(const Subscription& subscription, std::span<Datagram> run,
+                           std::uint64_t& bytes) noexcept;
 
   Uplink& uplink_;
   std::shared_ptr<SlotPool> last_batch_;

@@ -1,6 +1,7 @@
 #include "endpoint/subscription_table.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace verbcast::detail {
 
@@ -18,6 +19,20 @@ void SubscriptionTable::subscribe(Member& member, std::optional<QKey> qkey) {
   member.subscription->members.push_back(&member);
   member.own_counters.received -= member.subscription->received;
   member.own_counters.received_bytes -= member.subscription->received_bytes;
+  listen_to_members(*member.subscription);
+}
+
+void SubscriptionTable::listen_to_members(Subscription& subscription) {
+  std::set<IpAddress> sources;
+  bool takes_all = false;
+  for (const Member* const each : subscription.members) {
+    const std::optional<IpAddress> source = each->group.source();
+    if (source) sources.insert(*source);
+    takes_all = takes_all || !source;
+  }
+  subscription.has_sources = !sources.empty();
+  if (takes_all) sources.clear();
+  subscription.join->listen_to(std::vector(sources.begin(), sources.end()));
 }
 
 void SubscriptionTable::unsubscribe(Member& member) noexcept {
@@ -27,7 +42,11 @@ void SubscriptionTable::unsubscribe(Member& member) noexcept {
   if (subscription == nullptr) return;
   std::erase(subscription->members, &member);
   refresh(*subscription);
-  if (!subscription->members.empty()) return;
+  if (!subscription->members.empty()) try {
+      return listen_to_members(*subscription);
+    } catch (const std::exception&) {
+      return;  // The network goes on sending more than is wanted, which is filtered here.
+    }
   const auto named = by_name_.find({subscription->name, subscription->role});
   if (named != by_name_.end() && named->second == subscription) by_name_.erase(named);
   subscriptions_.erase(subscription->join.get());

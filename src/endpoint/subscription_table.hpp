@@ -32,6 +32,9 @@ class SubscriptionTable {
   }
 
  private:
+  /// Throws Error.
+  static void listen_to_members(Subscription& subscription);
+
   Uplink& uplink_;
   ControlClient& control_;
   std::unordered_map<const GroupJoin*, Subscription> subscriptions_;

@@ -23,6 +23,8 @@ namespace verbcast::detail {
 
 inline constexpr Qpn multicast_qpn{0xffffff};
 inline constexpr std::uint16_t roce_port = 4791;
+/// For `udp` beside a RoCE device.
+inline constexpr std::uint16_t suggested_udp_port = 4793;
 
 /// A `udp` endpoint takes unicast on a port of its own, and its QPN tells which.
 constexpr Qpn qpn_of_port(std::uint16_t port) noexcept { return Qpn{0xfe0000U | port}; }
@@ -35,9 +37,11 @@ struct FabricConfig {
   Interface interface{};
   FabricKind kind = FabricKind::udp;
   std::uint8_t hop_limit = 1;
+  std::uint8_t unicast_hop_limit = 1;
   std::optional<std::uint8_t> traffic_class{};
   std::optional<std::uint8_t> service_level{};
   std::uint16_t udp_port = roce_port;
+  std::uint16_t unicast_port = 0;
   bool udp_offload = true;
   std::uint32_t send_depth = 0;
   std::uint32_t receive_depth = 0;
@@ -115,6 +119,10 @@ class GroupJoin {
   [[nodiscard]] const std::optional<Error>& interruption() const noexcept { return interruption_; }
   [[nodiscard]] std::uint64_t interruptions() const noexcept { return interruptions_; }
 
+  /// Asks the network for what these hosts send, or with none for all. The layer above filters as
+  /// well, so a fabric need do nothing. Throws Error.
+  virtual void listen_to(std::span<const IpAddress> /*sources*/) {}
+
   /// The join is complete, and every message is within the limits. `in_place` may be null.
   virtual SendResult send(std::span<const Message> batch,
                           const Registration* in_place) noexcept = 0;
@@ -187,6 +195,8 @@ class Fabric {
   [[nodiscard]] virtual std::uint32_t max_payload() const noexcept = 0;
   [[nodiscard]] virtual PayloadLimits limits_to(const Peer& peer) const noexcept = 0;
   virtual SendResult send_to(const Peer& peer, std::span<const Message> batch) noexcept = 0;
+  /// Whether the host of `peer` has lately answered a unicast with: this port is closed.
+  virtual bool is_closed(const Peer& /*peer*/) noexcept { return false; }
   /// Null if the fabric has no device to register with. Throws Error.
   virtual std::unique_ptr<Registration> register_memory(Bytes memory) = 0;
   /// A mark for all that has been sent so far.

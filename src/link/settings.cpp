@@ -16,7 +16,6 @@ namespace {
 
 // Soft-RoCE takes 4791 on every interface of its host, and `local` must work there too.
 constexpr std::uint16_t local_port = 4792;
-constexpr std::uint16_t suggested_udp_port = 4793;
 constexpr std::uint32_t max_depth = 65536;
 constexpr std::uint32_t least_automatic_depth = 512;
 // Receive buffers that Endpoint::retain() may hold; beyond these it copies.
@@ -135,10 +134,12 @@ Settings settle(const EndpointOptions& options, const Topology& topology) {
       .interface = std::move(interface),
       .kind = kind,
       .hop_limit = options.hop_limit,
+      .unicast_hop_limit = std::max(options.hop_limit, options.unicast_hop_limit),
       .traffic_class = options.traffic_class,
       .service_level = options.service_level,
       .udp_port =
           kind == FabricKind::udp && options.udp_port != 0 ? options.udp_port : default_port,
+      .unicast_port = options.unicast_port,
       .udp_offload = options.udp_offload,
       .send_depth = options.send_depth,
       .receive_depth = receive_depth,

@@ -35,14 +35,18 @@ Json receiver_json(const ReceiverStatus& receiver) {
           {"rate", receiver.rate},
           {"round_trip_ns", receiver.round_trip.count()},
           {"lost", receiver.lost},
-          {"repairs", receiver.repairs}};
+          {"repairs", receiver.repairs},
+          {"relayed", receiver.relayed}};
 }
 
 Json stream_json(const StreamSnapshot& stream) {
   Json object{{"role", stream.receivers ? "sender" : "receiver"},
               {"id", fmt::format("{:016x}", stream.id)},
               {"counters", counters_json(stream_counters, stream.counters)}};
-  if (!stream.receivers) return object;
+  if (!stream.receivers) {
+    object["relayed"] = stream.relayed;
+    return object;
+  }
   object["receivers"] = stream.receivers->size();
   if (stream.receivers->empty()) return object;
   object["slowest"] = receiver_json(stream.receivers->front());

@@ -24,6 +24,7 @@ struct StreamSnapshot {
   StreamCounters counters{};
   /// Only at a sender. The slowest comes first.
   std::optional<std::vector<ReceiverStatus>> receivers{};
+  bool relayed = false;  ///< Only at a receiver.
 };
 
 struct EndpointSnapshot {

@@ -21,8 +21,8 @@ inline void check_stream_options(std::chrono::milliseconds deadline, std::size_t
 }
 
 /// The largest packet that a joined member can take. Throws Error if that is too small.
-inline std::size_t packet_size_of(const Membership& member) {
-  const std::size_t size = std::min(member.max_payload(), max_packet_size);
+inline std::size_t packet_size_of(const Membership& member, std::size_t max_payload) {
+  const std::size_t size = std::min(max_payload, max_packet_size);
   if (size >= min_packet_size) return size;
   throw make_error(Status::invalid_argument,
                    "a stream needs datagrams of {} bytes, and {} allows {}", min_packet_size,

@@ -1,8 +1,11 @@
 #include "stream/sender_driver.hpp"
 
 #include "base/random.hpp"
+#include "driver/via.hpp"
 #include "endpoint/internal.hpp"
+#include "fabric/fabric.hpp"
 #include "runtime/log.hpp"
+#include "stream/diagnosis.hpp"
 #include "stream/limits.hpp"
 
 namespace verbcast::detail {
@@ -23,7 +26,7 @@ SenderOptions checked(SenderOptions options) {
 SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
     : options_(checked(options)),
       id_(random_value<StreamId>()),
-      driver_(group, options.endpoint,
+      driver_(group, listening_at_via(group, options.endpoint),
               {.role = Role::send_only,
                .service_retry = report_period / 2,
                .program_is_near = SendCoalescer::shortest_hold / 2,
@@ -34,9 +37,11 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
 
 std::unique_ptr<Protocol> SenderDriver::make_protocol() {
   EndpointPort& port = driver_.port();
-  auto made =
-      std::make_unique<SenderProtocol>(id_, options_, packet_size_of(port.membership()), port);
+  auto made = std::make_unique<SenderProtocol>(
+      id_, options_, packet_size_of(port.membership(), port.max_payload()), port);
   if (finishing_) made->finish();
+  if (const Group group = port.membership().group(); !group.via().empty())
+    made->answer_knocks(group.address().gid);
   log_line(LogLevel::info, "stream {}: sending to {} in packets of {} bytes", id_,
            port.membership().group(), made->window().packet_size());
   protocol_ = made.get();
@@ -136,6 +141,16 @@ std::optional<SenderEvent> SenderDriver::next_event(Duration timeout) {
   if (!call.locked()) return std::nullopt;
   if (!has_event()) call.wait(timeout, [this] { return has_event(); });
   return pop_event();
+}
+
+std::string SenderDriver::diagnosis() {
+  return driver_.diagnosis([this] {
+    const Membership& member = driver_.port().membership();
+    Peer own = own_address(member);
+    if (!member.group().via().empty())
+      own.qpn = qpn_of_port(listening_at_via(member.group(), {}).unicast_port);
+    return diagnose(*protocol_, own);
+  });
 }
 
 bool SenderDriver::wait_writable(Duration timeout) {

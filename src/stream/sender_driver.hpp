@@ -20,6 +20,7 @@ class SenderDriver {
   std::optional<SenderEvent> next_event(Duration timeout);
   std::uint64_t released();
   void finish();
+  std::string diagnosis();
   bool wait_writable(Duration timeout);
   bool flush(Duration timeout);
   bool wait_finished(Duration timeout);

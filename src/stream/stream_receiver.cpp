@@ -6,7 +6,9 @@
 
 #include "base/random.hpp"
 #include "driver/driver.hpp"
+#include "driver/via.hpp"
 #include "endpoint/internal.hpp"
+#include "stream/diagnosis.hpp"
 #include "stream/limits.hpp"
 #include "stream/receive/receiver_protocol.hpp"
 
@@ -38,6 +40,10 @@ class ReceiverDriver {
         driver_(
             group, options_.endpoint,
             {.max_reply_groups = 2 * options_.max_streams, .service_retry = 2 * report_period}) {
+    // Shared memory has no ports, and loses no multicast.
+    if (const Endpoint& endpoint = driver_.port().endpoint();
+        !group.via().empty() && endpoint.fabric() != FabricKind::shm)
+      via_ = resolve_via(group, endpoint);
     driver_.start({[this] { return make_protocol(); }, [this] { return has_work(); }});
   }
 
@@ -75,6 +81,10 @@ class ReceiverDriver {
                                         : Status::closed;
   }
 
+  std::string diagnosis() {
+    return driver_.diagnosis([this] { return diagnose(*protocol_, driver_.pump().now()); });
+  }
+
   bool flush(Duration timeout) {
     return Driver::UserCall(driver_).wait(
         timeout, [this] { return protocol_ == nullptr || protocol_->flushed(); });
@@ -83,8 +93,9 @@ class ReceiverDriver {
  private:
   std::unique_ptr<Protocol> make_protocol() {
     EndpointPort& port = driver_.port();
-    auto made =
-        std::make_unique<ReceiverProtocol>(id_, options_, packet_size_of(port.membership()), port);
+    auto made = std::make_unique<ReceiverProtocol>(
+        id_, options_, packet_size_of(port.membership(), port.max_payload()), port);
+    if (via_) made->knock_at(*via_, port.membership().group().address().gid);
     protocol_ = made.get();
     return made;
   }
@@ -94,6 +105,7 @@ class ReceiverDriver {
 
   ReceiverOptions options_;
   ReceiverId id_;
+  std::optional<Peer> via_;
   ReceiverProtocol* protocol_ = nullptr;  // The driver's, once the group is joined.
   bool batch_is_out_ = false;  // It holds its room in the window until the next receive().
   Driver driver_;
@@ -148,6 +160,13 @@ std::string StreamReceiver::reason(StreamId stream) const {
   return detail::with_device_drops(std::move(reason), endpoint());
 }
 
+bool StreamReceiver::is_relayed(StreamId stream) const {
+  bool relayed = false;
+  driver_->with_protocol(
+      [&](ReceiverProtocol& protocol) { relayed = protocol.is_relayed(stream); });
+  return relayed;
+}
+
 void StreamReceiver::confirm(StreamId stream) {
   driver_->with_protocol([&](ReceiverProtocol& protocol) { protocol.confirm(stream); });
 }
@@ -157,6 +176,7 @@ void StreamReceiver::leave(StreamId stream, std::string_view reason) {
 }
 
 bool StreamReceiver::flush(std::chrono::nanoseconds timeout) { return driver_->flush(timeout); }
+std::string StreamReceiver::diagnosis() const { return driver_->diagnosis(); }
 int StreamReceiver::fd() { return driver_->driver().fd(); }
 
 }  // namespace verbcast

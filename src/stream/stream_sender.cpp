@@ -71,6 +71,7 @@ void StreamSender::evict(ReceiverId receiver) {
       [receiver](SenderProtocol& protocol) { protocol.evict(receiver, "the sender evicted it"); });
 }
 
+std::string StreamSender::diagnosis() const { return driver_->diagnosis(); }
 int StreamSender::fd() { return driver_->driver().fd(); }
 
 }  // namespace verbcast

@@ -68,7 +68,7 @@ void CollectiveQueue::append(Collective::Step& step) {
       transport_.append_chunk(send.upward, send.rest);
     } else {
       // Only what all ranks hear may say so, since they must agree on it.
-      const bool degraded = !send.upward && transport_.is_by_unicast();
+      const bool degraded = !send.upward && transport_.has_relayed();
       degrading_ = degrading_ || degraded;
       const Preface preface{queue_.front().kind, degraded, static_cast<std::uint32_t>(completed_),
                             send.rest.size()};

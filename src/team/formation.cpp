@@ -130,7 +130,8 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
     if (!team)
       team = std::make_unique<TeamDriver>(self, Group::parse(offer.text()), options.endpoint);
     team->driver().wait_joined(options.timeout);
-    const std::size_t packet_size = packet_size_of(team->driver().port().membership());
+    const EndpointPort& port = team->driver().port();
+    const std::size_t packet_size = packet_size_of(port.membership(), port.max_payload());
     return BootstrapRecord{.packet_size = static_cast<std::uint16_t>(packet_size)}.with_text(
         as_text(encode(team->open_contact())));
   });

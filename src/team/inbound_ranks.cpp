@@ -22,18 +22,19 @@ RankStream& InboundRanks::open(Origin origin) {
   return *stream;
 }
 
-void InboundRanks::handle(Origin origin, PacketType type, const Decoder& packet, const Peer& source,
-                          Time now) {
+void InboundRanks::on_report(Origin origin, const Report& report, Time now) {
   RankStream& from = open(origin);
-  if (type == PacketType::report) {
-    from.stream.on_report(packet.report(), now);
-    return update(from);
-  }
+  from.stream.on_report(report, now);
+  update(from);
+}
+
+void InboundRanks::handle(Origin origin, PacketType type, const Decoder& decoder, Bytes packet,
+                          const Peer& source, Way way, Time now) {
+  RankStream& from = open(origin);
   from.stream.set_accepting(is_awaited(origin) ||
                             held_ * terms_.packet_size < terms_.early_bytes());
-  if (type == PacketType::data) from.stream.on_data(packet.header(), packet.body(), now);
-  if (type == PacketType::parity) from.stream.on_parity(packet.header(), packet.body(), now);
-  if (type == PacketType::heartbeat) from.stream.on_heartbeat(packet.heartbeat(), source, now);
+  origin.upward ? from.stream.on_packet(type, decoder, source, now)
+                : from.inlet.handle(type, decoder, packet, source, way, now);
   if (!from.recent) note_data(from);
   note_unread(from);
   update(from);
@@ -84,7 +85,8 @@ void InboundRanks::update(RankStream& from) {
   const std::size_t held = backlog > 0 ? backlog + overhead_packets : 0;
   held_ = held_ + held - std::exchange(from.held, held);
   if (held == 0 && !from.recent) from.trim();
-  if (const Time due = from.stream.deadline(); due < from.report_due)
+  if (const Time due = std::min(from.stream.deadline(), from.inlet.deadline());
+      due < from.report_due)
     due_.emplace(from.report_due = due, &from);
 }
 
@@ -104,7 +106,8 @@ void InboundRanks::recall_memory() {
   }
 }
 
-std::optional<std::size_t> InboundRanks::poll_report(Report& report, Time now) {
+std::optional<std::size_t> InboundRanks::poll_report(Report& report, PacketSink& network,
+                                                     Time now) {
   while (!due_.empty()) {
     const auto [due, from] = due_.top();
     const bool is_stale = due != from->report_due;
@@ -112,6 +115,9 @@ std::optional<std::size_t> InboundRanks::poll_report(Report& report, Time now) {
     due_.pop();
     if (is_stale) continue;
     from->report_due = never;
+    if (const auto reach = from->inlet.transmit(network, now))
+      network.send_one({ranks_[from->origin.rank].address}, encoder_.encode(*reach));
+    if (from->stream.has_work()) note_unread(*from);
     const bool has_report = from->stream.poll_report(report, now);
     update(*from);
     if (!has_report) continue;
@@ -128,6 +134,7 @@ std::optional<std::size_t> InboundRanks::poll_report(Report& report, Time now) {
 Time InboundRanks::coalesce_until() const noexcept {
   Time latest{};
   for (const RankStream* const each : recent_) {
+    if (each->inlet.has_children()) return {};
     if (is_awaited(each->origin)) latest = std::max(latest, each->stream.coalesce_until());
   }
   return latest;

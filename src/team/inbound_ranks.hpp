@@ -28,8 +28,11 @@ class InboundRanks {
     return ranks_[origin.rank].streams[origin.upward ? 1 : 0].get();
   }
 
-  /// `packet` has been decoded as data, a parity, a heartbeat or a child's report.
-  void handle(Origin origin, PacketType type, const Decoder& packet, const Peer& source, Time now);
+  /// As in Inlet.
+  void handle(Origin origin, PacketType type, const Decoder& decoder, Bytes packet,
+              const Peer& source, Way way, Time now);
+  /// From a child in the feedback tree.
+  void on_report(Origin origin, const Report& report, Time now);
   /// Its streams end in `lost`.
   void note_left(std::size_t rank, Time now);
 
@@ -54,8 +57,9 @@ class InboundRanks {
   /// Ends every loan of the program's memory.
   void recall_memory();
 
-  /// Fills in the next report that is due, and returns the rank that it is for.
-  std::optional<std::size_t> poll_report(Report& report, Time now);
+  /// Fills in the next report that is due, and returns the rank that it is for. What
+  /// relaying has due goes to `network` meanwhile.
+  std::optional<std::size_t> poll_report(Report& report, PacketSink& network, Time now);
   [[nodiscard]] Time deadline() const noexcept { return due_.empty() ? never : due_.top().first; }
   /// As in Protocol.
   [[nodiscard]] Time coalesce_until() const noexcept;
@@ -87,6 +91,7 @@ class InboundRanks {
   std::vector<RankStream*> unread_;
   std::vector<RankStream*> recent_;
   std::size_t held_ = 0;
+  ControlEncoder encoder_;
   // An entry is stale unless it has the time of its stream's `report_due`.
   std::priority_queue<Due, std::vector<Due>, IsLater> due_;
 };

@@ -26,11 +26,16 @@ void keep_alive(int socket) noexcept {
     setsockopt(socket, level, name, &value, sizeof value);
 }
 
-/// Returns the port.
-std::uint16_t open_bound(std::optional<Fd>& socket, SocketAddress address) {
+/// Returns the port. With an `interface`, its packets keep to that.
+std::uint16_t open_bound(std::optional<Fd>& socket, SocketAddress address, unsigned interface) {
   socket.emplace("open a TCP socket", [&] {
     return ::socket(address.get()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   });
+  const int index = static_cast<int>(interface);
+  setsockopt(socket->get(), SOL_SOCKET, SO_BINDTOIFINDEX, &index,
+             sizeof index);  // Since Linux 5.7.
+  if (const int on = 1; address.port() != 0)
+    setsockopt(socket->get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on);
   socklen_t size = address.size();
   if (bind(socket->get(), address.get(), size) < 0 ||
       getsockname(socket->get(), address.get(), &size) < 0)
@@ -55,18 +60,31 @@ Lifelines::Contact Lifelines::open(const Interface& interface) try {
   const IpAddress address = std::ranges::max(interface.addresses, {}, is_ipv4).address;
   interface_ = interface.index;
   const SocketAddress any_port(address, 0, interface_);
-  const Contact own{address, open_bound(listener_, any_port), open_bound(to_parent_, any_port)};
-  if (listener_ && listen(listener_->get(), SOMAXCONN) < 0) throw errno_error("listen for TCP");
+  std::optional<Fd> listener;
+  const Contact own{address, open_bound(listener, any_port, 0),
+                    open_bound(to_parent_, any_port, interface_)};
+  add_listener(std::exchange(listener, std::nullopt));
+  open_bound(listener, {address, own.port_for_children, interface_}, interface_);
+  add_listener(std::move(listener));
   return own;
 } catch (const Error& error) {
   log_line(LogLevel::info, "this rank's death would go unnoticed: {}", error.what());
-  listener_.reset();
+  listeners_.clear();
   to_parent_.reset();
   return {};
 }
 
+// The option is set only now, so that the kernel has chosen a port that nobody else has.
+void Lifelines::add_listener(std::optional<Fd> socket) {
+  const int on = 1;
+  if (!socket || setsockopt(socket->get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) < 0 ||
+      listen(socket->get(), SOMAXCONN) < 0)
+    throw errno_error("listen for TCP");
+  listeners_.push_back(*std::move(socket));
+}
+
 void Lifelines::connect(RankInfo self, std::span<const Contact> contacts) {
-  if (!listener_ || !to_parent_) return;
+  if (!to_parent_) return;
   for (const std::size_t rank : self.neighbours_of(self.rank)) {
     const Contact& contact = contacts[rank];
     if (contact.port_for_children == 0) continue;
@@ -79,7 +97,8 @@ void Lifelines::connect(RankInfo self, std::span<const Contact> contacts) {
       watch(std::move(*to_parent_), rank, false);
   }
   to_parent_.reset();
-  awaited_children_.empty() ? listener_.reset() : poller_.watch(listener_->get());
+  if (awaited_children_.empty()) listeners_.clear();
+  for (const Fd& each : listeners_) poller_.watch(each.get());
 }
 
 void Lifelines::watch(Fd socket, std::size_t rank, bool established) {
@@ -89,21 +108,20 @@ void Lifelines::watch(Fd socket, std::size_t rank, bool established) {
   lines_.emplace(fd, Line{std::move(socket), rank, established});
 }
 
-void Lifelines::accept_children() try {
-  if (!listener_) return;
+void Lifelines::accept_child(int listener) try {
+  if (listeners_.empty()) return;
   SocketAddress from;
   socklen_t size = from.size();
-  Fd socket("accept a lifeline", [&] {
-    return accept4(listener_->get(), from.get(), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-  });
+  Fd socket("accept a lifeline",
+            [&] { return accept4(listener, from.get(), &size, SOCK_NONBLOCK | SOCK_CLOEXEC); });
   if (const auto child = awaited_children_.extract({from.address(), from.port()})) {
     say(socket.get(), greeting);
     watch(std::move(socket), child.mapped(), true);
   }
-  if (awaited_children_.empty()) listener_.reset();
+  if (awaited_children_.empty()) listeners_.clear();
 } catch (const Error& error) {
   // With no descriptor to spare, the listener would stay readable for ever.
-  if (error.status() == Status::no_resources) listener_.reset();
+  if (error.status() == Status::no_resources) listeners_.clear();
 }
 
 void Lifelines::poll(const OnBreak& on_break) {
@@ -111,7 +129,7 @@ void Lifelines::poll(const OnBreak& on_break) {
   for (const epoll_event& event : poller_.ready(events)) {
     const auto found = lines_.find(event.data.fd);
     if (found == lines_.end()) {
-      accept_children();
+      accept_child(event.data.fd);
       continue;
     }
     Line& line = found->second;

@@ -54,12 +54,15 @@ class Lifelines {
     bool established = false;
   };
 
-  void accept_children();
+  void add_listener(std::optional<Fd> socket);
+  void accept_child(int listener);
   void watch(Fd socket, std::size_t rank, bool established);
 
   Poller poller_;
   unsigned interface_ = 0;
-  std::optional<Fd> listener_;
+  // One keeps to the interface. The other is for a child that ARP has sent to another in its
+  // subnet.
+  std::vector<Fd> listeners_;
   std::optional<Fd> to_parent_;
   std::map<std::pair<IpAddress, std::uint16_t>, std::size_t> awaited_children_;
   std::map<int, Line> lines_;

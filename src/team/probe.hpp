@@ -44,13 +44,18 @@ class NetworkProbe {
       if (queue_.completed() > 0 || each.done || each.origin.upward) continue;
       const std::string size =
           transport_.inbound().find(each.origin) != nullptr
-              ? fmt::format(" in packets of {} bytes", transport_.terms().packet_size)
-              : "";
+              ? fmt::format(
+                    " in packets of {} bytes, although small ones do; a switch port has a smaller "
+                    "MTU, so give the group ,payload=1024",
+                    transport_.terms().packet_size)
+              : "; check the VLAN and the switch's IGMP snooping with `verbcast selftest`";
       return {ProbeFailure::Kind::no_multicast,
               fmt::format("multicast from rank {} does not arrive{}", each.origin.rank, size)};
     }
     if (queue_.completed() > 0 && transport_.flushed()) return {};
-    return {ProbeFailure::Kind::no_unicast, "what it sent is not acknowledged by unicast"};
+    return {ProbeFailure::Kind::no_unicast,
+            "what it sent is not acknowledged by unicast; firewalls must let in each rank's UDP "
+            "port, which unicast_port keeps the same"};
   }
 
  private:

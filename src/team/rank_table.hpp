@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "stream/receive/inbound_stream.hpp"
+#include "stream/relay/inlet.hpp"
 #include "team/terms.hpp"
 
 namespace verbcast::detail {
@@ -19,7 +19,8 @@ class RankStream {
         stream(context, counters, terms.stream_of(from),
                static_cast<double>((self.rank + from.rank) % self.size) /
                    static_cast<double>(self.size),
-               {}) {
+               {}),
+        inlet(context, stream, true) {
     stream.join_team(from.upward ? TreeShape(1) : self.tree(),
                      from.upward ? 0 : self.position_of(self.rank, from.rank));
   }
@@ -52,6 +53,7 @@ class RankStream {
 
   Origin origin;
   InboundStream stream;
+  Inlet inlet;  ///< Not for an upward stream, which always comes by unicast.
 
   // These are the transport's.
   bool unread = false;   ///< It is on the list of streams with something to read.

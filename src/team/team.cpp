@@ -46,6 +46,7 @@ bool Team::wait(Ticket ticket, std::chrono::nanoseconds timeout) {
   return driver_->wait(ticket, timeout);
 }
 bool Team::flush(std::chrono::nanoseconds timeout) { return driver_->flush(timeout); }
+std::string Team::diagnosis() const { return driver_->diagnosis(); }
 int Team::fd() { return driver_->driver().fd(); }
 std::optional<Ticket> Team::degraded_at() const { return driver_->get(&TeamProtocol::degraded_at); }
 

@@ -36,6 +36,9 @@ class TeamDriver {
   Ticket start(Collective collective);
   bool wait(Ticket ticket, Duration timeout);
   bool flush(Duration timeout);
+  std::string diagnosis() {
+    return driver_.diagnosis([this] { return protocol_->diagnosis(); });
+  }
 
   /// For a team that carries mail. `send` may be null.
   void post(Mailbox::Send* send, std::span<Mailbox::Receive> receives);

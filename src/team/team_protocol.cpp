@@ -4,17 +4,17 @@
 
 namespace verbcast::detail {
 
-void TeamProtocol::handle(Bytes packet, const Peer& source, Time now) {
+void TeamProtocol::handle(Bytes packet, const Peer& source, Way way, Time now) {
   // The buffers of a failed team are the program's again.
   if (error() && !std::exchange(memory_recalled_, true)) [[unlikely]]
     transport_.inbound().recall_memory();
-  const auto [from, notice] = transport_.handle(packet, source, now);
+  const auto [from, notice] = transport_.handle(packet, source, way, now);
   if (notice != nullptr && !deaths_.handle(from, *notice)) notices_.handle(from, *notice);
 }
 
 void TeamProtocol::transmit(Time now) {
   // The program starts nothing before every rank has passed the probe.
-  if (started() > 1 || mailbox_.has_sent()) transport_.allow_fallback();
+  if (started() > 1 || mailbox_.has_sent()) transport_.allow_relays();
   try {
     if (!error()) {
       carries_mail() ? mailbox_.advance(now) : queue_.advance(now);
@@ -48,6 +48,37 @@ void TeamProtocol::close(Time now) {
 std::size_t TeamProtocol::resume(Time now) {
   transport_.introduce(now);
   return transport_.terms().packet_size;
+}
+
+std::string TeamProtocol::diagnosis() const {
+  if (const auto& failure = error()) return failure->what();
+  for (const Collective::Receive& each : queue_.receives()) {
+    if (each.done) continue;
+    const RankStream* const from = transport_.inbound().find(each.origin);
+    if (from != nullptr && from->stream.awaits_repair()) {
+      return fmt::format(
+          "small packets come from rank {}, but not the large ones that this rank has asked for; "
+          "look for loss, or for a switch port with a small MTU",
+          each.origin.rank);
+    }
+    return fmt::format(
+        "nothing more has come from rank {}, by multicast or by unicast; it has not come so far in "
+        "this collective, is stopped, or is cut off",
+        each.origin.rank);
+  }
+  const auto root = transport_.self().rank;
+  for (const bool upward : {false, true}) {
+    for (const Branch& each : transport_.sender(upward).receiver_table().branches()) {
+      if (each.acknowledged >= transport_.sender(upward).window().built()) continue;
+      return fmt::format("rank {} {}",
+                         upward ? transport_.self().parent_of(root)
+                                : transport_.self().rank_at(each.laggard, root),
+                         each.silent
+                             ? "does not answer; it is stopped, or unicast from it does not arrive"
+                             : "answers, but has not taken all that this rank has sent");
+    }
+  }
+  return "this rank waits for no other";
 }
 
 TeamCounters TeamProtocol::counters() const noexcept {

@@ -24,6 +24,8 @@ class TeamProtocol final : public Protocol {
       : transport_(self, terms, addresses, sink) {}
 
   [[nodiscard]] ProbeFailure probe_failure() const { return probe_.failure(); }
+  /// As in Team.
+  [[nodiscard]] std::string diagnosis() const;
   Ticket start(Collective collective) { return queue_.start(std::move(collective)); }
   /// Requires TeamTerms::mail.
   Mailbox& mailbox() noexcept { return mailbox_; }
@@ -37,7 +39,12 @@ class TeamProtocol final : public Protocol {
     return transport_.allgather_limits();
   }
 
-  void handle(Bytes packet, const Peer& source, Time now) override;
+  void handle(Bytes packet, const Peer& source, Time now) override {
+    handle(packet, source, Way::multicast, now);
+  }
+  void handle_unicast(Bytes packet, const Peer& source, Time now) override {
+    handle(packet, source, Way::unicast, now);
+  }
   void transmit(Time now) override;
   [[nodiscard]] Time deadline() noexcept override;
   [[nodiscard]] Time coalesce_until() const noexcept override;
@@ -57,12 +64,13 @@ class TeamProtocol final : public Protocol {
   [[nodiscard]] TeamCounters counters() const noexcept;
   [[nodiscard]] TeamTraffic traffic() const noexcept {
     return {sender().counters().packet_bytes + transport_.inbound().counters().packet_bytes,
-            transport_.terms().window, mailbox_.sending_time(), transport_.is_by_unicast()};
+            transport_.terms().window, mailbox_.sending_time(), transport_.has_relayed()};
   }
   /// Of the stream to all.
   [[nodiscard]] const SenderProtocol& sender() const noexcept { return transport_.sender(false); }
 
  private:
+  void handle(Bytes packet, const Peer& source, Way way, Time now);
   [[nodiscard]] bool carries_mail() const noexcept {
     return transport_.terms().mail && completed() > 0;
   }

@@ -1,7 +1,7 @@
 #include "team/transport.hpp"
 
 #include "base/errors.hpp"
-#include "runtime/log.hpp"
+#include "fabric/fabric.hpp"
 
 namespace verbcast::detail {
 
@@ -16,14 +16,18 @@ TeamTransport::TeamTransport(RankInfo self, const TeamTerms& terms, std::span<co
       network_(network),
       limits_(AllgatherLimits::of(terms, network.link())),
       inbound_(self, terms, addresses, network.link()),
-      fallback_(network, inbound_, self),
       upward_sink_(network, inbound_.rank(self.rank == 0 ? 0 : self.parent_of(self.rank))),
       to_all_(terms.stream_of({self.rank}), self.tree(), terms.window, terms.packet_size,
-              terms.ceiling_mbps, fallback_),
+              terms.ceiling_mbps, network,
+              [this](Position position) {
+                const Peer& address = inbound_.rank(self_.rank_at(position, self_.rank)).address;
+                return RelayDirector::Contact{address, !port_of_qpn(address.qpn)};
+              }),
       upward_(terms.stream_of({self.rank, true}), TreeShape(self.rank == 0 ? 0 : 1), upward_window,
-              terms.packet_size, terms.ceiling_mbps, upward_sink_) {}
+              terms.packet_size, terms.ceiling_mbps, upward_sink_, nullptr) {}
 
-TeamTransport::NoticeFrom TeamTransport::handle(Bytes packet, const Peer& source, Time now) {
+TeamTransport::NoticeFrom TeamTransport::handle(Bytes packet, const Peer& source, Way way,
+                                                Time now) {
   StreamCounters& counters = inbound_.counters();
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::malformed || type == PacketType::other_version ||
@@ -32,8 +36,10 @@ TeamTransport::NoticeFrom TeamTransport::handle(Bytes packet, const Peer& source
     return {};
   }
   const Origin origin = terms_.origin_of(decoder_.header().tag);
-  if (type == PacketType::report) {
-    if (!on_report(origin, source, now)) ++counters.dropped_foreign;
+  if (type == PacketType::report || type == PacketType::reach) {
+    if (!(type == PacketType::report ? on_report(origin, source, now)
+                                     : on_reach(origin, source, now)))
+      ++counters.dropped_foreign;
     return {};
   }
   if (!inbound_.receives(origin) ||
@@ -49,7 +55,7 @@ TeamTransport::NoticeFrom TeamTransport::handle(Bytes packet, const Peer& source
   if (type == PacketType::heartbeat && (decoder_.heartbeat().flags & Heartbeat::closed) != 0) {
     note_left(origin.rank, now);
   } else {
-    inbound_.handle(origin, type, decoder_, source, now);
+    inbound_.handle(origin, type, decoder_, packet, source, way, now);
   }
   return {};
 }
@@ -63,16 +69,26 @@ bool TeamTransport::on_report(Origin origin, const Peer& source, Time now) {
     return false;
   if (origin.rank == self_.rank) {
     // Without multicast, a rank's heartbeats may not reach us to tell of a new address.
-    if (is_by_unicast()) inbound_.rank(from).address = source;
+    if (has_relayed()) inbound_.rank(from).address = source;
     sender(origin.upward).handle(report, source, now);
-    engage_fallback_if_needed();
     return true;
   }
   // Where unicast cannot reach its addressee, a report comes to all.
   if (origin.upward ||
       self_.tree().parent_of(report.position) != self_.position_of(self_.rank, origin.rank))
     return false;
-  inbound_.handle(origin, PacketType::report, decoder_, source, now);
+  inbound_.on_report(origin, report, now);
+  return true;
+}
+
+bool TeamTransport::on_reach(Origin origin, const Peer& source, Time now) {
+  const Reach& reach = decoder_.reach();
+  const auto from = static_cast<std::uint64_t>(reach.receiver);
+  if (origin.rank != self_.rank || origin.upward || reach.stream != terms_.stream_of(origin) ||
+      from >= self_.size || from == self_.rank)
+    return false;
+  inbound_.rank(from).address = source;
+  to_all_.handle(reach, self_.position_of(from, self_.rank), source, now);
   return true;
 }
 
@@ -83,16 +99,9 @@ void TeamTransport::note_left(std::size_t rank, Time now) {
   if (self_.rank != 0 && rank == self_.parent_of(self_.rank)) upward_.forget(0);
 }
 
-void TeamTransport::allow_fallback() noexcept {
-  fallback_allowed_ = true;
-  engage_fallback_if_needed();
-}
-
-void TeamTransport::engage_fallback_if_needed() noexcept {
-  if (!fallback_allowed_ || !to_all_.are_repairs_futile() || is_by_unicast()) return;
-  log_line(LogLevel::info, "rank {}: multicast has stopped arriving; sending by unicast",
-           self_.rank);
-  fallback_.engage();
+void TeamTransport::allow_relays() noexcept {
+  may_relay_ = true;
+  to_all_.allow_relays();
 }
 
 void TeamTransport::set_share(const LinkShare& share) noexcept {
@@ -111,19 +120,15 @@ void TeamTransport::send_streams(Time now) {
   }
   to_all_.transmit(now);
   upward_.transmit(now);
-  // A rank that misses heartbeats gets them the other way too.
-  bool repeated_to_all = false;
+  if (!may_relay_) return;
+  // A rank that gets a heartbeat only this way finds out that it needs a relay.
   to_all_.for_each_missed_heartbeat(now, [&](Position position, Bytes heartbeat) {
-    if (is_by_unicast()) {
-      if (!std::exchange(repeated_to_all, true)) network_.send_one({}, heartbeat);
-    } else if (fallback_allowed_) {
-      network_.send_one({inbound_.rank(self_.rank_at(position, self_.rank)).address}, heartbeat);
-    }
+    network_.send_one({inbound_.rank(self_.rank_at(position, self_.rank)).address}, heartbeat);
   });
 }
 
 void TeamTransport::send_reports(Time now) {
-  while (const auto to = inbound_.poll_report(report_, now))
+  while (const auto to = inbound_.poll_report(report_, network_, now))
     send_control(to, encoder_.encode(report_));
 }
 
@@ -136,16 +141,24 @@ void TeamTransport::send_control(std::optional<std::size_t> to, Bytes packet) {
   to ? send_to_rank(network_, inbound_.rank(*to), {&message, 1}) : network_.send({}, {&message, 1});
 }
 
+void TeamTransport::repeat_heartbeat_to_each() {
+  for (std::size_t rank = 0; rank < self_.size; ++rank) {
+    if (rank != self_.rank)
+      network_.send_one({inbound_.rank(rank).address}, to_all_.latest_heartbeat());
+  }
+}
+
 void TeamTransport::introduce(Time now) {
-  fallback_.set_redundant(true);
   to_all_.poll(now);
-  fallback_.set_redundant(false);
+  repeat_heartbeat_to_each();
 }
 
 // When a large team ends, a unicast from everybody to everybody would be a storm.
 void TeamTransport::close(Time now) {
-  fallback_.set_redundant(self_.tree().levels() == 0 || is_by_unicast());
+  constexpr int copies = 4;  // Nobody acknowledges it.
   to_all_.close(now);
+  for (int copy = 0; copy < copies && self_.tree().levels() == 0; ++copy)
+    repeat_heartbeat_to_each();
 }
 
 bool TeamTransport::wants_chunks(bool upward) noexcept {

@@ -21,7 +21,7 @@ class TeamTransport {
                 PacketSink& network);
 
   /// If the packet is a notice, returns it. It is valid until the next call.
-  NoticeFrom handle(Bytes packet, const Peer& source, Time now);
+  NoticeFrom handle(Bytes packet, const Peer& source, Way way, Time now);
   /// Nothing more is awaited from that rank, nor sent to it.
   void note_left(std::size_t rank, Time now);
   /// Sends what is due of this rank's streams.
@@ -54,10 +54,11 @@ class TeamTransport {
   /// that goes back to the program.
   void receive_into(RankStream& from, std::span<std::byte> memory) const;
 
-  /// Unicast may stand in for multicast from now on. It must not during the probe, which is of
+  /// Relays may stand in for multicast from now on. They must not during the probe, which is of
   /// multicast.
-  void allow_fallback() noexcept;
-  [[nodiscard]] bool is_by_unicast() const noexcept { return fallback_.is_engaged(); }
+  void allow_relays() noexcept;
+  /// Whether they ever have, for this rank's stream.
+  [[nodiscard]] bool has_relayed() const noexcept { return to_all_.has_relayed(); }
 
   [[nodiscard]] RankInfo self() const noexcept { return self_; }
   [[nodiscard]] const TeamTerms& terms() const noexcept { return terms_; }
@@ -73,7 +74,10 @@ class TeamTransport {
  private:
   /// False if the report is not for this rank.
   bool on_report(Origin origin, const Peer& source, Time now);
-  void engage_fallback_if_needed() noexcept;
+  /// Likewise.
+  bool on_reach(Origin origin, const Peer& source, Time now);
+  /// For what must arrive although multicast may have stopped, or a rank may have moved.
+  void repeat_heartbeat_to_each();
   void send_control(std::optional<std::size_t> to, Bytes packet);
 
   RankInfo self_;
@@ -81,14 +85,13 @@ class TeamTransport {
   PacketSink& network_;
   AllgatherLimits limits_;
   InboundRanks inbound_;
-  UnicastFallback fallback_;
   UpwardSink upward_sink_;
   SenderProtocol to_all_;
   SenderProtocol upward_;
   LinkShare share_;
   Sequence share_began_ = 0;  // In the stream to all.
   std::uint64_t received_before_share_ = 0;
-  bool fallback_allowed_ = false;
+  bool may_relay_ = false;
   Decoder decoder_;
   Report report_;
   ControlEncoder encoder_;

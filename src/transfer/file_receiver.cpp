@@ -39,13 +39,20 @@ bool FileReceiver::receive_file() try {
       if (phase_ != Phase::done) on_delivery(delivery);
     }
     callbacks_.on_progress(written());
+    if (const auto now = std::chrono::steady_clock::now(); sender_ && now >= path_seen_ + slice) {
+      path_seen_ = now;
+      const bool relayed = stream_.is_relayed(*sender_);
+      if (std::exchange(relayed_, relayed) != relayed) callbacks_.on_path(relayed);
+    }
     if (phase_ == Phase::awaiting_repeat && !sender_ &&
         std::chrono::steady_clock::now() > repeat_due_)
       throw std::runtime_error("data arrived damaged, and the sender has not sent it again");
     // A StreamReceiver never goes back to a sender that it has given up, but a new one may. It
     // cannot be opened during an outage.
     if (must_reopen_ && stream_.membership().reason().empty()) {
-      stream_ = StreamReceiver(stream_.membership().group(), options_);
+      const Group group = stream_.membership().group();
+      std::ignore = StreamReceiver(std::move(stream_));  // The next may need its port.
+      stream_ = StreamReceiver(group, options_);
       must_reopen_ = false;
     }
   }
@@ -64,10 +71,6 @@ void FileReceiver::leave(std::string_view reason) {
   if (!sender_) return;
   stream_.leave(*sender_, reason);
   stream_.flush(500ms);  // A few of the sender's keepalives, each of which gets it said again.
-}
-
-FileReceiver::Phase FileReceiver::phase() const {
-  return phase_ == Phase::searching && stream_.counters().reports > 0 ? Phase::unanswered : phase_;
 }
 
 void FileReceiver::on_delivery(const Delivery& delivery) {
@@ -124,7 +127,8 @@ void FileReceiver::on_ended(StreamId stream) {
 void FileReceiver::on_sender_lost(const Delivery& delivery) {
   const bool silent = delivery.status == Status::timed_out;
   if (phase_ >= Phase::receiving) {
-    fail(silent ? "the sender has fallen silent" : "the sender gave the transfer up", delivery);
+    if (silent) throw std::runtime_error("the sender has fallen silent: " + stream_.diagnosis());
+    fail("the sender gave the transfer up", delivery);
   }
   sender_.reset();
   must_reopen_ = silent;

@@ -13,7 +13,6 @@ class FileReceiver {
  public:
   enum class Phase : std::uint8_t {
     searching,
-    unanswered,   ///< A sender is heard, but does not answer our hellos.
     sender_gone,  ///< A sender went before it began, and another may yet come.
     welcomed,     ///< The sender waits for its other receivers.
     receiving,
@@ -29,6 +28,8 @@ class FileReceiver {
     /// After each wake-up and each chunk, with the bytes written.
     std::function<void(std::uint64_t written)> on_progress;
     std::function<void(std::string_view)> on_warning;
+    /// The file comes by relay from now on, or by multicast again.
+    std::function<void(bool relayed)> on_path;
   };
 
   /// Starts the join. Of `options`, the endpoint, the name and the deadline count.
@@ -43,7 +44,7 @@ class FileReceiver {
   /// Tells the sender, if there is one.
   void leave(std::string_view reason);
 
-  [[nodiscard]] Phase phase() const;
+  [[nodiscard]] Phase phase() const noexcept { return phase_; }
   [[nodiscard]] std::uint64_t written() const noexcept { return digest_.size(); }
 
  private:
@@ -77,6 +78,8 @@ class FileReceiver {
   StreamId first_stream_{};
   std::chrono::steady_clock::time_point repeat_due_;
   bool must_reopen_ = false;
+  bool relayed_ = false;
+  std::chrono::steady_clock::time_point path_seen_;
 };
 
 }  // namespace verbcast::transfer

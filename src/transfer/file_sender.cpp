@@ -42,7 +42,9 @@ void FileSender::repeat(std::uint64_t offset) {
   earlier_ = stream_.counters();
   SenderOptions options = options_;
   options.min_receivers = 0;
-  stream_ = StreamSender(stream_.membership().group(), options);
+  const Group group = stream_.membership().group();
+  std::ignore = StreamSender(std::move(stream_));  // The next may need its port.
+  stream_ = StreamSender(group, options);
   under_way_.clear();
   arrived_ = released_bytes_ = offset;
   finished_ = false;
@@ -130,6 +132,8 @@ void FileSender::on_event(const SenderEvent& event) {
     if ((!started_ || repeating_) && present_.contains(event.receiver))
       following_.insert(event.receiver);
     started_ = started_ || present_.size() == wanted_;
+  } else if (event.kind == Kind::relayed || event.kind == Kind::reached) {
+    note_path(event);
   } else if (event.kind == Kind::left && event.receiver == ReceiverId{}) {
     callbacks_.on_warning(event.reason);  // It has another wire version.
   } else if (event.kind == Kind::confirmed || event.kind == Kind::left ||
@@ -145,8 +149,15 @@ void FileSender::on_event(const SenderEvent& event) {
   }
 }
 
+void FileSender::note_path(const SenderEvent& event) {
+  if (!present_.contains(event.receiver)) return;
+  if (event.kind == SenderEvent::Kind::relayed) relayed_.insert(event.receiver);
+  callbacks_.on_path(event);
+}
+
 void FileSender::part(const SenderEvent& event) {
   present_.erase(event.receiver);
+  if (!started_) relayed_.erase(event.receiver);
   confirmed_ += event.kind == SenderEvent::Kind::confirmed ? 1 : 0;
   callbacks_.on_parting(event, started_);
 }

@@ -24,6 +24,8 @@ class FileSender {
     std::function<void(const SenderEvent& receiver, bool started)> on_parting;
     /// The source has failed, or a receiver has another wire version or damaged data.
     std::function<void(std::string_view)> on_warning;
+    /// A receiver is relayed, or is reached by multicast again.
+    std::function<void(const SenderEvent& receiver)> on_path;
   };
 
   /// Starts the join. The transfer is for `options.min_receivers`.
@@ -47,6 +49,8 @@ class FileSender {
   [[nodiscard]] const std::map<ReceiverId, SenderEvent>& present() const noexcept {
     return present_;
   }
+  /// Those that have been relayed at any time.
+  [[nodiscard]] const std::set<ReceiverId>& relayed() const noexcept { return relayed_; }
   /// Of all its streams.
   [[nodiscard]] std::uint64_t sent_bytes() const {
     return earlier_.packet_bytes + stream_.counters().packet_bytes;
@@ -73,6 +77,7 @@ class FileSender {
   /// `opening` is the Offer or the Repeat. The chunks before `offset` are left out.
   void send_stream(Bytes opening, std::uint64_t offset);
   void repeat(std::uint64_t offset);
+  void note_path(const SenderEvent& event);
   void part(const SenderEvent& event);
   /// Returns whether `input` is readable. -1 is none.
   bool sleep(int input = -1, int timeout_ms = -1);
@@ -97,6 +102,7 @@ class FileSender {
   std::uint64_t arrived_ = 0;  // At every receiver; the window holds far more than that.
   std::map<ReceiverId, SenderEvent> present_;
   std::set<ReceiverId> following_;  // Those of them that take the present stream.
+  std::set<ReceiverId> relayed_;
   std::optional<std::uint64_t> first_damage_;
   bool repeating_ = false;
   StreamCounters earlier_{};

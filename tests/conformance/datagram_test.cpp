@@ -31,6 +31,30 @@ TEST_P(Datagrams, ArriveWithTheirGroupSourceAndImmediate) {
             std::pair(4UL, 11UL));
 }
 
+TEST_P(Datagrams, OfOtherSourcesAreNotTakenByAMemberThatNamesOne) {
+  const IpAddress own{speaking.source().gid};
+  IpAddress other = own;
+  other.gid.bytes.back() ^= 0x40;
+  const auto from = [](const IpAddress& source) {
+    return group(GetParam()).with_source(source).to_string();
+  };
+  Endpoint choosy = open();
+  const Membership of_other = joined(choosy, from(other));
+  send_all(sender, speaking, std::array{Message{as_bytes("unwanted")}});
+  EXPECT_EQ(receive_one(receiver).text, "unwanted");
+  EXPECT_TRUE(choosy.receive_batch(std::chrono::milliseconds(1)).empty());
+
+  const Membership of_own = joined(choosy, from(own));
+  send_all(sender, speaking, std::array{Message{as_bytes("wanted")}});
+  EXPECT_EQ(receive_one(choosy).group.source(), own);
+  EXPECT_EQ(std::pair(of_own.counters().received, of_other.counters().received),
+            std::pair(1UL, 0UL));
+  const IpAddress of_another_kind =
+      IpAddress::parse(own.is_ipv4() ? "fd00::1" : "10.0.0.1").value();
+  EXPECT_THAT([&] { joined(choosy, from(of_another_kind)); },
+              fails_with(Status::invalid_argument, "can come from"));
+}
+
 TEST_P(Datagrams, OfEverySizeArriveWholeAndInOrder) {
   // Runs of equal sizes, and steps up and down, as these are where a batch is cut.
   std::vector<std::string> texts;

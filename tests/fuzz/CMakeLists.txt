@@ -9,6 +9,7 @@ set(sources
   base/environment.cpp
   base/errors.cpp
   base/group.cpp
+  base/group_sender.cpp
   base/mgid.cpp
   base/text.cpp
   runtime/fork.cpp

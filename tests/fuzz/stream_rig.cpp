@@ -41,7 +41,13 @@ class Rig final : public PacketSink {
                  .window = 1},
                 packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0, fan) {
     for (const std::uint64_t id : {1U, 2U, 3U}) receivers_.emplace_back(ReceiverId{id}, *this);
-    for (int round = 0; round < 5; ++round) exchange(1ms);
+    sender_.answer_knocks({});
+    const bool relays = input.ConsumeBool();
+    for (Receiver& each : receivers_) {
+      each.hears_multicast = !relays;
+      each.protocol.knock_at({}, {});
+    }
+    for (int round = 0; round < 8; ++round) exchange(1ms);
     require(sender_.counters().reports > 0, "the rig connects");
     // Repair is most of the protocol, and chance alone would seldom begin one.
     receivers_.front().losses = input.ConsumeIntegral<std::uint32_t>() | 4U;
@@ -52,7 +58,7 @@ class Rig final : public PacketSink {
   void step() {
     const auto amount = input_.ConsumeIntegral<std::uint8_t>();
     Receiver& some = receivers_[amount % receivers_.size()];
-    switch (input_.ConsumeIntegralInRange(0, 16)) {
+    switch (input_.ConsumeIntegralInRange(0, 18)) {
       case 0: return append(amount, 1 + (amount % 16));
       case 1:
       case 2: return append(amount * contents().size() / 255, 1);
@@ -65,6 +71,10 @@ class Rig final : public PacketSink {
       case 9: return end(amount, some);
       case 10: some.stopped = !some.stopped; return;
       case 11: return lend(amount, some);
+      case 12: some.hears_multicast = !some.hears_multicast; return;
+      case 13:
+        for (int round = 0; round < 8; ++round) exchange(60ms);
+        return;
       default:
         for (int round = 0; round <= amount % 4; ++round) exchange(2ms);
     }
@@ -97,6 +107,7 @@ class Rig final : public PacketSink {
     std::uint32_t losses = 0;  // A bit for each of the next packets.
     bool away = false;         // Its program takes nothing.
     bool stopped = false;      // It sends nothing.
+    bool hears_multicast = true;
   };
 
   void append(std::size_t size, int count) {
@@ -158,11 +169,14 @@ class Rig final : public PacketSink {
       }
       packet = pass(std::move(packet), Victim::receiver);
       for (Receiver& receiver : receivers_) {
-        if (to.peer && to.peer != receiver.address) continue;
+        if (to.peer ? to.peer != receiver.address : !receiver.hears_multicast) continue;
         const Datagram datagram{.payload = packet};
-        if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) == 0 &&
-            receiver.protocol.handle_run({&datagram, 1}, now_) == 0)
+        if ((std::exchange(receiver.losses, receiver.losses / 2) & 1U) != 0) continue;
+        if (to.peer) {
+          receiver.protocol.handle_unicast(packet, from, now_);
+        } else if (receiver.protocol.handle_run({&datagram, 1}, now_) == 0) {
           receiver.protocol.handle(packet, from, now_);
+        }
       }
     }
     return {packets.size()};

@@ -45,6 +45,7 @@ SendResult Host::send(const detail::PacketDestination& to, std::span<const Messa
     detail::gather(packet->data(), message);
     departures_.push_back(serialise(outbound_, message.size(), clock_));
     network.send_to_switch(*this, to.peer, std::move(packet), departures_.back());
+    bytes_sent += message.size();
     ++sent;
   }
   return {sent};
@@ -56,6 +57,11 @@ std::size_t Host::queued_bytes() {
   return static_cast<std::size_t>(backlog_bytes(outbound_, clock_));
 }
 
+bool Host::is_closed(const Peer& peer) {
+  const Host& other = *network.hosts_.at(static_cast<std::size_t>(peer.qpn));
+  return !other.running && !other.path.cut;
+}
+
 // The ring empties only here, so it is enough to fill it now with all that has come since.
 std::span<const Datagram> Host::receive() {
   clock_ += machine.per_call;
@@ -64,7 +70,8 @@ std::span<const Datagram> Host::receive() {
   batch_.clear();
   for (; !ring_.empty() && batch_.size() < Endpoint::max_batch; ring_.pop_front()) {
     const Packet& packet = batch_packets_.emplace_back(std::move(ring_.front().packet));
-    batch_.push_back({.source = ring_.front().source, .payload = *packet});
+    batch_.push_back(
+        {ring_.front().by_multicast ? Group::any() : Group(), ring_.front().source, *packet});
     clock_ += machine.per_packet;
   }
   return batch_;

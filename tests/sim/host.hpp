@@ -69,6 +69,7 @@ class Host : public detail::PacketPort {
     return {machine.knows_link_rate ? static_cast<std::uint32_t>(path.mbit) : 0,
             machine.knows_link_rate, machine.receive_ring, machine.checks_icrc};
   }
+  bool is_closed(const Peer& peer) override;
   std::span<const Datagram> receive() override;
   Time read_clock() override { return clock_; }
 
@@ -81,6 +82,7 @@ class Host : public detail::PacketPort {
   Path path;
   Machine machine;
   bool running = true;  ///< While it is not, the program is dead, and what comes is lost.
+  std::uint64_t bytes_sent = 0;
   std::uint64_t ring_drops = 0;
   std::uint64_t queue_drops = 0;  ///< In the switch's queue towards this host.
 
@@ -96,6 +98,7 @@ class Host : public detail::PacketPort {
     Time when;
     Packet packet;
     Peer source;
+    bool by_multicast;
   };
   /// One direction of the link.
   struct Wire {

@@ -75,7 +75,7 @@ void Network::forward_to(Host& to, const Event& event) {
   const Time leaves = to.serialise(to.inbound_, size, now);
   if (!event.to && !to.joined_) return;
   cross(path, to.inbound_, event.packet, leaves, [&](const Host::Packet& copy, Time when) {
-    schedule_step(to, to.on_arrival({when, copy, event.host->address()}, now));
+    schedule_step(to, to.on_arrival({when, copy, event.host->address(), !event.to}, now));
   });
 }
 

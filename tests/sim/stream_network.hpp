@@ -75,6 +75,12 @@ class StreamNetwork : public Network {
   Receiver& add_receiver(const Path& path = {}, ReceiverOptions options = {},
                          std::size_t packet_size = 1448);
 
+  /// As with `via`: all receivers so far know that sender's address.
+  void introduce(Sender& sender) {
+    sender.protocol.answer_knocks({});
+    for (Receiver& each : receivers) each.protocol.knock_at(sender.address(), {});
+  }
+
   bool run_to_end(const Sender& sender) {
     return run_until([&] { return sender.protocol.finished(); });
   }

@@ -60,13 +60,13 @@ int main(int argc, char** argv) {
   require(verbcast_team_flush(team, VERBCAST_MILLISECONDS(50000)) == 0, "flush");
   require(verbcast_team_counters(team, &sent, &received) == 0 && received.message_bytes > block,
           "counters");
-  require(verbcast_team_degraded_at(team, &ticket) == 0 && ticket == 0, "degraded");
+  require(verbcast_team_degraded_at(team, &ticket) == 0, "degraded");
   verbcast_group group;
   char text[VERBCAST_TEXT_SIZE];
   require(verbcast_team_group(team, &group) == 0 &&
               verbcast_group_to_text(&group, text, sizeof text) >= 0,
           "group");
-  printf("passed %s\n", text);
+  printf("%s %s\n", ticket == 0 ? "passed" : "relayed", text);
   fflush(stdout);
   while (getchar() != EOF) continue;
   verbcast_team_close(team);

@@ -191,7 +191,7 @@ def test_a_stopped_rank_is_waited_for_under_loss_and_multicast_goes_on(cluster, 
 
 
 @pytest.mark.parametrize("fault, reason", [
-    ("deaf", "node 2: multicast from node [01] does not arrive"),
+    ("deaf", "node 2: multicast from node [01] does not arrive; check the VLAN .*"),
     ("no interface", "node 0: .*'nonsense'.*"),
     ("port taken", "node 1: .*4791.*")])
 def test_all_use_the_host_mpi_if_one_cannot_multicast_and_rank_0_says_why_once(

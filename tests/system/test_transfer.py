@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from programs import PATIENCE, ROOT, VERBCAST, json_lines, verbcast
+from surroundings import firewall
 from testbed import wait_until
 from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, in_own_mounts, under_way
 
@@ -334,8 +335,7 @@ def test_a_put_that_times_out_names_those_who_came(run, host, source, json):
 
 def test_a_get_that_times_out_says_how_far_it_came(run, cluster, source):
     sender, host, walled = (cluster.add_host() for _ in range(3))
-    walled.run(["ip", "route", "add", "blackhole", sender.ipv4])
-    walled.run(["sh", "-c", "echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter"])
+    firewall(sender, "input", f"ip saddr {walled.ipv4} drop")
     getting, unheard = (run(node, "get", GROUP, "-o", "/dev/null") for node in (host, walled))
     run(sender, "put", source, GROUP, "--receivers", 3)
     getting.until("found a sender")
@@ -344,7 +344,7 @@ def test_a_get_that_times_out_says_how_far_it_came(run, cluster, source):
     wait_until(lambda: re.search(r'"reports":[1-9]', verbcast(walled, "stat", "--json").stdout),
                "a hello")
     unheard.process.send_signal(signal.SIGALRM)
-    unheard.end(3, "a sender was heard but did not answer")
+    unheard.end(3, "but its answers get no reply")
 
 
 @pytest.mark.parametrize("who", ["put", "get"])

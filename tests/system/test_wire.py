@@ -64,9 +64,14 @@ def test_behind_a_snooping_switch_only_full_members_report_and_receive(start, tm
                 assert not groups & cluster.multicast_groups(sender)
                 listener.stop()
                 wait_until(lambda: not groups & cluster.multicast_groups(receiver), "the leaves")
-            joins = (f"(igmp.maddr == {GROUP} && igmp.record_type == 4) || (icmpv6.mldr.mar."
-                     "multicast_address == ff15::1 && icmpv6.mldr.mar.record_type == 4)")
-            assert {mac for mac, in tshark(capture, joins, "eth.src")} == {receiver.mac}
+            for group, *fields in ((GROUP, "igmp.maddr", "igmp.record_type"),
+                                   ("ff15::1", "icmpv6.mldr.mar.multicast_address",
+                                    "icmpv6.mldr.mar.record_type")):
+                # One report may join a group, and leave another.
+                reports = tshark(capture, f"{fields[0]} == {group}", "eth.src", *fields)
+                joiners = {mac for mac, names, kinds in reports
+                           if (group, "4") in zip(names.split(","), kinds.split(","))}
+                assert joiners == {receiver.mac}
 
 
 SEND_RAW = """

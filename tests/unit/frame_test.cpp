@@ -162,8 +162,8 @@ TEST(FrameCharge, FallsOnlyWhenAllSamplesAgreeAndRisesAtOnce) {
     for (int each = 0; each < times; ++each) charge.weigh(bursts, charged);
     return charge.bytes();
   };
-  EXPECT_EQ(weigh(44 * 1472, 44 * 1520, 7), 2304U);
-  EXPECT_EQ(weigh(44 * 1472, 44 * 1520, 1), 1520U);
+  EXPECT_EQ(weigh(44 * 1472, 44UL * 1520, 7), 2304U);
+  EXPECT_EQ(weigh(44 * 1472, 44UL * 1520, 1), 1520U);
   EXPECT_EQ(weigh(100, 832, 8), 1520U) << "a small frame says nothing of full ones";
   EXPECT_EQ(weigh(44 * 1472, 0, 8), 1520U) << "it came after the charge was read";
   charge.note_too_many();

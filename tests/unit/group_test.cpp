@@ -24,6 +24,12 @@ TEST(Group, ReadsEveryFormInAnyLetterCaseAndPrintsOneForm) {
       {"any,payload=1024,space=IPoIB,pkey=32769,qkey=7",
        "any,qkey=0x7,pkey=0x8001,space=ipoib,payload=1024"},
       {"\xef\xbb\xbf 239.1.2.3 , qkey = 5\r\n", "239.1.2.3,qkey=0x5"},
+      {"232.1.2.3,source=10.0.0.1, VIA = Node-7.lab:4794",
+       "232.1.2.3,via=node-7.lab,source=10.0.0.1"},
+      {"239.1.2.3,via=10.0.0.1:0x10", "239.1.2.3,via=10.0.0.1:16"},
+      {"ff15::1,via=[FD00:0::7]:5000,source=FD00::7", "ff15::1,via=[fd00::7]:5000,source=fd00::7"},
+      {"ff15::1,via=[fd00::7]", "ff15::1,via=fd00::7"},
+      {"any,via=fd00::7:5000", "any,via=fd00::7:5000"},
   };
   for (const auto& [given, printed] : forms) EXPECT_EQ(group(given).to_string(), printed);
 }
@@ -52,6 +58,18 @@ TEST(Group, RefusesBadTextAndNamesTheCause) {
       {"239.1.2.3,qkey=1,qkey=2", "sets qkey twice"},
       {"239.1.2.3,pkey=0x10000", "65535"},
       {"239.1.2.3,payload=0", "from 1"},
+      {"239.1.2.3,via=", "via must be"},
+      {"239.1.2.3,via=:5000", "via must be"},
+      {"239.1.2.3,via=node:", "not 'node:'"},
+      {"239.1.2.3,via=node:0", "not 'node:0'"},
+      {"239.1.2.3,via=node:65536", "via must be"},
+      {"239.1.2.3,via=10.0.0.256", "via must be"},
+      {"239.1.2.3,via=239.1.2.3", "via must be"},
+      {"239.1.2.3,via=0.0.0.0", "via must be"},
+      {"239.1.2.3,via=me@node", "via must be"},
+      {"239.1.2.3,via=" + std::string(81, 'n'), "up to 80 characters"},
+      {"239.1.2.3,source=node7", "source must be an IP address"},
+      {"239.1.2.3,source=239.1.2.3", "the address of one host"},
       {"239.1.2.3,space=tcp", "udp or ipoib"},
       {std::string(1'000'000, '2'), "longer than 255 bytes"},
   };
@@ -74,6 +92,8 @@ RC_GTEST_PROP(Group, SurvivesItsOwnText,
   if (has(3)) made = made.with_pkey(PKey{nonzero});
   if (has(4)) made = made.with_payload_limit(nonzero);
   if (has(5)) made = made.with_port_space(PortSpace::ipoib);
+  if (has(6)) made = made.with_via(std::string(80, 'n') + ":65535");
+  if (has(7)) made = made.with_source(IpAddress::parse("fd00:1111:2222:3333:4444:5555:6666:7777"));
   RC_ASSERT(group(made.to_string()) == made);
 }
 

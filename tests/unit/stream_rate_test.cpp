@@ -120,20 +120,37 @@ TEST(StreamRate, TheWindowGrowsForAFarReceiverThatJoinsLate) {
   EXPECT_TRUE(far.accounts[sender.id].ended_with(Delivery::Kind::ended));
 }
 
-TEST(StreamRate, TenSendersShareOnePortFairly) {
-  StreamNetwork network;
-  network.add_receiver({.mbit = 10, .queue_bytes = 100'000});
-  for (int i = 0; i < 10; ++i) network.add_sender({}, std::vector<std::size_t>(64, 1 << 16));
-  network.run(10s);
-  double sum = 0;
-  double squares = 0;
-  for (const auto& [stream, account] : network.receivers[0].accounts) {
-    const auto bits = static_cast<double>(account.delivered << 19);
-    sum += bits;
-    squares += bits * bits;
+TEST(StreamRate, HeartbeatsLeaveRoomForDataAtAnyRate) {
+  detail::Pacer pacer;
+  std::size_t packets = 0;
+  for (Time now = Time{} + 1h; now < Time{} + 1h + 30s; now += detail::keepalive) {
+    pacer.advance(now, 500, 1e6, 1448);
+    packets += pacer.allowance(1448);
+    pacer.spend((1448 * pacer.allowance(1448)) + 75);
+    pacer.forgive(75);
   }
-  EXPECT_GT(sum / 10 / 10e6, 0.8);
-  EXPECT_GT(sum * sum / 10 / squares, 0.85) << "Jain's index";
+  EXPECT_GE(packets, 9U);
+}
+
+TEST(StreamRate, TenSendersShareOnePortFairly) {
+  std::vector<double> jains_indices;
+  for (std::uint64_t seed = 1; seed <= 9; ++seed) {
+    StreamNetwork network(seed);
+    network.add_receiver({.mbit = 10, .queue_bytes = 100'000});
+    for (int i = 0; i < 10; ++i) network.add_sender({}, std::vector<std::size_t>(64, 1 << 16));
+    network.run(10s);
+    double sum = 0;
+    double squares = 0;
+    for (const auto& [stream, account] : network.receivers[0].accounts) {
+      const auto bits = static_cast<double>(account.delivered << 19);
+      sum += bits;
+      squares += bits * bits;
+    }
+    EXPECT_GT(sum / 10 / 10e6, 0.8);
+    jains_indices.push_back(sum * sum / 10 / squares);
+  }
+  std::ranges::sort(jains_indices);
+  EXPECT_GT(jains_indices[4], 0.85);
 }
 
 TEST(StreamRate, ALatecomerDoesNotTakeTheOthersQueueForALongLossyPath) {

@@ -113,8 +113,8 @@ TEST(Team, IsNotProvenWhileOneRankHearsNoMulticast) {
   TeamNetwork network(Paths(3));
   network.ranks[1].path.hears_multicast = false;
   network.run(1min);
-  EXPECT_EQ(network.ranks[1].protocol.probe_failure().reason,
-            "multicast from rank 0 does not arrive");
+  EXPECT_THAT(network.ranks[1].protocol.probe_failure().reason,
+              testing::StartsWith("multicast from rank 0 does not arrive; check"));
   using Lacking = detail::ProbeFailure::Kind;
   EXPECT_EQ(network.ranks[1].protocol.probe_failure().kind, Lacking::no_multicast);
   EXPECT_EQ(network.ranks[0].protocol.probe_failure().kind, Lacking::no_unicast);
@@ -124,8 +124,9 @@ TEST(Team, IsNotProvenWhileOnlySmallPacketsArrive) {
   TeamNetwork network(Paths(2));
   network.ranks[1].path.largest_packet = 1400;
   network.run(1min);
-  EXPECT_EQ(network.ranks[1].protocol.probe_failure().reason,
-            "multicast from rank 0 does not arrive in packets of 1448 bytes");
+  EXPECT_THAT(
+      network.ranks[1].protocol.probe_failure().reason,
+      testing::StartsWith("multicast from rank 0 does not arrive in packets of 1448 bytes"));
 }
 
 TEST(Team, UnicastIsRepairedToo) {

@@ -81,6 +81,23 @@ class Cluster:
         """The IPv4 and IPv6 groups that a snooping switch has learnt on the node's port."""
         return self._switch.groups(node.port)
 
+    def multicast_sources(self, node: Node, group: str) -> set[str]:
+        """Those that the node has named for that group."""
+        return {source for each, source in self._switch.memberships(node.port)
+                if each == group and source}
+
+    def pass_multicast(self, node: Node, passes: bool) -> None:
+        """Whether the switch forwards multicast to that node."""
+        self._switch.pass_multicast(node.port, passes)
+
+    def forget_members_after(self, seconds: int) -> None:
+        """Makes a snooping switch one whose queries reach nobody."""
+        self._switch.forget_members_after(seconds)
+
+    def set_port_mtu(self, node: Node, mtu: int) -> None:
+        """At the switch's end alone, where the node cannot see it."""
+        self._switch.ip(f"link set {node.port} mtu {mtu}")
+
     @contextlib.contextmanager
     def capture(self, path: StrPath, filter: str = "") -> Iterator[Path]:
         """Writes a pcap file of the frames that enter the switch and match a pcap filter.

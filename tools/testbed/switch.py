@@ -45,9 +45,29 @@ class Switch:
         link, = json.loads(self.run(["bridge", "-json", "link", "show", "dev", port]).stdout)
         return bool(link["state"] == "forwarding")
 
-    def groups(self, port: str) -> set[str]:
+    def memberships(self, port: str) -> set[tuple[str, str | None]]:
+        """Each group that it has learnt there, and again with each source that was named."""
         tables = json.loads(self.run(["bridge", "-json", "mdb", "show"]).stdout)
-        return {row["grp"] for table in tables for row in table["mdb"] if row["port"] == port}
+        return {(row["grp"], row.get("src"))
+                for table in tables for row in table["mdb"] if row["port"] == port}
+
+    def groups(self, port: str) -> set[str]:
+        return {group for group, _ in self.memberships(port)}
+
+    def pass_multicast(self, port: str, passes: bool) -> None:
+        """Only UDP is dropped, since IPv6 needs multicast to find its neighbours."""
+        chain = f"""chain rules {{
+            type filter hook forward priority 0
+            oifname {port} meta pkttype multicast meta l4proto udp drop
+        }}"""
+        self.run(["nft", "-f", "-"], replace_table(f"bridge deaf_{port}", "" if passes else chain))
+
+    def forget_members_after(self, seconds: int) -> None:
+        """Its queries reach nobody from now on. It knows only groups, as IGMPv2 and MLDv1 do."""
+        self.ip(f"link set {BRIDGE} type bridge mcast_igmp_version 2 mcast_mld_version 1"
+                f" mcast_membership_interval {100 * seconds}")
+        chain = "chain rules {\ntype filter hook output priority 0\ndrop\n}"
+        self.run(["nft", "-f", "-"], replace_table("bridge no_queries", chain))
 
     def separate(self, sides: Sequence[Sequence[str]]) -> None:
         """Drops frames between ports on different sides, in place of any earlier separation."""

@@ -148,6 +148,11 @@ Exit run_selftest(const SelftestArguments& arguments) try {
     throw verbcast::Error(verbcast::Status::invalid_argument,
                           "selftest loads the network, so name its interface with -i");
   }
+  if (arguments.endpoint.unicast_port != 0) {
+    throw verbcast::Error(
+        verbcast::Status::invalid_argument,
+        "selftest opens several endpoints, which cannot share one --unicast-port");
+  }
   if (arguments.serves)
     return serve(arguments,
                  home_group(arguments, verbcast::find_interface(arguments.endpoint.interface)));

@@ -52,6 +52,7 @@ void add_stream(const Json& stream, std::vector<std::string>& lines) {
                               text_in(counters, "retransmissions"), text_in(counters, "parities"),
                               text_in(counters, "packets")));
   if (const std::string text = drops(stream); !text.empty()) lines.push_back("    " + text);
+  if (text_in(stream, "relayed") == "true") lines.emplace_back("    it comes by relay");
   if (!stream.contains("slowest")) return;
   const Json& slowest = stream["slowest"];
   lines.push_back(fmt::format("    slowest of {}: {} ({}), {} packets behind, round trip {:.3f} ms",
@@ -61,9 +62,16 @@ void add_stream(const Json& stream, std::vector<std::string>& lines) {
 
   constexpr std::size_t most_lines = 16;
   std::vector<Json> lossy;
+  std::string names;
+  std::size_t relayed = 0;
   for (const Json& each : stream.value("each_receiver", Json::array())) {
+    if (text_in(each, "relayed") == "true" && relayed++ < most_lines)
+      names += (names.empty() ? "" : ", ") + text_in(each, "name");
     if (each.is_object() && number_in(each, "lost") > 0) lossy.push_back(each);
   }
+  if (relayed > 0)
+    lines.push_back(
+        fmt::format("    {} relayed: {}{}", relayed, names, relayed > most_lines ? ", ..." : ""));
   std::ranges::stable_sort(lossy, std::greater(),
                            [](const Json& each) { return number_in(each, "lost"); });
   for (const Json& each : std::span(lossy).first(std::min(lossy.size(), most_lines))) {

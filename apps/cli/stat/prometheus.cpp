@@ -52,6 +52,7 @@ class Metrics {
                                                label("source", each, "source"));
       add("stream_receiver_lost_total", receiver, each.value("lost", Json()));
       add("stream_receiver_repairs_total", receiver, each.value("repairs", Json()));
+      add("stream_receiver_relayed", receiver, text_in(each, "relayed") == "true" ? 1 : 0);
     }
     const Json slowest = stream.value("slowest", Json());
     if (!slowest.is_object()) return;

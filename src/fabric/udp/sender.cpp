@@ -77,7 +77,7 @@ PayloadLimits udp_limits(std::uint32_t mtu, bool ipv4, std::size_t prefix) noexc
 
 UdpSender::UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters,
                      std::optional<Qpn> qpn)
-    : socket_(open_own_socket(config, source)),
+    : socket_(open_own_socket(config, source, qpn ? 0 : config.unicast_port)),
       bound_(address_of(fd())),
       self_{bound_.address().gid, qpn.value_or(qpn_of_port(bound_.port()))},
       interface_(config.interface.index),
@@ -171,7 +171,7 @@ int UdpSender::transmit(const Route& route, const Run& run) noexcept {
                                                  route.address.get(), route.address.size());
     if (sent >= 0) return 0;
     error = errno;
-    if (error == EAGAIN || error == ENOBUFS || !clear_errors(fd())) break;
+    if (error == EAGAIN || error == ENOBUFS || !take_errors()) break;
   }
   return error;
 }
@@ -197,10 +197,27 @@ void UdpSender::relax_fit() noexcept {
   fitted_until_ = is_gone ? never : Clock::now() + fit_lifetime;
 }
 
+bool UdpSender::take_errors() noexcept {
+  return clear_errors(fd(), [this](const SocketAddress& closed) {
+    const Peer peer{closed.address().gid, qpn_of_port(closed.port())};
+    const auto known = std::ranges::find(refusals_, peer, &Refusal::peer);
+    *(known != refusals_.end()
+          ? known
+          : std::ranges::min_element(refusals_, {}, &Refusal::when)) = {peer, Clock::now()};
+  });
+}
+
+bool UdpSender::was_refused_by(const Peer& peer) noexcept {
+  take_errors();
+  const auto known = std::ranges::find(refusals_, peer, &Refusal::peer);
+  // A host sends about one such answer a second.
+  return known != refusals_.end() && Clock::now() - known->when < std::chrono::seconds(2);
+}
+
 bool UdpSender::has_room() noexcept {
   pollfd writable{fd(), POLLOUT, 0};
   if (blocked_ && poll(&writable, 1, 0) > 0) {
-    if ((writable.revents & POLLERR) != 0) clear_errors(fd());
+    if ((writable.revents & POLLERR) != 0) take_errors();
     blocked_ = (writable.revents & POLLOUT) == 0;
   }
   return !blocked_;

@@ -25,7 +25,8 @@ class UdpSender {
     Bytes prefix{};  ///< Goes before each payload.
   };
 
-  /// Its frames name `qpn` as their source, or else the QPN of its own socket's port.
+  /// Its frames name `qpn` as their source, or else the QPN of its own socket's port, which is
+  /// then the configuration's unicast port.
   UdpSender(const FabricConfig& config, const IpAddress& source, Counters& counters,
             std::optional<Qpn> qpn = {});
 
@@ -39,6 +40,8 @@ class UdpSender {
   /// False from a send that met a full queue until there is room.
   bool has_room() noexcept;
   [[nodiscard]] std::size_t queued() const noexcept;
+  /// As Fabric::is_closed().
+  bool was_refused_by(const Peer& peer) noexcept;
 
  private:
   /// Frames in the staging buffer that one call can send: all of one size, but for the last.
@@ -48,11 +51,18 @@ class UdpSender {
     std::size_t bytes = 0;
   };
 
+  struct Refusal {
+    Peer peer{};
+    Time when{};
+  };
+
   Run stage(const Route& route, QKey qkey, std::span<const Message> batch) noexcept;
   void seal(const Route& route, const Run& run) noexcept;
   int transmit(const Route& route, const Run& run) noexcept;
   void fit_device_queue(const Run& dropped) noexcept;
   void relax_fit() noexcept;
+  /// False if there were none.
+  bool take_errors() noexcept;
 
   Fd socket_;
   SocketAddress bound_;
@@ -66,6 +76,7 @@ class UdpSender {
   Counters& counters_;
   std::uint32_t psn_ = 0;
   bool blocked_ = false;
+  std::array<Refusal, 16> refusals_{};
 };
 
 }  // namespace verbcast::detail

@@ -1,10 +1,12 @@
 #include "fabric/udp/sockets.hpp"
 
+#include <linux/errqueue.h>
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
 
 #include <array>
 
+#include "base/bytes.hpp"
 #include "base/socket_address.hpp"
 #include "fabric/ip_memberships.hpp"
 
@@ -46,22 +48,26 @@ void prepare_to_receive(const FabricConfig& config, int fd, int family) {
   }
 }
 
-// Without RECVERR the kernel drops a packet at a full device queue and reports success.
+// Without UNICAST_IF the routes choose the way out, which of two interfaces in a subnet is always
+// the same. Without RECVERR the kernel drops a packet at a full device queue and reports success.
 void prepare_to_send(const FabricConfig& config, int fd, int family) {
   const int index = static_cast<int>(config.interface.index);
   const int hops = config.hop_limit;
+  const int unicast_hops = config.unicast_hop_limit;
   const int traffic_class = config.traffic_class.value_or(0);
   if (family == AF_INET) {
     set_option(fd, IPPROTO_IP, IP_MULTICAST_IF, ip_mreqn{{}, {}, index});
     set_option(fd, IPPROTO_IP, IP_MULTICAST_TTL, hops);
-    set_option(fd, IPPROTO_IP, IP_TTL, hops);
+    set_option(fd, IPPROTO_IP, IP_TTL, unicast_hops);
+    set_option(fd, IPPROTO_IP, IP_UNICAST_IF, htonl(config.interface.index));
     set_option(fd, IPPROTO_IP, IP_TOS, traffic_class);
     set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);  // The ICRC needs its ids.
     set_option(fd, IPPROTO_IP, IP_RECVERR);
   } else {
     set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, index);
     set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, hops);
-    set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS, hops);
+    set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS, unicast_hops);
+    set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_IF, htonl(config.interface.index));
     set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
     set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG);
     set_option(fd, IPPROTO_IPV6, IPV6_RECVERR);
@@ -70,14 +76,18 @@ void prepare_to_send(const FabricConfig& config, int fd, int family) {
 
 }  // namespace
 
-Fd open_own_socket(const FabricConfig& config, const IpAddress& source) {
+Fd open_own_socket(const FabricConfig& config, const IpAddress& source, std::uint16_t port) {
   const int family = family_of(source);
   Fd socket = open_udp_socket(family);
   prepare_to_receive(config, socket.get(), family);
   prepare_to_send(config, socket.get(), family);
-  const SocketAddress address(source, 0, config.interface.index);
+  const SocketAddress address(source, port, config.interface.index);
   if (bind(socket.get(), address.get(), address.size()) < 0) {
-    throw errno_error(fmt::format("send from {}", source.to_string()));
+    throw errno_error(port == 0
+                          ? fmt::format("send from {}", source.to_string())
+                          : fmt::format("take unicast on UDP port {} of {}, which --unicast-port "
+                                        "or the group's via=HOST:PORT can change",
+                                        port, source.to_string()));
   }
   return socket;
 }
@@ -110,11 +120,24 @@ std::size_t receive_buffer_of(int fd) noexcept { return memory_info(fd)[SK_MEMIN
 std::size_t received_memory_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_RMEM_ALLOC]; }
 std::size_t send_buffer_of(int fd) noexcept { return memory_info(fd)[SK_MEMINFO_SNDBUF]; }
 
-bool clear_errors(int fd) noexcept {
+bool clear_errors(int fd, const std::function<void(const SocketAddress&)>& on_refusal) noexcept {
   constexpr int most = 64;
   int cleared = 0;
-  msghdr nothing{};
-  while (cleared < most && recvmsg(fd, &nothing, MSG_ERRQUEUE) >= 0) ++cleared;
+  for (; cleared < most; ++cleared) {
+    SocketAddress destination;
+    alignas(cmsghdr) std::array<std::byte, 256> control{};
+    msghdr header{destination.get(), destination.size(), nullptr, 0,
+                  control.data(),    control.size(),     0};
+    if (recvmsg(fd, &header, MSG_ERRQUEUE) < 0) break;
+    for (cmsghdr* each = CMSG_FIRSTHDR(&header); each != nullptr;
+         each = CMSG_NXTHDR(&header, each)) {
+      const bool is_error = (each->cmsg_level == IPPROTO_IP && each->cmsg_type == IP_RECVERR) ||
+                            (each->cmsg_level == IPPROTO_IPV6 && each->cmsg_type == IPV6_RECVERR);
+      if (on_refusal && is_error &&
+          load<sock_extended_err>(CMSG_DATA(each)).ee_errno == ECONNREFUSED)
+        on_refusal(destination);
+    }
+  }
   return cleared > 0;
 }
 

@@ -8,7 +8,7 @@
 namespace verbcast::detail {
 
 /// Bound to a port of its own on `source`. It can send anything, and take unicast.
-Fd open_own_socket(const FabricConfig& config, const IpAddress& source);
+Fd open_own_socket(const FabricConfig& config, const IpAddress& source, std::uint16_t port);
 /// Another socket at the `address` of that one. The kernel spreads senders over them all.
 Fd share_own_port(const FabricConfig& config, int own, const SocketAddress& address);
 
@@ -23,7 +23,9 @@ std::size_t send_buffer_of(int fd) noexcept;
 /// How much of the receive buffer is taken.
 std::size_t received_memory_of(int fd) noexcept;
 
-/// Throws away the ICMP errors that wait on one of our own sockets. False if there were none.
-bool clear_errors(int fd) noexcept;
+/// Takes the ICMP errors that wait on one of our own sockets, and tells of each port that was
+/// closed. False if there were none.
+bool clear_errors(int fd,
+                  const std::function<void(const SocketAddress&)>& on_refusal = {}) noexcept;
 
 }  // namespace verbcast::detail

@@ -19,21 +19,23 @@ class UdpFabric final : public Fabric {
       : config_(std::move(config)),
         receiver_(config_, counters_),
         memberships_(
-            config_.interface.index,
+            config_.interface,
             [this](int fd, int family) {
               prepare_group_socket(config_, fd, family);
               receiver_.add(fd, multicast_qpn);
             },
-            [this](int fd) { receiver_.remove(fd); }) {}
+            [this](int fd) { receiver_.remove(fd); }) {
+    if (config_.unicast_port != 0) sender(config_.interface.addresses.front().address.is_ipv4());
+  }
 
   [[nodiscard]] Gid mgid_of(const Group& group) const noexcept override {
     return group.address().gid;
   }
   std::unique_ptr<GroupJoin> join(const Group& group, Role role) override {
-    return std::make_unique<UdpJoin>(*this, group.address(), role);
+    return std::make_unique<UdpJoin>(*this, group, role);
   }
-  [[nodiscard]] int progress_fd() const noexcept override { return -1; }
-  void progress(std::vector<GroupJoin*>& /*changed*/) override {}
+  [[nodiscard]] int progress_fd() const noexcept override { return memberships_.fd(); }
+  void progress(std::vector<GroupJoin*>& /*changed*/) override { memberships_.refresh(); }
   void set_qkey(QKey qkey) override { qkey_ = qkey; }
 
   [[nodiscard]] bool sends_from(const IpAddress& address) const noexcept override {
@@ -70,6 +72,11 @@ class UdpFabric final : public Fabric {
     return replies->send(peer, qkey_, batch);
   } catch (const Error& error) {
     return {.status = error.status()};
+  }
+
+  bool is_closed(const Peer& peer) noexcept override {
+    const auto& replies = replies_[IpAddress{peer.gid}.is_ipv4() ? 0 : 1];
+    return replies && replies->socket().was_refused_by(peer);
   }
 
   // The kernel has its own copy when a send returns, so there is nothing to pin or to wait for.
@@ -111,17 +118,23 @@ class UdpFabric final : public Fabric {
  private:
   class UdpJoin final : public GroupJoin {
    public:
-    UdpJoin(UdpFabric& fabric, const IpAddress& group, Role role)
+    UdpJoin(UdpFabric& fabric, const Group& group, Role role)
         : fabric_(fabric),
-          mgid_(group.gid),
-          carrier_(fabric.carrier_of(group)),
+          mgid_(group.address().gid),
+          carrier_(fabric.carrier_of(group.address())),
           sender_(fabric.sender(carrier_.is_ipv4())),
           route_(sender_.route_to(carrier_, fabric.config_.udp_port, multicast_qpn)) {
-      if (carrier_ != group) route_.prefix = std::as_bytes(std::span(mgid_.bytes));
-      if (role == Role::full) hold_.emplace(fabric.memberships_, carrier_);
+      if (carrier_ != group.address()) route_.prefix = std::as_bytes(std::span(mgid_.bytes));
+      if (role == Role::full)
+        hold_.emplace(fabric.memberships_, carrier_,
+                      carrier_ == group.address() ? group.source() : std::nullopt);
       complete(
           {mgid_, sender_.self(),
            udp_limits(fabric.config_.interface.mtu, carrier_.is_ipv4(), route_.prefix.size())});
+    }
+
+    void listen_to(std::span<const IpAddress> sources) override {
+      if (hold_ && carrier_.gid == mgid_) hold_->listen_to(sources);
     }
 
     SendResult send(std::span<const Message> batch,

@@ -161,7 +161,9 @@ ibv_ah_attr Device::path_to(const Gid& destination, std::uint16_t lid) const {
 ibv_ah_attr Device::with_settings(ibv_ah_attr path) const noexcept {
   // A device enforces this, but a group's rate is only the least that a member's port must have.
   path.static_rate = 0;
-  path.grh.hop_limit = config_.hop_limit;
+  path.grh.hop_limit = IpAddress{load<Gid>(&path.grh.dgid)}.is_multicast()
+                           ? config_.hop_limit
+                           : config_.unicast_hop_limit;
   path.grh.traffic_class = config_.traffic_class.value_or(path.grh.traffic_class);
   path.sl = config_.service_level.value_or(path.sl);
   return path;

@@ -21,10 +21,9 @@ class JoiningFabric : public IdleFabric {
         kernel_(device_, manager_),
         administrator_(device_.infiniband() ? std::make_unique<Administrator>(port, news_)
                                             : nullptr),
-        joins_{device_, kernel_, administrator_.get(), nullptr,
-               IpMemberships(config.interface.index)} {
+        joins_{device_, kernel_, administrator_.get(), nullptr, IpMemberships(config.interface)} {
     for (const int fd : {device_.events_fd(), device_.fault_fd(), manager_.fd(), kernel_.timer.fd(),
-                         joins_.settle_timer.fd()})
+                         joins_.settle_timer.fd(), joins_.listeners.fd()})
       news_.watch(fd);
   }
 
@@ -41,6 +40,7 @@ class JoiningFabric : public IdleFabric {
     kernel_.look_at_roles();
     if (administrator_) administrator_->progress();
     joins_.complete_settled();
+    joins_.listeners.refresh();
     changed.insert(changed.end(), joins_.changed.begin(), joins_.changed.end());
     joins_.changed.clear();
   }

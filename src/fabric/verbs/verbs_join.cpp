@@ -32,7 +32,7 @@ VerbsJoin::VerbsJoin(VerbsJoinContext& context, const Group& group, Role role)
     // The kernel refuses IPv6 groups, and its `default_roce_mode` may be v1. All that it would add
     // is IGMP or MLD, and a socket does that.
     const ibv_ah_attr path = device().path_to(group.address().gid, 0);
-    if (role == Role::full) listener_.emplace(context.listeners, group.address());
+    if (role == Role::full) listener_.emplace(context.listeners, group.address(), group.source());
     establish(path, std::nullopt, device().port().mtu);
   }
 }

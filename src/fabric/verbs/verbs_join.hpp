@@ -38,6 +38,9 @@ class VerbsJoin final : public GroupJoin {
   VerbsJoin& operator=(const VerbsJoin&) = delete;
   ~VerbsJoin() override;
 
+  void listen_to(std::span<const IpAddress> sources) override {
+    if (listener_) listener_->listen_to(sources);
+  }
   SendResult send(std::span<const Message> batch, const Registration* in_place) noexcept override;
 
   /// Once the join is complete.

@@ -12,6 +12,7 @@
 #include "stream/receive/receive_window.hpp"
 #include "stream/receive/subtree.hpp"
 #include "stream/tree_shape.hpp"
+#include "stream/wire/decoder.hpp"
 
 namespace verbcast::detail {
 
@@ -43,6 +44,13 @@ class InboundStream {
         first_heard_(now),
         last_heard_(now) {}
 
+  /// Data, a parity or a heartbeat, from the sender at `source`.
+  void on_packet(PacketType type, const Decoder& packet, const Peer& source, Time now) {
+    if (type == PacketType::data) on_data(packet.header(), packet.body(), now);
+    if (type == PacketType::parity) on_parity(packet.header(), packet.body(), now);
+    if (type == PacketType::heartbeat && packet.heartbeat().stream == stream_)
+      on_heartbeat(packet.heartbeat(), source, now);
+  }
   void on_heartbeat(const Heartbeat& heartbeat, const Peer& source, Time now);
   /// In place of a hello and a welcome.
   void join_team(const TreeShape& tree, Position position);
@@ -50,11 +58,8 @@ class InboundStream {
   void on_report(const Report& report, Time now);
   /// In place of all else: the sender has another wire version.
   void on_other_version(std::string reason);
-  /// `body` follows the header.
-  void on_data(const PacketHeader& header, Bytes body, Time now);
   /// As Protocol::handle_run(), for new fragments of one message that come in order.
   std::size_t on_fragments(std::span<const Datagram> packets, Time now);
-  void on_parity(const PacketHeader& header, Bytes body, Time now);
 
   /// Frees the messages that take() gave.
   void release() noexcept;
@@ -80,7 +85,7 @@ class InboundStream {
   /// While this is off, data is dropped and not asked for, as if the window were full.
   void set_accepting(bool accepting) noexcept {
     if (std::exchange(accepting_, accepting) == accepting || !accepting) return;
-    urgent_ = urgent_ || (buffers_ && buffers_->window.acknowledged() < ask_before_);
+    urgent_ = urgent_ || awaits_repair();
   }
   /// As in ReceiveWindow.
   void trim() noexcept {
@@ -103,6 +108,14 @@ class InboundStream {
                                                                                   : nullptr;
   }
   [[nodiscard]] const PacketDestination& sender() const noexcept { return sender_; }
+  /// Whether the sender still listens to this receiver, as far as that knows.
+  [[nodiscard]] bool has_sender() const noexcept { return !sender_done_; }
+  [[nodiscard]] bool is_welcomed() const noexcept { return state_ != Report::State::hello; }
+  /// Whether packets that it has asked for are still missing.
+  [[nodiscard]] bool awaits_repair() const noexcept {
+    return buffers_ && buffers_->window.acknowledged() < ask_before_;
+  }
+  [[nodiscard]] Duration report_spacing() const noexcept { return spacing_; }
   /// Why this receiver was refused or evicted.
   [[nodiscard]] const std::string& senders_reason() const noexcept { return senders_reason_; }
   /// Whether the stream has, or may yet need, a window.
@@ -132,6 +145,9 @@ class InboundStream {
     Assembler assembler;
   };
 
+  /// `body` follows the header.
+  void on_data(const PacketHeader& header, Bytes body, Time now);
+  void on_parity(const PacketHeader& header, Bytes body, Time now);
   void on_verdict(const Verdict& verdict);
   void on_summons(std::span<const PositionRange> summoned, Time now) noexcept;
   /// Reports go straight to the sender, and speak for no child.

@@ -19,7 +19,7 @@ ReceiverProtocol::Followed* ReceiverProtocol::find(StreamId stream) noexcept {
   return found == streams_.end() ? nullptr : &*found;
 }
 
-void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
+void ReceiverProtocol::handle(Bytes packet, const Peer& source, Way way, Time now) {
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::malformed || type == PacketType::other_version) {
     ++counters_.dropped_malformed;
@@ -32,32 +32,46 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Time now) {
     ++counters_.dropped_foreign;
     return;
   }
-  if (type == PacketType::heartbeat)
-    return on_heartbeat(decoder_.heartbeat(), packet.size(), source, now);
 
-  const PacketHeader& header = decoder_.header();
-  const auto stream = std::ranges::find_if(streams_, [&](const InboundStream& each) {
-    return tag_of(each.stream()) == header.tag && each.is_active();
-  });
-  StreamCounters& counters = stream == streams_.end() ? counters_ : stream->counters;
+  Followed* const stream = addressee(type, now);
+  StreamCounters& counters = stream == nullptr ? counters_ : stream->counters;
   ++counters.packets;
   counters.packet_bytes += packet.size();
-  if (stream == streams_.end()) {
+  if (stream == nullptr) {
     ++counters.dropped_foreign;
-  } else if (packet.size() > context_.packet_size) {
+  } else if (packet.size() > context_.packet_size && type != PacketType::heartbeat) {
     ++counters.dropped_unneeded;  // The packet was built before the sender knew of us.
-  } else if (type == PacketType::data) {
-    stream->on_data(header, decoder_.body(), now);
-  } else if (type == PacketType::parity) {
-    stream->on_parity(header, decoder_.body(), now);
+  } else {
+    stream->inlet.handle(type, decoder_, packet, source, way, now);
   }
+}
+
+ReceiverProtocol::Followed* ReceiverProtocol::addressee(PacketType type, Time now) {
+  if (type == PacketType::notice || type == PacketType::reach) return nullptr;
+  if (type != PacketType::heartbeat) {
+    // One that is over here may still have children, or await the sender's last word.
+    const auto found = std::ranges::find_if(streams_, [this](const InboundStream& each) {
+      return tag_of(each.stream()) == decoder_.header().tag &&
+             (each.is_active() || each.has_sender());
+    });
+    return found == streams_.end() ? nullptr : &*found;
+  }
+  constexpr std::uint8_t not_joinable = Heartbeat::finished | Heartbeat::closed | Heartbeat::fixed;
+  for (auto each = streams_.begin(); each != streams_.end();) {
+    if (const auto stream = each++; stream->timed_out_before_welcome()) forget(stream);
+  }
+  const Heartbeat& heartbeat = decoder_.heartbeat();
+  Followed* const known = find(heartbeat.stream);
+  return known != nullptr || (heartbeat.flags & not_joinable) != 0 ? known
+                                                                   : add(heartbeat.stream, now);
 }
 
 std::size_t ReceiverProtocol::handle_run(std::span<const Datagram> packets, Time now) {
   const auto stream = std::ranges::find_if(streams_, [this](const InboundStream& each) {
     return tag_of(each.stream()) == decoder_.header().tag && each.is_active();
   });
-  return stream != streams_.end() ? stream->on_fragments(packets, now) : 0;
+  const bool is_plain = stream != streams_.end() && stream->inlet.is_plain();
+  return is_plain ? stream->on_fragments(packets, now) : 0;
 }
 
 ReceiverProtocol::Followed* ReceiverProtocol::add(StreamId stream, Time now) {
@@ -76,25 +90,6 @@ ReceiverProtocol::Followed* ReceiverProtocol::add(StreamId stream, Time now) {
 void ReceiverProtocol::forget(std::list<Followed>::iterator stream) noexcept {
   counters_ = sum(counters_, stream->counters);
   streams_.erase(stream);
-}
-
-void ReceiverProtocol::on_heartbeat(const Heartbeat& heartbeat, std::size_t size,
-                                    const Peer& source, Time now) {
-  constexpr std::uint8_t not_joinable = Heartbeat::finished | Heartbeat::closed | Heartbeat::fixed;
-  for (auto each = streams_.begin(); each != streams_.end();) {
-    if (const auto stream = each++; stream->timed_out_before_welcome()) forget(stream);
-  }
-  Followed* stream = find(heartbeat.stream);
-  if (stream == nullptr && (heartbeat.flags & not_joinable) == 0)
-    stream = add(heartbeat.stream, now);
-  StreamCounters& counters = stream != nullptr ? stream->counters : counters_;
-  ++counters.packets;
-  counters.packet_bytes += size;
-  if (stream != nullptr) {
-    stream->on_heartbeat(heartbeat, source, now);
-  } else {
-    ++counters.dropped_foreign;
-  }
 }
 
 void ReceiverProtocol::on_other_version(std::string reason, Time now) {
@@ -138,7 +133,8 @@ std::vector<StreamSnapshot> ReceiverProtocol::snapshot() const {
   StreamCounters others = counters_;
   for (const Followed& each : streams_) {
     if (each.is_active()) {
-      all.push_back({static_cast<std::uint64_t>(each.stream()), each.counters});
+      all.push_back(
+          {static_cast<std::uint64_t>(each.stream()), each.counters, {}, each.inlet.is_relayed()});
     } else {
       others = sum(others, each.counters);
     }
@@ -188,7 +184,31 @@ void ReceiverProtocol::transmit(Time now) {
       std::ranges::count_if(streams_,
                             [now](const InboundStream& each) { return each.is_busy(now); }),
       1));
-  for (Followed& stream : streams_) send_report(stream, now, false);
+  for (Followed& stream : streams_) {
+    // It goes ahead of a hello, so that the sender knows how to welcome this receiver.
+    if (const auto reach = stream.inlet.transmit(sink_, now))
+      sink_.send_one(stream.sender(), encoder_.encode(*reach));
+    send_report(stream, now, false);
+  }
+  if (door_ && now >= door_->next_knock) knock(*door_, now);
+}
+
+void ReceiverProtocol::knock(Door& door, Time now) {
+  const auto is_heard = [](const InboundStream& each) {
+    return each.has_sender() && each.sender().peer;
+  };
+  const bool hears_it = std::ranges::any_of(streams_, [&](const InboundStream& each) {
+    return is_heard(each) && each.sender().peer.value_or(Peer{}).gid == door.sender.gid;
+  });
+  door.first_knock = hears_it ? now : std::min(door.first_knock, now);
+  // A stream that is heard may well be that sender's, under the address of its RDMA port.
+  const Duration waited = std::ranges::any_of(streams_, is_heard) && !hears_it
+                              ? Duration::max()
+                              : now - door.first_knock;
+  door.next_knock = now + std::clamp<Duration>(waited / 32, keepalive / 2, 5 * keepalive);
+  if (!hears_it)
+    sink_.send_one({door.sender},
+                   encoder_.encode(Reach{.receiver = context_.id, .group = door.group}));
 }
 
 void ReceiverProtocol::close(Time now) {
@@ -200,14 +220,16 @@ void ReceiverProtocol::close(Time now) {
 }
 
 Time ReceiverProtocol::deadline() noexcept {
-  Time earliest = never;
-  for (const InboundStream& stream : streams_) earliest = std::min(earliest, stream.deadline());
+  Time earliest = door_ ? door_->next_knock : never;
+  for (const Followed& stream : streams_)
+    earliest = std::min({earliest, stream.deadline(), stream.inlet.deadline()});
   return earliest;
 }
 
 Time ReceiverProtocol::coalesce_until() const noexcept {
   Time earliest = never;
-  for (const InboundStream& stream : streams_) {
+  for (const Followed& stream : streams_) {
+    if (stream.inlet.has_children()) return {};  // Its delay would add up along the tree.
     if (stream.is_active()) earliest = std::min(earliest, stream.coalesce_until());
   }
   return earliest == never ? Time{} : earliest;

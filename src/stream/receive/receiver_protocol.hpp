@@ -6,8 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "stream/receive/inbound_stream.hpp"
-#include "stream/wire/decoder.hpp"
+#include "stream/relay/inlet.hpp"
 
 namespace verbcast::detail {
 
@@ -22,6 +21,9 @@ class ReceiverProtocol final : public Protocol {
   ReceiverProtocol(ReceiverId id, const ReceiverOptions& options, std::size_t packet_size,
                    PacketSink& sink);
 
+  /// Asks the sender at that address for the stream of `group`, while none is heard from there.
+  void knock_at(const Peer& sender, const Gid& group) noexcept { door_ = {sender, group}; }
+
   /// The deliveries are valid until the next call.
   std::span<const Delivery> take();
   [[nodiscard]] bool has_work() const noexcept {
@@ -29,11 +31,20 @@ class ReceiverProtocol final : public Protocol {
   }
   /// As in StreamReceiver.
   [[nodiscard]] std::string reason(StreamId stream);
+  [[nodiscard]] bool is_relayed(StreamId stream) noexcept {
+    const Followed* const found = find(stream);
+    return found != nullptr && found->inlet.is_relayed();
+  }
   Status receive_into(StreamId stream, std::uint64_t number, std::span<std::byte> memory);
   void confirm(StreamId stream) noexcept;
   void leave(StreamId stream, std::string_view reason);
 
-  void handle(Bytes packet, const Peer& source, Time now) override;
+  void handle(Bytes packet, const Peer& source, Time now) override {
+    handle(packet, source, Way::multicast, now);
+  }
+  void handle_unicast(Bytes packet, const Peer& source, Time now) override {
+    handle(packet, source, Way::unicast, now);
+  }
   std::size_t handle_run(std::span<const Datagram> packets, Time now) override;
   /// Sends the reports that are due.
   void transmit(Time now) override;
@@ -47,6 +58,14 @@ class ReceiverProtocol final : public Protocol {
     return std::ranges::none_of(streams_, &InboundStream::owes_final_report);
   }
   [[nodiscard]] StreamCounters counters() const noexcept;
+  /// As given to knock_at().
+  [[nodiscard]] std::optional<Peer> door() const noexcept {
+    return door_ ? std::optional(door_->sender) : std::nullopt;
+  }
+  /// Calls `visit(stream, inlet)`, also for those that are over.
+  void for_each_stream(auto visit) const {
+    for (const Followed& each : streams_) visit(each, each.inlet);
+  }
 
  private:
   struct Counted {
@@ -55,14 +74,25 @@ class ReceiverProtocol final : public Protocol {
   /// The counters come first, since the stream refers to them.
   struct Followed : Counted, InboundStream {
     Followed(ReceiverContext& context, StreamId id, double jitter, Time now)
-        : InboundStream(context, counters, id, jitter, now) {}
+        : InboundStream(context, counters, id, jitter, now), inlet(context, *this, false) {}
+
+    Inlet inlet;
+  };
+  struct Door {
+    Peer sender;
+    Gid group;
+    Time first_knock = never;
+    Time next_knock{};
   };
 
   Followed* find(StreamId stream) noexcept;
   void forget(std::list<Followed>::iterator stream) noexcept;
   /// Null if there is no room for another stream.
   Followed* add(StreamId stream, Time now);
-  void on_heartbeat(const Heartbeat& heartbeat, std::size_t size, const Peer& source, Time now);
+  void handle(Bytes packet, const Peer& source, Way way, Time now);
+  /// The stream that the decoded packet is for, or null. A heartbeat may begin one.
+  Followed* addressee(PacketType type, Time now);
+  void knock(Door& door, Time now);
   void on_other_version(std::string reason, Time now);
   void send_report(Followed& stream, Time now, bool at_once);
 
@@ -74,6 +104,7 @@ class ReceiverProtocol final : public Protocol {
   std::list<Followed> streams_;
   StreamCounters counters_;  // Of no stream, or of one that is forgotten.
   std::vector<Delivery> batch_;
+  std::optional<Door> door_;
   Decoder decoder_;
   Report report_;
   ControlEncoder encoder_;

@@ -25,11 +25,17 @@ struct Branch {
   /// burst would leave no later packet to show the loss.
   static constexpr std::size_t least_flight = 16;
 
+  /// As behind a port with a small MTU. A full queue lets some large packets through in this time.
+  [[nodiscard]] bool is_deaf_to_data(Time now) const noexcept {
+    return unheard_data >= 24 && now - data_unheard_since >= 2 * keepalive;
+  }
+
   PositionSet members{};
   /// The member that reports for all. There is none once they have dropped out of the tree.
   std::optional<Position> head{};
   bool has_parent = false;  ///< The head has been given one, who does not speak for it yet.
   CongestionController path;
+  bool relayed = false;  ///< Some of its members are.
 
   // From its reports.
   Sequence acknowledged = 0;
@@ -46,6 +52,9 @@ struct Branch {
   Position witness = 0;
   Serial witness_serial = serial;
   std::uint32_t witness_heard = 0;
+  /// The packets in a row, other than heartbeats, that have not reached it, while those have.
+  std::uint64_t unheard_data = 0;
+  Time data_unheard_since{};
   /// The least time for a packet's news to come up the whole branch, less the round trip of `path`.
   Duration tree_delay{};
 

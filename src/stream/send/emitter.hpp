@@ -79,6 +79,7 @@ class Emitter {
     ++heartbeats_;
     const bool taken = emit(now) == 1;
     if (!taken) --heartbeats_;
+    if (taken) pacer_.forgive(packet.size());
     return taken;
   }
 

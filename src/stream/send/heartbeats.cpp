@@ -2,7 +2,7 @@
 
 namespace verbcast::detail {
 
-Time Heartbeats::due(const Activity& activity) noexcept {
+Time Heartbeats::due_unasked(const Activity& activity) noexcept {
   using namespace std::chrono_literals;
   // A receiver needs about this long to wake and answer.
   constexpr Duration least_gap = 200us;
@@ -78,10 +78,11 @@ void Heartbeats::send(std::uint8_t flags, const Activity& activity, Time now) {
   receivers_.announce(heartbeat_, window_.packet_size());
   latest_ = encoder_.encode(heartbeat_);
   if (!emitter_.emit_heartbeat(latest_, now)) return;
+  relays_.repeat(heartbeat_, latest_, now);
   receivers_.verdicts().pop(heartbeat_.verdicts.size());
   if ((flags & Heartbeat::poll) != 0) receivers_.expect_reports(emitter_.next_serial() - 1);
   last_heartbeat_ = now;
-  window_unannounced_ = false;
+  window_unannounced_ = is_called_for_ = false;
 }
 
 bool Heartbeats::were_missed_by(const Branch& branch, Time now) const noexcept {

@@ -3,6 +3,7 @@
 // would, as TCP's tail loss probe does (RFC 8985).
 #pragma once
 
+#include "stream/relay/director.hpp"
 #include "stream/send/emitter.hpp"
 #include "stream/send/receiver_table.hpp"
 #include "stream/send/send_window.hpp"
@@ -25,20 +26,24 @@ class Heartbeats {
     bool calls_roll = false;
     bool awaits_reports = false;  ///< Nothing can be sent, and not all is acknowledged.
     bool has_backlog = false;     ///< Data or repairs wait for the pacer.
-    bool flight_is_full = false;  ///< No packet may go until a report has come.
+    bool flight_is_full = false;  ///< On a calm path with no tree, only a report is lacking.
     bool at_end = false;
     Duration report_spacing{};
   };
 
   Heartbeats(const Style& style, const SendWindow& window, ReceiverTable& receivers,
-             Emitter& emitter)
+             Emitter& emitter, RelayDirector& relays)
       : style_(style),
         window_(window),
         receivers_(receivers),
         emitter_(emitter),
+        relays_(relays),
         heartbeat_{.stream = emitter.stream()} {}
 
-  [[nodiscard]] Time due(const Activity& activity) noexcept;
+  [[nodiscard]] Time due(const Activity& activity) noexcept {
+    return std::min(due_unasked(activity),
+                    is_called_for_ ? last_heartbeat_ + (5 * report_period) : never);
+  }
   [[nodiscard]] bool owes_keepalive(Time now) const noexcept {
     return now >= last_heartbeat_ + keepalive;
   }
@@ -59,6 +64,8 @@ class Heartbeats {
   void reset_backoff() noexcept { unanswered_ = 0; }
   /// A receiver has asked for packets that are gone, and must learn so soon.
   void announce_window() noexcept { window_unannounced_ = true; }
+  /// A receiver has asked for one by unicast. All hear it, so however many ask, it is not often.
+  void answer_call() noexcept { is_called_for_ = true; }
 
   /// Whether the receiver should have answered the latest heartbeats by now.
   [[nodiscard]] bool were_missed_by(const Branch& branch, Time now) const noexcept;
@@ -67,6 +74,7 @@ class Heartbeats {
  private:
   static constexpr unsigned prompt_polls = 2;
 
+  [[nodiscard]] Time due_unasked(const Activity& activity) noexcept;
   [[nodiscard]] bool is_held_up(const Activity& activity) const noexcept {
     return emitter_.stride() != 0 && (activity.at_end || window_.waiting() > 0);
   }
@@ -75,6 +83,7 @@ class Heartbeats {
   const SendWindow& window_;
   ReceiverTable& receivers_;
   Emitter& emitter_;
+  RelayDirector& relays_;
   Heartbeat heartbeat_;
   ControlEncoder encoder_;
   Bytes latest_;
@@ -83,6 +92,7 @@ class Heartbeats {
   Time block_seen_{};        // When a heartbeat first found the stream in its present block.
   unsigned unanswered_ = 0;  // Heartbeats since data was sent, or a receiver made progress.
   bool window_unannounced_ = false;
+  bool is_called_for_ = false;
 };
 
 }  // namespace verbcast::detail

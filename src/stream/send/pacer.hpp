@@ -45,6 +45,12 @@ class Pacer {
 
   void spend(std::size_t bytes) noexcept { credit_ -= static_cast<double>(bytes); }
 
+  /// The `bytes` just spent leave no debt. Heartbeats go at any rate, and at a very low one they
+  /// would otherwise take it all.
+  void forgive(std::size_t bytes) noexcept {
+    credit_ = std::max(credit_, std::min(credit_ + static_cast<double>(bytes), 0.0));
+  }
+
   /// Counts data and repairs towards send_rate(). Pauses do not count, or a sender that works in
   /// spurts would never seem to use its rate, and would have none left after a loss.
   void measure(std::size_t bytes) noexcept {

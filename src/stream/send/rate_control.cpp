@@ -35,9 +35,11 @@ void RateControl::sample(Branch& branch, const Report& report, Time now) {
   const Duration round_trip =
       std::max<Duration>(now - last->time - std::chrono::microseconds(report.held_us), 1us);
   if (is_new_witness) {
+    branch.unheard_data = 0;
     // Its first sample may include a queue, and its hello lacked the hops through the tree.
     constexpr Duration hops = 200us;
     const RosterEntry* const member = receivers_.at(branch.witness = report.witness);
+    if (member != nullptr && member->relayed) return branch.path.change_path(round_trip);
     return branch.path.change_path(std::min(
         round_trip,
         hops + (member != nullptr ? member->least_round_trip : branch.path.base_round_trip())));
@@ -48,18 +50,32 @@ void RateControl::sample(Branch& branch, const Report& report, Time now) {
 
   const auto before = emitter_.departure(previous);
   const Pacer& pacer = emitter_.pacer();
+  const CongestionController::Sample sample{
+      .first_sent = emitter_.departure(previous + 1).value_or(*last).time,
+      .last_sent = last->time,
+      .round_trip = round_trip,
+      .bytes = before ? last->bytes_so_far - before->bytes_so_far : packets * window_.packet_size(),
+      .packets = packets,
+      .heartbeats = before ? last->heartbeats_so_far - before->heartbeats_so_far : 0,
+      .lost = packets - std::min<std::uint64_t>(heard, packets),
+      .app_limited = previous + 1 < busy_from_ || serial >= busy_until_};
   branch.path.update(
-      {.first_sent = emitter_.departure(previous + 1).value_or(*last).time,
-       .last_sent = last->time,
-       .round_trip = round_trip,
-       .bytes =
-           before ? last->bytes_so_far - before->bytes_so_far : packets * window_.packet_size(),
-       .packets = packets,
-       .heartbeats = before ? last->heartbeats_so_far - before->heartbeats_so_far : 0,
-       .lost = packets - std::min<std::uint64_t>(heard, packets),
-       .app_limited = previous + 1 < busy_from_ || serial >= busy_until_},
+      sample,
       {now, std::max(branch.members.size() > 1 ? keepalive : report_period, report_spacing()),
        emitter_.stride(), pacer.queue_delay(), pacer.burst(), receivers_.share()});
+
+  const std::uint64_t data = sample.packets - sample.heartbeats;
+  if (sample.lost < data) branch.unheard_data = 0;
+  if (branch.unheard_data == 0) branch.data_unheard_since = now;
+  if (sample.lost == data) branch.unheard_data += data;
+}
+
+// As in QUIC, a new path gets a new controller.
+void RateControl::restart(Branch& branch) noexcept {
+  branch.path = CongestionController(window_.packet_size(), branch.path.round_trip());
+  branch.awake_from = emitter_.next_serial();
+  branch.futile_rounds = 0;
+  branch.unheard_data = 0;
 }
 
 // It falls at once, and rises slowly, so that it follows a far member and not a late one.

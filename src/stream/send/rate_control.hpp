@@ -16,6 +16,8 @@ class RateControl {
 
   /// Gives a branch's congestion controller the round trip and the loss that its report shows.
   void sample(Branch& branch, const Report& report, Time now);
+  /// Packets take another way to that branch from now on.
+  void restart(Branch& branch) noexcept;
   /// After a batch that began with the packet `first`.
   void note_data_sent(Serial first, bool more_waits) noexcept;
   /// Refills the pacer at the slowest receiver's rate, and sets the stride of reports.

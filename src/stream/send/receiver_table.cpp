@@ -18,6 +18,8 @@ const char* to_string(SenderEvent::Kind kind) noexcept {
     case SenderEvent::Kind::writable: return "writable";
     case SenderEvent::Kind::finished: return "finished";
     case SenderEvent::Kind::failed: return "failed";
+    case SenderEvent::Kind::relayed: return "relayed";
+    case SenderEvent::Kind::reached: return "reached";
   }
   return "unknown";
 }
@@ -121,6 +123,7 @@ void ReceiverTable::add(RosterEntry member, Branch branch, Time now) {
   branch.last_progress = branch.last_consumed = now;
   note_answer(branch, now);
   branches_.add(std::move(branch));
+  ++changes_;
   verdicts_.push(added.welcome);
   raise(added, SenderEvent::Kind::joined);
 }
@@ -137,12 +140,24 @@ void ReceiverTable::confirm(const Report& report) {
   });
   confirmed_.insert(removed.ranges());
   has_new_confirmations_ = true;
+  ++changes_;
   summary_.reset();
 }
 
 void ReceiverTable::forget(Position position) {
   branches_.remove(PositionSet(PositionRange::of(position)));
+  ++changes_;
   summary_.reset();
+}
+
+void ReceiverTable::note_path(Position position, bool relayed, const char* reason) {
+  if (RosterEntry* const member = roster_.at(position)) {
+    member->relayed = relayed;
+    return raise(*member, relayed ? SenderEvent::Kind::relayed : SenderEvent::Kind::reached,
+                 reason);
+  }
+  log_line(LogLevel::info, "stream {}: the rank {} is {}{}", stream_, name_of(position),
+           relayed ? "relayed: " : "reached by multicast again", reason);
 }
 
 bool ReceiverTable::drop(ReceiverId id, SenderEvent::Kind kind, std::string reason) {
@@ -313,8 +328,12 @@ std::size_t ReceiverTable::flight_of(const Branch& branch) const noexcept {
   if (branch.credit != 0) {
     const Duration elsewhere =
         std::max(path.base_round_trip() + branch.tree_delay - in_hosts, Duration{}) + report_delay_;
-    packets = std::min(packets,
-                       (static_cast<double>(branch.credit) * 7 / 8) + path.packets_in(elsewhere));
+    const auto credit = static_cast<double>(branch.credit);
+    // So much may wait in the relays on the way.
+    const double in_relays =
+        branch.relayed ? std::min(credit, path.packets_in(path.round_trip() + branch.tree_delay))
+                       : 0;
+    packets = std::min(packets, (credit * 7 / 8) + path.packets_in(elsewhere) + in_relays);
   }
   return std::max(static_cast<std::size_t>(packets * share_), Branch::least_flight);
 }
@@ -359,7 +378,8 @@ ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
   return worst;
 }
 
-std::vector<ReceiverStatus> ReceiverTable::ranked(Sequence sent) const {
+std::vector<ReceiverStatus> ReceiverTable::ranked(
+    Sequence sent, const std::function<bool(Position)>& is_relayed) const {
   std::vector<ReceiverStatus> ranking;
   ranking.reserve(size());
   const RosterEntry nameless;
@@ -377,7 +397,7 @@ std::vector<ReceiverStatus> ReceiverTable::ranked(Sequence sent) const {
            is_laggard ? behind : std::min<std::uint64_t>(member.news.behind, behind),
            static_cast<std::uint64_t>(rate),
            position == branch.witness ? branch.path.round_trip() : member.least_round_trip,
-           member.news.lost, member.news.repairs});
+           member.news.lost, member.news.repairs, is_relayed(position)});
     });
   }
   std::ranges::sort(ranking, [](const ReceiverStatus& a, const ReceiverStatus& b) {

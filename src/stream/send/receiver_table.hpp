@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -64,6 +65,11 @@ class ReceiverTable {
   /// Null for a stranger, and in a team.
   [[nodiscard]] RosterEntry* find(ReceiverId id) noexcept { return roster_.find(id); }
   [[nodiscard]] RosterEntry* at(Position position) noexcept { return roster_.at(position); }
+  [[nodiscard]] bool has(Position position) noexcept {
+    return branches_.holding(position) != nullptr;
+  }
+  /// Counts the times that receivers have come or gone.
+  [[nodiscard]] std::uint64_t changes() const noexcept { return changes_; }
   /// For the log.
   [[nodiscard]] std::string name_of(Position position) const;
   /// `visit` may evict the branch that it is given, and change what summary() does not read.
@@ -97,6 +103,8 @@ class ReceiverTable {
   /// Answers a report from a receiver that is not, or no longer, in the table.
   void turn_away(ReceiverId id, bool may_return);
 
+  /// Tells the program that a receiver is relayed, or is no longer.
+  void note_path(Position position, bool relayed, const char* reason);
   /// Takes in how far a branch has come. Returns whether that is further than before.
   bool note_progress(Branch& branch, const Report& report, Sequence sent, Time now);
   /// When the next receiver counts as silent, unless it reports first. `spacing` is that of
@@ -127,7 +135,8 @@ class ReceiverTable {
     return *summary_;
   }
   /// As StreamSender::receivers().
-  [[nodiscard]] std::vector<ReceiverStatus> ranked(Sequence sent) const;
+  [[nodiscard]] std::vector<ReceiverStatus> ranked(
+      Sequence sent, const std::function<bool(Position)>& is_relayed) const;
 
   /// Queues an event about each member for the program, and logs it.
   void raise(const Branch& branch, SenderEvent::Kind kind, const char* reason);
@@ -152,6 +161,7 @@ class ReceiverTable {
   StreamId stream_;
   Roster roster_;
   Branches branches_;
+  std::uint64_t changes_ = 0;
   double share_ = 1;
   double usual_share_ = 1;
   Duration report_delay_{};

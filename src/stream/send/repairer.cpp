@@ -38,14 +38,15 @@ bool Repairer::plan(const Branch& branch, std::span<const Need> needs) {
 }
 
 // A receiver that is merely stopped sends no report, and so never gets here.
-void Repairer::note_futile(Branch& branch, Time now) noexcept {
+bool Repairer::note_futile(Branch& branch, Time now) noexcept {
   // Ten rounds of at least 40 ms outlast a burst of loss, and a switch that relearns a group.
   constexpr Duration least_round = std::chrono::milliseconds(40);
   constexpr unsigned enough_rounds = 10;
   branch.repaired_in_vain = true;
-  if (now - branch.futile_round_began < std::max(least_round, branch.path.round_trip())) return;
+  if (now - branch.futile_round_began < std::max(least_round, branch.path.round_trip()))
+    return false;
   branch.futile_round_began = now;
-  futile_ = futile_ || ++branch.futile_rounds >= enough_rounds;
+  return ++branch.futile_rounds % enough_rounds == 0;
 }
 
 void Repairer::send(std::size_t allowance, Time now) {

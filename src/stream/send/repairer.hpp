@@ -20,10 +20,9 @@ class Repairer {
   /// Plans repairs for the needs in a report. Returns whether the first need
   /// has been repaired before, in vain.
   bool plan(const Branch& branch, std::span<const Need> needs);
-  /// After such a report, if the receiver has got nothing new either.
-  void note_futile(Branch& branch, Time now) noexcept;
-  /// Whether some receiver has answered for about half a second, and got no repair.
-  [[nodiscard]] bool is_futile() const noexcept { return futile_; }
+  /// After such a report, if the receiver has got nothing new either. Returns true each time that
+  /// this has gone on for too long to be chance.
+  static bool note_futile(Branch& branch, Time now) noexcept;
 
   /// The repair packets that wait to be sent.
   [[nodiscard]] std::size_t waiting() const noexcept { return plan_.waiting(); }
@@ -42,7 +41,6 @@ class Repairer {
   RepairPlan plan_;
   ParityCoder coder_;
   std::vector<std::byte> parity_packets_;
-  bool futile_ = false;
 };
 
 }  // namespace verbcast::detail

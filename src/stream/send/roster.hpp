@@ -19,6 +19,7 @@ struct RosterEntry {
   std::string name{};
   Verdict welcome{};  ///< It is repeated for each further hello.
   bool on_rdma = false;
+  bool relayed = false;
   ReceiverNews news{};
   Duration least_round_trip{};
   Time last_overrun_event{};

@@ -17,22 +17,31 @@ SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
     : link_(sink.link()),
       sizes_window_(options.window == 0),
       program_checks_data_(options.program_checks_data),
+      may_relay_(true),
+      evicts_(options.slow_receiver == SlowReceiver::evict),
       window_(stream, sizes_window_ ? automatic_window(link_.rate_mbps, {}) : options.window,
               packet_size, first_message),
       receivers_(stream, options.min_receivers, fan),
-      emitter_(stream, sink, window_.slots()),
+      relays_(
+          stream, packet_size, receivers_,
+          [this](Position position) {
+            const RosterEntry& member = *receivers_.at(position);
+            return RelayDirector::Contact{member.address, member.on_rdma};
+          },
+          sink),
+      emitter_(stream, relays_, window_.slots()),
       admission_(std::make_unique<Admission>(options, receivers_)),
       policy_(SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
       rate_(options.max_rate, options.deadline / 8, window_, receivers_, emitter_),
       heartbeats_({.flags = policy_->heartbeat_flags(), .longest_block = options.deadline / 4},
-                  window_, receivers_, emitter_) {
+                  window_, receivers_, emitter_, relays_) {
   sink.will_send_from(window_.memory());
 }
 
 // Ranks compute as well, so they get two report periods to report by themselves before a poll.
 SenderProtocol::SenderProtocol(StreamId stream, const TreeShape& ranks, std::size_t window,
                                std::size_t packet_size, std::uint32_t ceiling_mbps,
-                               PacketSink& sink)
+                               PacketSink& sink, RelayDirector::Locate locate)
     : link_(sink.link()),
       window_(stream, window, packet_size, 0),
       receivers_(stream, ranks,
@@ -41,10 +50,12 @@ SenderProtocol::SenderProtocol(StreamId stream, const TreeShape& ranks, std::siz
                   .slots = window_.slots(),
                   .serial = first_serial - 1,
                   .ceiling = rate_of_link(ceiling_mbps, packet_size)}),
-      emitter_(stream, sink, window_.slots()),
+      relays_(stream, packet_size, receivers_, std::move(locate), sink),
+      emitter_(stream, relays_, window_.slots()),
       policy_(SlowReceiverPolicy::wait_indefinitely()),
       rate_(0, std::chrono::seconds(1), window_, receivers_, emitter_),
-      heartbeats_({Heartbeat::fixed, false, 2 * report_period}, window_, receivers_, emitter_) {
+      heartbeats_({Heartbeat::fixed, false, 2 * report_period}, window_, receivers_, emitter_,
+                  relays_) {
   sink.will_send_from(window_.memory());
 }
 
@@ -63,12 +74,13 @@ void SenderProtocol::finish() noexcept {
 void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::report) return handle(decoder_.report(), source, now);
+  if (type == PacketType::reach) return on_reach(decoder_.reach(), source, now);
   ++emitter_.counters().dropped_malformed;
   if (type != PacketType::other_version || now < next_version_event_) return;
   next_version_event_ = now + std::chrono::seconds(1);
-  std::string reason = decoder_.version_mismatch(source);
-  log_line(LogLevel::info, "stream {}: {}", emitter_.stream(), reason);
-  events().push({.kind = SenderEvent::Kind::left, .address = source, .reason = std::move(reason)});
+  version_mismatch_ = decoder_.version_mismatch(source);
+  log_line(LogLevel::info, "stream {}: {}", emitter_.stream(), version_mismatch_);
+  events().push({.kind = SenderEvent::Kind::left, .address = source, .reason = version_mismatch_});
 }
 
 void SenderProtocol::handle(const Report& report, const Peer& source, Time now) {
@@ -104,6 +116,24 @@ void SenderProtocol::handle(const Report& report, const Peer& source, Time now) 
   }
 }
 
+void SenderProtocol::on_reach(const Reach& reach, const Peer& source, Time now) {
+  if (reach.stream != emitter_.stream() && (reach.stream != StreamId{} || reach.group != group_)) {
+    ++emitter_.counters().dropped_foreign;
+    return;
+  }
+  RosterEntry* const member = receivers_.find(reach.receiver);
+  if (member != nullptr && reach.stream != StreamId{}) member->address = source;
+  handle(reach, member != nullptr ? std::optional(member->welcome.position) : std::nullopt, source,
+         now);
+}
+
+void SenderProtocol::handle(const Reach& reach, std::optional<Position> position,
+                            const Peer& source, Time now) {
+  if (!may_relay_ || (position && !receivers_.has(*position))) return;
+  relays_.on_reach(reach, position, source, window_.packet_size(), now);
+  if (reach.asks_for_heartbeat || reach.stream == StreamId{}) heartbeats_.answer_call();
+}
+
 void SenderProtocol::on_stranger(const Report& report, const Peer& source, Time now) {
   if (report.state == Report::State::hello) return on_hello(report, source, now);
   const bool following = report.state == Report::State::following;
@@ -125,7 +155,10 @@ void SenderProtocol::on_hello(const Report& report, const Peer& source, Time now
                 .witness_heard = report.heard - 1};
   rate_.sample(branch, report, now);
   member.least_round_trip = branch.path.round_trip();
-  member.welcome.window = static_cast<std::uint32_t>(fit_window(member.least_round_trip));
+  // Each relay on the way may be off its core for a moment.
+  const Duration in_relays = relays_.awaits_relay(report.receiver) ? report_period : Duration{};
+  member.welcome.window =
+      static_cast<std::uint32_t>(fit_window(member.least_round_trip, in_relays));
   const Serial first_heard = serial - std::min<Serial>(report.heard - 1, serial);
   admission_->admit(std::move(member), std::move(branch), first_heard, rate_.report_spacing(), now);
   if (admission_->is_calling_roll()) heartbeats_.reset_backoff();
@@ -141,11 +174,11 @@ Verdict SenderProtocol::welcome_for(const Report& hello) {
   return {Verdict::Kind::welcome, hello.receiver, window_.built(), window_.messages()};
 }
 
-std::size_t SenderProtocol::fit_window(Duration round_trip) {
+std::size_t SenderProtocol::fit_window(Duration round_trip, Duration in_relays) {
   // A hello may have waited this long for a core at either end, which is no length of the path.
   constexpr Duration scheduling = std::chrono::milliseconds(4);
   const std::size_t wanted =
-      automatic_window(link_.rate_mbps, std::max(round_trip - scheduling, Duration{}));
+      automatic_window(link_.rate_mbps, std::max(round_trip - scheduling, Duration{}) + in_relays);
   const std::size_t present = window_.slots() * window_.packet_size();
   if (sizes_window_ && wanted > present) {
     // At least doubled, so that the rings which it outgrows take no more than the last one.
@@ -173,8 +206,15 @@ void SenderProtocol::on_progress(const Report& report, Time now) {
   if (receivers_.note_progress(*branch, report, window_.sent(), now)) heartbeats_.reset_backoff();
   if (branch->acknowledged < window_.oldest() && !report.needs.empty())
     heartbeats_.announce_window();
-  if (repairer_.plan(*branch, report.needs) && branch->acknowledged == acknowledged)
-    repairer_.note_futile(*branch, now);
+  if (repairer_.plan(*branch, report.needs) && branch->acknowledged == acknowledged &&
+      Repairer::note_futile(*branch, now) && may_relay_) {
+    branch->members.size() == 1 ? relays_.on_large_packets_lost(report.position, now)
+                                : receivers_.dissolve(*branch);
+  }
+  if (branch->is_deaf_to_data(now) && may_relay_ && receivers_.has(report.witness)) {
+    branch->unheard_data = 0;
+    relays_.on_large_packets_lost(report.witness, now);
+  }
   if (!report.stuck && !at_end()) receivers_.offer_parent(*branch, rate_.report_spacing(), now);
 }
 
@@ -182,6 +222,7 @@ void SenderProtocol::transmit(Time now) {
   Pacer& pacer = emitter_.pacer();
   emitter_.unblock();
   review_receivers(now);
+  review_relays(now);
   rate_.advance(now);
   window_.sum_bodies(!program_checks_data_ &&
                      !(link_.checks_icrc && receivers_.summary().all_check_icrc));
@@ -239,6 +280,22 @@ void SenderProtocol::review_receivers(Time now) {
   policy_->review(receivers_, position(), now);
 }
 
+void SenderProtocol::review_relays(Time now) {
+  if (relays_.transmit(now)) {
+    receivers_.for_each_branch([this](Branch& branch) {
+      branch.relayed = false;
+      branch.members.for_each(
+          [&](Position each) { branch.relayed = branch.relayed || relays_.is_relayed(each); });
+      if (branch.relayed) rate_.restart(branch);
+    });
+    receivers_.excuse({}, now);
+    heartbeats_.reset_backoff();
+  }
+  const std::optional<Position> ended = relays_.take_ended();
+  if (const RosterEntry* const member = ended && evicts_ ? receivers_.at(*ended) : nullptr)
+    receivers_.evict(member->id, "its process has ended");
+}
+
 // Whole blocks, since parity needs them whole; but everything once nothing is missing anywhere.
 void SenderProtocol::release() {
   const Sequence sent = window_.sent();
@@ -282,13 +339,14 @@ bool SenderProtocol::send_new_data(std::size_t allowance, Time now) {
 Time SenderProtocol::deadline() noexcept {
   const Pacer& pacer = emitter_.pacer();
   // The sink should wake us sooner, but a team has no review whose timer would back that up.
-  if (emitter_.is_blocked()) return std::min(policy_->next_review(), pacer.now() + keepalive);
+  if (emitter_.is_blocked())
+    return std::min({policy_->next_review(), relays_.deadline(), pacer.now() + keepalive});
   const Heartbeats::Activity doing = activity();
   const std::size_t packets = backlog();
   // What is held back may go once a receiver counts as silent, which none does of a dormant stream.
   const bool held_back =
       packets == 0 && window_.waiting() + repairer_.waiting() > 0 && !heartbeats_.is_dormant();
-  return std::min({policy_->next_review(), heartbeats_.due(doing),
+  return std::min({policy_->next_review(), heartbeats_.due(doing), relays_.deadline(),
                    held_back ? receivers_.next_silence(doing.report_spacing) : never,
                    packets > 0 ? pacer.ready_for(packets * window_.packet_size()) : never});
 }
@@ -304,8 +362,8 @@ std::vector<StreamSnapshot> SenderProtocol::snapshot() const {
 
 std::size_t SenderProtocol::sendable() noexcept {
   const Sequence sent = window_.sent();
-  // Data that overtook the first welcomes would have to be sent again.
-  if (sent == first_sequence && !receivers_.verdicts().empty()) return 0;
+  // Data that overtook the first welcomes or routes would have to be sent again.
+  if (sent == first_sequence && (!receivers_.verdicts().empty() || !relays_.is_settled())) return 0;
   const Sequence limit =
       policy_->send_limit(sent + window_.waiting(), receivers_.summary(), window_);
   return limit - std::min(limit, sent);
@@ -336,11 +394,13 @@ Heartbeats::Activity SenderProtocol::activity() noexcept {
   const bool unfinished =
       receivers_.summary().acknowledged < window_.sent() || window_.waiting() > 0 || at_end();
   const bool has_backlog = backlog() > 0;
+  const bool is_calm =
+      receivers_.levels() == 0 && receivers_.summary().packets_since_congestion >= 8 * block_size;
   return {.seeks_receivers = !started() || counters().messages == 0,
           .calls_roll = admission_ && admission_->is_calling_roll(),
           .awaits_reports = receivers_.size() > 0 && unfinished && !has_backlog,
           .has_backlog = has_backlog,
-          .flight_is_full = flight_room() == 0,
+          .flight_is_full = is_calm && flight_room() == 0,
           .at_end = at_end(),
           .report_spacing = rate_.report_spacing()};
 }

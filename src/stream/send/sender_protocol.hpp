@@ -23,7 +23,13 @@ class SenderProtocol final : public Protocol {
   /// A rank's stream in a team. Its receivers are fixed, and follow it from the start with a window
   /// like ours. They are never given up, nobody else is heard, and while idle it is silent.
   SenderProtocol(StreamId stream, const TreeShape& ranks, std::size_t window,
-                 std::size_t packet_size, std::uint32_t ceiling_mbps, PacketSink& sink);
+                 std::size_t packet_size, std::uint32_t ceiling_mbps, PacketSink& sink,
+                 RelayDirector::Locate locate);
+
+  /// Answers receivers that ask by unicast for the stream of `group`.
+  void answer_knocks(const Gid& group) noexcept { group_ = group; }
+  /// A team's stream relays nothing until then.
+  void allow_relays() noexcept { may_relay_ = true; }
 
   /// False if there is no room. Not after finish(). Nothing leaves until transmit().
   bool append(Bytes message, bool in_place);
@@ -47,6 +53,7 @@ class SenderProtocol final : public Protocol {
   void handle(Bytes packet, const Peer& source, Time now) override;
   /// For a team, which decodes its packets itself.
   void handle(const Report& report, const Peer& source, Time now);
+  void handle(const Reach& reach, std::optional<Position> position, const Peer& source, Time now);
   void transmit(Time now) override;
   /// It does not count packets that the sink has refused: the sink wakes its driver for those.
   [[nodiscard]] Time deadline() noexcept override;
@@ -76,15 +83,22 @@ class SenderProtocol final : public Protocol {
   }
   /// Whether data is on its way or waits for the pacer, and every receiver answers.
   [[nodiscard]] bool is_limited_by_paths() noexcept;
-  [[nodiscard]] bool are_repairs_futile() const noexcept { return repairer_.is_futile(); }
+  [[nodiscard]] bool has_relayed() const noexcept { return relays_.has_relayed(); }
+  [[nodiscard]] Bytes latest_heartbeat() const noexcept { return heartbeats_.latest(); }
   [[nodiscard]] const SendWindow& window() const noexcept { return window_; }
   [[nodiscard]] bool flushed() const noexcept { return window_.released() == window_.messages(); }
   /// Whether the program of every receiver has taken all that was sent.
   [[nodiscard]] bool all_taken() const noexcept;
   [[nodiscard]] bool finished() const noexcept { return finished_; }
+  [[nodiscard]] bool started() const noexcept { return !admission_ || admission_->started(); }
+  [[nodiscard]] bool answers_knocks() const noexcept { return group_.has_value(); }
+  /// Words on the last peer of another wire version, if one has been heard.
+  [[nodiscard]] const std::string& version_mismatch() const noexcept { return version_mismatch_; }
+  [[nodiscard]] const ReceiverTable& receiver_table() const noexcept { return receivers_; }
   BoundedQueue<SenderEvent>& events() noexcept { return receivers_.events(); }
   [[nodiscard]] std::vector<ReceiverStatus> receivers() const {
-    return receivers_.ranked(window_.sent());
+    return receivers_.ranked(window_.sent(),
+                             [this](Position each) { return relays_.is_relayed(each); });
   }
   /// How many receivers report straight to this sender, or are summoned to.
   [[nodiscard]] std::size_t branches() const noexcept { return receivers_.branches().size(); }
@@ -95,11 +109,14 @@ class SenderProtocol final : public Protocol {
   void on_hello(const Report& report, const Peer& source, Time now);
   Verdict welcome_for(const Report& hello);
   /// Returns the bytes that suit a receiver with this round trip.
-  std::size_t fit_window(Duration round_trip);
+  std::size_t fit_window(Duration round_trip, Duration in_relays);
   void on_answer(Branch& branch, const Report& report, Time now);
   void on_progress(const Report& report, Time now);
 
+  void on_reach(const Reach& reach, const Peer& source, Time now);
+
   void review_receivers(Time now);
+  void review_relays(Time now);
   void release();
   /// These two return whether there was anything that could go.
   bool send_batch(Time now);
@@ -109,7 +126,6 @@ class SenderProtocol final : public Protocol {
   [[nodiscard]] std::size_t sendable() noexcept;
   /// The packets of any kind that may be sent before a report must come.
   [[nodiscard]] std::size_t flight_room() noexcept;
-  [[nodiscard]] bool started() const noexcept { return !admission_ || admission_->started(); }
   [[nodiscard]] bool at_end() const noexcept {
     return finishing_ && started() && window_.all_sent();
   }
@@ -121,8 +137,12 @@ class SenderProtocol final : public Protocol {
   LinkFacts link_;
   bool sizes_window_ = false;
   bool program_checks_data_ = false;
+  bool may_relay_ = false;
+  bool evicts_ = false;
+  std::optional<Gid> group_;
   SendWindow window_;
   ReceiverTable receivers_;
+  RelayDirector relays_;
   Emitter emitter_;
   std::unique_ptr<Admission> admission_;  // Null where nobody may join.
   std::unique_ptr<SlowReceiverPolicy> policy_;
@@ -138,6 +158,7 @@ class SenderProtocol final : public Protocol {
   bool sent_heartbeat_ = false;
   Sequence built_at_transmit_ = first_sequence;
   Time next_version_event_{};
+  std::string version_mismatch_;
 };
 
 }  // namespace verbcast::detail

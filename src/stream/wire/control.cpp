@@ -42,6 +42,14 @@ Bytes ControlEncoder::encode(const Notice& notice) noexcept {
   return seal(PacketHeader::of(PacketType::notice, notice.stream), notice.flags, 0, notice);
 }
 
+Bytes ControlEncoder::encode(const Reach& reach) noexcept {
+  return seal(PacketHeader::of(PacketType::reach, reach.stream), 0, 0, reach);
+}
+
+Bytes ControlEncoder::encode(const Route& route) noexcept {
+  return seal(PacketHeader::of(PacketType::route, route.stream), 0, 0, route);
+}
+
 void trace(const Heartbeat& heartbeat, const Peer* source) noexcept {
   trace_packet(source, "heartbeat of stream {}: flags {:#x}, packets {} to {}, {} verdicts",
                heartbeat.stream, heartbeat.flags, heartbeat.oldest, heartbeat.sent,
@@ -59,6 +67,16 @@ void trace(const Report& report, const Peer* source) noexcept {
 void trace(const Notice& notice, const Peer* source) noexcept {
   trace_packet(source, "notice of stream {} to rank {}: flags {:#x}, collective {}", notice.stream,
                notice.addressee, notice.flags, notice.collective);
+}
+
+void trace(const Reach& reach, const Peer* source) noexcept {
+  trace_packet(source, "reach of {} on stream {}: multicast {}, route {}, starved stripes {:#x}",
+               reach.receiver, reach.stream, reach.hears_multicast, reach.route, reach.starved);
+}
+
+void trace(const Route& route, const Peer* source) noexcept {
+  trace_packet(source, "route {} of stream {}: relayed {}, {} children", route.version,
+               route.stream, route.relayed, route.children.size());
 }
 
 }  // namespace verbcast::detail

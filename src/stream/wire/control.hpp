@@ -8,6 +8,7 @@
 #include "base/clock.hpp"
 #include "stream/wire/packet.hpp"
 #include "stream/wire/positions.hpp"
+#include "stream/wire/relay.hpp"
 
 namespace verbcast::detail {
 
@@ -233,6 +234,8 @@ class ControlEncoder {
   Bytes encode(const Heartbeat& heartbeat) noexcept;
   Bytes encode(const Report& report) noexcept;
   Bytes encode(const Notice& notice) noexcept;
+  Bytes encode(const Reach& reach) noexcept;
+  Bytes encode(const Route& route) noexcept;
 
  private:
   Bytes seal(PacketHeader header, std::uint8_t flags, std::uint32_t serial,
@@ -245,5 +248,7 @@ class ControlEncoder {
 void trace(const Heartbeat& heartbeat, const Peer* source) noexcept;
 void trace(const Report& report, const Peer* source) noexcept;
 void trace(const Notice& notice, const Peer* source) noexcept;
+void trace(const Reach& reach, const Peer* source) noexcept;
+void trace(const Route& route, const Peer* source) noexcept;
 
 }  // namespace verbcast::detail

@@ -33,6 +33,16 @@ bool is_valid(const Notice& notice) noexcept {
   return notice.reason.size() <= Notice::max_reason_size;
 }
 
+bool is_valid(const Reach& reach) noexcept { return reach.starved <= both_stripes; }
+
+bool is_valid(const Route& route) noexcept {
+  return route.children.size() <= Route::most_children &&
+         std::ranges::all_of(route.children, [](const Route::Child& each) {
+           return (each.piece_size == 0 || each.piece_size >= min_packet_size) &&
+                  !IpAddress{each.address.gid}.is_multicast();
+         });
+}
+
 }  // namespace
 
 PacketType Decoder::decode_control(Bytes packet, const Peer& source) {
@@ -59,6 +69,8 @@ PacketType Decoder::decode_control(Bytes packet, const Peer& source) {
     case PacketType::heartbeat: return read(heartbeat_);
     case PacketType::report: return read(report_);
     case PacketType::notice: return read(notice_);
+    case PacketType::reach: return read(reach_);
+    case PacketType::route: return read(route_);
     default: return PacketType::malformed;
   }
 }

@@ -16,18 +16,21 @@ class Decoder {
       return PacketType::malformed;
     const PacketType type = header_.type();
     if (header_.version() == wire_version &&
-        (type == PacketType::data || type == PacketType::parity)) [[likely]]
+        (type == PacketType::data || type == PacketType::parity || type == PacketType::piece))
+        [[likely]]
       return type;
     return decode_control(packet, source);
   }
 
   // What decode() has read. Each is valid only after the matching type.
   [[nodiscard]] const PacketHeader& header() const noexcept { return header_; }
-  /// Of data and parity: all that follows the header.
+  /// Of data, parity and pieces: all that follows the header.
   [[nodiscard]] Bytes body() const noexcept { return body_; }
   [[nodiscard]] const Heartbeat& heartbeat() const noexcept { return heartbeat_; }
   [[nodiscard]] const Report& report() const noexcept { return report_; }
   [[nodiscard]] const Notice& notice() const noexcept { return notice_; }
+  [[nodiscard]] const Reach& reach() const noexcept { return reach_; }
+  [[nodiscard]] const Route& route() const noexcept { return route_; }
   /// Of other_version: what to tell the user.
   [[nodiscard]] std::string version_mismatch(const Peer& source) const;
 
@@ -39,6 +42,8 @@ class Decoder {
   Heartbeat heartbeat_;
   Report report_;
   Notice notice_;
+  Reach reach_;
+  Route route_;
 };
 
 }  // namespace verbcast::detail

@@ -59,6 +59,10 @@ enum class PacketType : std::uint8_t {
   heartbeat = 3,
   report = 4,
   notice = 5,  ///< Only in teams.
+  // These three are in relay.hpp.
+  reach = 6,
+  route = 7,
+  piece = 8,
   // Never on the wire, where a type has four bits: what the Decoder says of other packets.
   malformed = 16,
   other_version = 17,

@@ -255,6 +255,14 @@ void offer_queues(detail::RdmaCore& table) {
 
 }  // namespace fake_rdma
 
+namespace {
+
+void stop_sending(ibv_qp_state& state) {
+  if (state == IBV_QPS_RTS) state = IBV_QPS_SQE;
+}
+
+}  // namespace
+
 void FakeRdma::transmit(ibv_wc_status status) {
   using namespace fake_rdma;
   for (; !posted.empty(); posted.pop_front()) {
@@ -273,8 +281,7 @@ void FakeRdma::transmit(ibv_wc_status status) {
 
     const ibv_gid_entry source = gids().at(handle.path.grh.sgid_index);
     const bool has_failed = completion.status != IBV_WC_SUCCESS;
-    if (has_failed && from.attributes.qp_state == IBV_QPS_RTS)
-      from.attributes.qp_state = IBV_QPS_SQE;
+    if (has_failed) stop_sending(from.attributes.qp_state);
     // RoCE v1's frames are no IP packets.
     if (!has_failed && source.gid_type != IBV_GID_TYPE_ROCE_V1) {
       const Headers headers{
