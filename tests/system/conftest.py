@@ -76,7 +76,8 @@ def pytest_collection_modifyitems(items):
     def needs_guests(item):
         return "roce" in item.fixturenames or item.get_closest_marker("roce") is not None
 
-    items.sort(key=lambda item: not needs_guests(item))
+    # The unit tests take longest, and must not be left for last.
+    items.sort(key=lambda item: (not needs_guests(item), item.path.name != "test_unit.py"))
     for item in filter(needs_guests, items):
         item.add_marker(pytest.mark.xdist_group("roce"))
 

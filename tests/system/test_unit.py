@@ -15,7 +15,8 @@ def test_the_unit_tests_pass(preset):
     large = ("Team.Of256*:*Thousand*:Tree.ADead*:Tree.TheSender*:Tree.Feedback*:Tree.TheRate*:"
              "Tree.ReceiversThat*:TeamTree.AnAllgather*:TeamTree.ALate*:Claims.Hundreds*:"
              "Team.ARootReturnsEarly*:Team.WaitsForStopped*:Stream.AReceiverThatWasRunAhead*:"
-             "Relaying.Any*:Relaying.Nobody*:Relaying.Begins*:"
+             "Relaying.Any*:Relaying.Nobody*:Relaying.Begins*:Relaying.AReceiverThatJoins*:"
+             "StreamRate.Ten*:StreamRate.RandomLoss*:*OneInTrouble.*AFeed*/4:"
              "*OneInTrouble.*AFeed*/1:*OneInTrouble.*AFeed*/2:*OneInTrouble.*AFeed*/3")
     chosen = "--gtest_filter=" + ("-" + large if sanitized else "*")
     env = {"RC_PARAMS": f"max_success={25 if sanitized else 100}", **os.environ}
