@@ -19,7 +19,8 @@ def test_the_unit_tests_pass(preset):
              "StreamRate.Ten*:StreamRate.RandomLoss*:*OneInTrouble.*AFeed*/4:"
              "*OneInTrouble.*AFeed*/1:*OneInTrouble.*AFeed*/2:*OneInTrouble.*AFeed*/3")
     chosen = "--gtest_filter=" + ("-" + large if sanitized else "*")
-    env = {"RC_PARAMS": f"max_success={25 if sanitized else 100}", **os.environ}
+    effort = "max_success=25 noshrink=1" if sanitized else "max_success=100"
+    env = {"RC_PARAMS": effort, **os.environ}
     result = subprocess.run([*sanitizable(built("unit_tests", preset)), chosen],
                             capture_output=True, text=True, env=env)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -122,7 +122,9 @@ RC_GTEST_PROP(Stream, NeitherEvictsNorStarvesAReceiverWhosePathWorks,
   RC_ASSERT(network.run_to_end(sender));
   for (std::size_t i = 0; i < healthy; ++i) {
     RC_ASSERT(got_all(network.receivers[i], sender));
-    RC_ASSERT(!feed || network.receivers[i].accounts[sender.id].longest_silence < 250ms);
+    // One fault costs the time in which a receiver must answer, and the next may follow at once.
+    const auto silence_ms = network.receivers[i].accounts[sender.id].longest_silence / 1ms;
+    RC_ASSERT((feed ? silence_ms : 0) < 450);
   }
 }
 

@@ -212,6 +212,8 @@ void SenderProtocol::on_progress(const Report& report, Time now) {
                                 : receivers_.dissolve(*branch);
   }
   if (branch->is_deaf_to_data(now) && may_relay_ && receivers_.has(report.witness)) {
+    // That loss was no congestion, and must not keep the others at a crawl.
+    branch->path = CongestionController(window_.packet_size(), branch->path.round_trip());
     branch->unheard_data = 0;
     relays_.on_large_packets_lost(report.witness, now);
   }
