@@ -13,6 +13,7 @@ constexpr std::chrono::duration<int, std::milli> slice{50};  // How soon a stop 
 
 bool FileSender::await_receivers() {
   while (!started_ && !stop_.requested()) sleep();
+  if (!started_) read_events();  // The service thread may have welcomed one just before the stop.
   return started_;
 }
 

@@ -70,8 +70,9 @@ def test_a_running_copy_goes_to_relays_and_back_and_stat_shows_it(run, cluster, 
     assert "it comes by relay" in verbcast(second, "stat", "--interval", 0.1).stdout
     cluster.pass_multicast(second, True)
     putting.until("is reached by multicast again")
+    gets[1].until("multicast arrives again")
     putting.end(0, "; 1 by relay", DATA)
-    gets[1].end(0, "multicast arrives again")
+    gets[1].end()
     assert target.read_bytes() == 3 * DATA
 
 
