@@ -129,8 +129,8 @@ target_link_libraries(verbcast_objects
   PRIVATE nlohmann_json::nlohmann_json)
 
 # For the command, which otherwise sees only the public API.
-add_library(verbcast_environment STATIC base/environment.cpp base/sysfs.cpp base/text.cpp
-  discovery/device_drops.cpp discovery/kernel_device.cpp)
+add_library(verbcast_environment STATIC base/environment.cpp base/socket_address.cpp base/sysfs.cpp
+  base/text.cpp discovery/device_drops.cpp discovery/kernel_device.cpp)
 target_include_directories(verbcast_environment
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_environment PRIVATE fmt::fmt)

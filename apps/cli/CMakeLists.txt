@@ -32,5 +32,7 @@ file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_L
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)
 
+add_subdirectory(copy)
 add_subdirectory(doctor)
+add_subdirectory(launch)
 add_subdirectory(selftest)

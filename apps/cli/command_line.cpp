@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <iostream>
+#include <map>
 
 #include <fmt/core.h>
 #include <CLI/CLI.hpp>
@@ -51,6 +52,20 @@ verbcast::FabricKind parse_fabric(const std::string& text) {
     if (verbcast::detail::lower_case(text) == to_string(kind)) return kind;
   }
   refuse_value("--fabric", "verbs, udp or shm", text);
+}
+
+std::uint64_t parse_rate(const std::string& text) {
+  const char* const end = text.data() + text.size();
+  double rate = 0;
+  const auto parsed = std::from_chars(text.data(), end, rate);
+  const std::map<std::string, double> units{{"", 1},    {"k", 1e3}, {"K", 1e3}, {"m", 1e6},
+                                            {"M", 1e6}, {"g", 1e9}, {"G", 1e9}};
+  const auto unit = units.find(std::string(parsed.ptr, end));
+  if (parsed.ec == std::errc{} && unit != units.end() && rate * unit->second >= 1e5 &&
+      rate * unit->second <= 1e15) {
+    return static_cast<std::uint64_t>(rate * unit->second);
+  }
+  refuse_value("--max-rate", "bits a second from 100k, such as 200M or 2.5G", text);
 }
 
 }  // namespace
@@ -140,6 +155,11 @@ Command& Command::endpoint_options() {
   return switch_off("--no-udp-offload", "Use neither UDP_SEGMENT nor UDP_GRO", to.udp_offload);
 }
 
+Command& Command::max_rate(std::uint64_t& target) {
+  return text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
+              [&target](const std::string& value) { target = parse_rate(value); });
+}
+
 Command& Command::word(const std::string& name, const std::string& type, const std::string& help,
                        std::string& target) {
   return text(name, type, help, [&target](const std::string& value) { target = value; });
@@ -158,6 +178,11 @@ Command& Command::flag(const std::string& name, const std::string& help, bool& s
 
 Command& Command::switch_off(const std::string& name, const std::string& help, bool& setting) {
   app_.add_flag_callback(name, [&setting] { setting = false; }, help);
+  return *this;
+}
+
+Command& Command::repeatable() {
+  app_.get_options().back()->trigger_on_parse();
   return *this;
 }
 
@@ -200,6 +225,11 @@ Command& Command::interface_help(const std::string& help) {
 
 Command& Command::without_interface() {
   app_.remove_option(app_.get_option("--interface"));
+  return *this;
+}
+
+Command& Command::hidden() {
+  app_.group("");
   return *this;
 }
 

@@ -77,7 +77,9 @@ class Command {
     });
   }
 
-  // These two are about the option that was declared last.
+  // These three are about the option that was declared last.
+  /// Each of its values is stored, and not only the last.
+  Command& repeatable();
   Command& required();
   Command& excludes(const std::string& name);
 
@@ -91,6 +93,7 @@ class Command {
   Command& deadline(const std::string& help, std::chrono::milliseconds& target) {
     return seconds<std::chrono::milliseconds>("--deadline", help, target, {0.3, 86'400});
   }
+  Command& max_rate(std::uint64_t& target);
   Command& interval(const std::string& help, std::chrono::nanoseconds& target) {
     return seconds("--interval", help, target, {0.001});
   }
@@ -98,6 +101,8 @@ class Command {
   Command& program(std::vector<std::string>& target);
   Command& interface_help(const std::string& help);
   Command& without_interface();
+  /// Leaves the command out of the help, and so of the manual.
+  Command& hidden();
 
  private:
   CLI::App& app_;

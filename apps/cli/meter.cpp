@@ -8,7 +8,6 @@
 #include <fmt/core.h>
 
 namespace cli {
-namespace {
 
 std::string in_units(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} bytes", bytes);
@@ -20,8 +19,6 @@ std::string in_units(std::uint64_t bytes) {
   }
   return fmt::format("{:.1f} {}iB", value, *unit);
 }
-
-}  // namespace
 
 Meter::Meter(std::optional<std::uint64_t> total, bool wanted)
     : total_(total), visible_(wanted && isatty(STDERR_FILENO) == 1) {}

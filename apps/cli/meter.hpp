@@ -7,6 +7,9 @@
 
 namespace cli {
 
+/// "64.0 MiB"
+std::string in_units(std::uint64_t bytes);
+
 /// A progress bar on standard error, if that is a terminal; and the time taken.
 class Meter {
  public:
@@ -16,6 +19,11 @@ class Meter {
   ~Meter() { clear(); }
 
   void show(std::uint64_t done);
+  /// For a total that changes.
+  void show(std::uint64_t done, std::optional<std::uint64_t> total) {
+    total_ = total;
+    show(done);
+  }
   /// Before anything else is written there.
   void clear();
   [[nodiscard]] double seconds() const noexcept;

@@ -1,9 +1,7 @@
 // The command put.
 #include <fcntl.h>
 
-#include <charconv>
 #include <csignal>
-#include <map>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -24,20 +22,6 @@ struct PutArguments : GroupArguments {
   std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
   std::uint64_t max_rate = 0;
 };
-
-std::uint64_t parse_rate(const std::string& text) {
-  const char* const end = text.data() + text.size();
-  double rate = 0;
-  const auto parsed = std::from_chars(text.data(), end, rate);
-  const std::map<std::string, double> units{{"", 1},    {"k", 1e3}, {"K", 1e3}, {"m", 1e6},
-                                            {"M", 1e6}, {"g", 1e9}, {"G", 1e9}};
-  const auto unit = units.find(std::string(parsed.ptr, end));
-  if (parsed.ec == std::errc{} && unit != units.end() && rate * unit->second >= 1e5 &&
-      rate * unit->second <= 1e15) {
-    return static_cast<std::uint64_t>(rate * unit->second);
-  }
-  refuse_value("--max-rate", "bits a second from 100k, such as 200M or 2.5G", text);
-}
 
 // The kernel grants a read lease only while nobody has the file open for writing, or mapped so.
 bool has_writer(int fd) noexcept {
@@ -187,8 +171,7 @@ void declare_put(CommandSet& commands) {
       .groups(to.groups, false)
       .integer<std::size_t>("--receivers", "How many to wait for", to.receivers, 1, 65536)
       .required()
-      .text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
-            [&rate = to.max_rate](const std::string& value) { rate = parse_rate(value); })
+      .max_rate(to.max_rate)
       .deadline("Go on without a receiver that is silent or stuck for so long [10]", to.deadline);
 }
 

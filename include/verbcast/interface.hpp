@@ -59,6 +59,10 @@ struct Interface {
 /// rdma-core installed, no RDMA port is found. Asks only the local kernel. Throws Error.
 VERBCAST_API std::vector<Interface> list_interfaces();
 
+/// Those of them that are usable and may lead to other hosts, the best first, as "auto" ranks them.
+/// Throws Error.
+VERBCAST_API std::vector<Interface> list_networks();
+
 /// Finds an interface by its name or an altname; by one of its IP addresses, which then comes first
 /// in `addresses`; by DEVICE:PORT[:PKEY]; as "local", the loopback interface with the shm fabric;
 /// or as "auto", the best that is up, RDMA first. Throws Error (no_such_interface), which lists the

@@ -9,7 +9,7 @@
 #include <verbcast/verbcast.hpp>
 
 #include "base/socket_address.hpp"
-#include "discovery/topology.hpp"
+#include "discovery/subnet.hpp"
 #include "settings.hpp"
 
 namespace pmpi {
@@ -17,6 +17,7 @@ namespace {
 
 using verbcast::Interface;
 using verbcast::detail::is_link_local;
+using verbcast::detail::same_subnet;
 
 struct Offer {
   verbcast::Prefix address{};
@@ -35,20 +36,10 @@ struct Offers {
   }
 };
 
-bool same_subnet(const verbcast::Prefix& a, const verbcast::Prefix& b) noexcept {
-  const std::size_t bits = a.length + (a.address.is_ipv4() ? 96U : 0U);
-  bool same = a.length == b.length;
-  for (std::size_t bit = 0; bit < bits && same; ++bit) {
-    same =
-        ((a.address.gid.bytes[bit / 8] ^ b.address.gid.bytes[bit / 8]) & (0x80 >> (bit % 8))) == 0;
-  }
-  return same;
-}
-
 Offers own_offers() try {
   Offers offers{.named = !settings().interface.empty()};
   const auto interfaces = offers.named ? std::vector{verbcast::find_interface(settings().interface)}
-                                       : verbcast::detail::read_topology().networks();
+                                       : verbcast::list_networks();
   for (const Interface& interface : interfaces) {
     for (const verbcast::Prefix& address : interface.addresses) {
       if (offers.count < offers.each.size() && !is_link_local(address.address))

@@ -271,6 +271,8 @@ std::optional<IpAddress> source_address(const Interface& interface, bool ipv4) n
 
 std::vector<Interface> list_interfaces() { return detail::read_topology().interfaces(); }
 
+std::vector<Interface> list_networks() { return detail::read_topology().networks(); }
+
 Interface find_interface(std::string_view name) { return detail::read_topology(name).find(name); }
 
 const char* to_string(FabricKind fabric) noexcept {

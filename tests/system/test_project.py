@@ -137,7 +137,7 @@ def test_fuzzing_finds_its_targets_keeps_a_corpus_and_names_the_input_that_crash
     assert "no fuzz target" in run(fuzz, check=False).stderr
 
 
-def test_dev_unpacks_the_subnet_manager_and_never_installs_it(tmp_path):
+def test_dev_unpacks_servers_and_never_installs_them(tmp_path):
     """On a machine that has no package at all, played by stand-ins that note their arguments."""
     shutil.copy(ROOT / "dev", tmp_path)
     (tmp_path / "tools").mkdir()
@@ -150,9 +150,10 @@ def test_dev_unpacks_the_subnet_manager_and_never_installs_it(tmp_path):
         stand_in.chmod(0o755)
     run(["env", f"PATH={tmp_path}/tools:{os.environ['PATH']}", tmp_path / "dev", "test"])
     calls = (tmp_path / "calls").read_text()
-    assert "download opensm\ndpkg-deb --extract opensm_" in calls
     wanted = " ".join(re.findall("install -y --no-install-recommends (.*)", calls)).split()
-    assert "ibsim-utils" in wanted and "opensm" not in wanted
+    assert "ibsim-utils" in wanted
+    for server in ("opensm", "openssh-server", "munge", "slurmctld", "slurmd"):
+        assert f"download {server}\ndpkg-deb --extract {server}_" in calls and server not in wanted
 
 
 LAYERS = ["base", "runtime stat", "discovery sa", "fabric", "link", "control", "endpoint", "driver",

@@ -15,8 +15,11 @@ guests also need access to /dev/net/tun.
 from .cluster import Cluster
 from .guest import Guest
 from .host import Host
+from .logins import Logins
 from .node import Node
 from .process import CommandError, wait_until
+from .slurm import Slurm
 from .subnet import Subnet
 
-__all__ = ["Cluster", "CommandError", "Guest", "Host", "Node", "Subnet", "wait_until"]
+__all__ = ["Cluster", "CommandError", "Guest", "Host", "Logins", "Node", "Slurm", "Subnet",
+           "wait_until"]

@@ -2,6 +2,10 @@ target_sources(verbcast_cli PRIVATE
   device.cpp
   doctor.cpp
   examination.cpp
+  hearing.cpp
+  host_examination.cpp
+  hosts.cpp
+  hosts_report.cpp
   link.cpp
   locked_memory.cpp
   report.cpp

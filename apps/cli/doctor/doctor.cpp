@@ -1,26 +1,17 @@
 // The command doctor.
 #include "../commands.hpp"
 #include "../session.hpp"
+#include "../launch/remote_shell.hpp"
 #include "examination.hpp"
-#include "system.hpp"
-#include "trial.hpp"
+#include "hosts.hpp"
 
 namespace cli::doctor {
 namespace {
 
-void run_trial(const Subject& subject, bool asked_for, Report& report) {
-  std::string obstacle;
-  if (report.has_failure()) {
-    obstacle = "not tried, because of the failure above";
-  } else if (!asked_for && !subject.interface.loopback) {
-    obstacle = "nothing leaves this host unless you say -i " + shell_word(subject.interface.name);
-  }
-  Trial trial(subject);
-  const Finding joined = obstacle.empty() ? trial.join() : Finding::skipped(obstacle);
-  report.add("join", joined);
-  report.add("send",
-             joined.verdict == Verdict::ok ? trial.send() : Finding::skipped("nothing is joined"));
-}
+struct DoctorArguments : CommonArguments {
+  launch::LaunchOptions launch;
+  bool only_here = false;
+};
 
 Exit examine(const CommonArguments& arguments) {
   Report report(arguments.json);
@@ -31,8 +22,10 @@ Exit examine(const CommonArguments& arguments) {
 }
 
 // A signal is no bill of health, so it does not end this command with 0 as it does others.
-Exit run_doctor(const CommonArguments& arguments) try {
-  return examine(arguments);
+Exit run_doctor(const DoctorArguments& arguments) try {
+  const bool launches = arguments.launch.names_hosts() || !arguments.launch.rsh.empty() ||
+                        (!arguments.only_here && !launch::slurm_job_nodes().names().empty());
+  return launches ? examine_hosts(arguments, arguments.launch) : examine(arguments);
 } catch (const CutShort& when) {
   return transfer_cut_short(when.what());
 }
@@ -41,6 +34,11 @@ Exit run_doctor(const CommonArguments& arguments) try {
 }  // namespace cli::doctor
 
 void cli::declare_doctor(CommandSet& commands) {
-  commands.add("doctor", "Find out why multicast does not work here", doctor::run_doctor)
-      .first.endpoint_options();
+  auto [command, to] =
+      commands.add("doctor", "Find out why multicast does not work here", doctor::run_doctor);
+  launch::declare_launch_options(command, to.launch);
+  command.flag("--here", "Only this host, also in a Slurm job", to.only_here)
+      .excludes("--hosts")
+      .excludes("--hostfile")
+      .endpoint_options();
 }

@@ -6,6 +6,8 @@
 
 #include "base/environment.hpp"
 #include "checks.hpp"
+#include "system.hpp"
+#include "trial.hpp"
 
 namespace cli::doctor {
 namespace {
@@ -87,6 +89,20 @@ std::optional<Subject> examine_host(const verbcast::EndpointOptions& given, Repo
   report.add("interface", describe_choice(subject));
   for (const auto& [name, check] : passive_checks) report.add(name, check(subject));
   return subject;
+}
+
+void run_trial(const Subject& subject, bool asked_for, Report& report) {
+  std::string obstacle;
+  if (report.has_failure()) {
+    obstacle = "not tried, because of the failure above";
+  } else if (!asked_for && !subject.interface.loopback) {
+    obstacle = "nothing leaves this host unless you say -i " + shell_word(subject.interface.name);
+  }
+  Trial trial(subject);
+  const Finding joined = obstacle.empty() ? trial.join() : Finding::skipped(obstacle);
+  report.add("join", joined);
+  report.add("send",
+             joined.verdict == Verdict::ok ? trial.send() : Finding::skipped("nothing is joined"));
 }
 
 }  // namespace cli::doctor

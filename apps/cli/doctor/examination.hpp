@@ -1,4 +1,4 @@
-// Which interface to examine, and the order of the checks that only ask the local kernel.
+// Which interface to examine, and the order of the checks.
 #pragma once
 
 #include "report.hpp"
@@ -7,5 +7,7 @@ namespace cli::doctor {
 
 /// Empty if there is no such interface.
 std::optional<Subject> examine_host(const verbcast::EndpointOptions& given, Report& report);
+/// Adds `join` and `send`. Unless the interface was `asked_for`, nothing leaves this host.
+void run_trial(const Subject& subject, bool asked_for, Report& report);
 
 }  // namespace cli::doctor

@@ -22,17 +22,22 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 
 }  // namespace
 
+Json check_event(std::string_view check, const Finding& finding) {
+  return {{"event", "check"},
+          {"check", check},
+          {"status", name_of(finding.verdict)},
+          {"detail", finding.detail},
+          {"cure", text_or_null(finding.cure.advice)},
+          {"command", text_or_null(finding.cure.command)}};
+}
+
 void Report::add(std::string_view check, const Finding& finding) {
   if (finding.verdict == Verdict::failed) ++failures_;
   if (finding.verdict == Verdict::warning) ++warnings_;
+  if (sink_) return sink_(check, finding);
   const auto& [advice, command] = finding.cure;
   if (json_) {
-    output_.json({{"event", "check"},
-                  {"check", check},
-                  {"status", name_of(finding.verdict)},
-                  {"detail", finding.detail},
-                  {"cure", text_or_null(advice)},
-                  {"command", text_or_null(command)}});
+    output_.json(check_event(check, finding));
   } else {
     print(check, name_of(finding.verdict), finding.detail);
     if (!advice.empty()) print("", "cure:", advice);
