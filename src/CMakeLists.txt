@@ -4,8 +4,8 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(mnl REQUIRED IMPORTED_TARGET GLOBAL libmnl)
-# Only the headers of these: xxHash is inlined, and rdma-core is loaded on first use.
-pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm libibumad)
+# Only the headers of these: xxHash is inlined, and the others are loaded on first use.
+pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm libibumad libcrypto>=3)
 
 include(Protocols.cmake)
 
@@ -96,6 +96,7 @@ add_library(verbcast_objects OBJECT
   endpoint/region.cpp
   endpoint/send_path.cpp
   endpoint/subscription_table.cpp
+  ${envelope_sources}
   driver/driver.cpp
   driver/endpoint_port.cpp
   driver/reply_groups.cpp
@@ -112,6 +113,7 @@ add_library(verbcast_objects OBJECT
   c/boundary.cpp
   c/datagrams.cpp
   c/endpoint.cpp
+  c/key.cpp
   c/log.cpp
   c/sa.cpp
   c/streams.cpp
@@ -124,6 +126,7 @@ target_compile_options(verbcast_objects PRIVATE -fno-semantic-interposition)
 target_compile_definitions(verbcast_objects PRIVATE VERBCAST_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbcast_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(verbcast_objects SYSTEM PRIVATE ${headers_INCLUDE_DIRS})
 target_link_libraries(verbcast_objects
   PUBLIC fmt::fmt-header-only PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)

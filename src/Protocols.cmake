@@ -1,4 +1,11 @@
 # The sources of streams and teams that do no I/O. The fuzz targets are built from them too.
+set(envelope_sources
+  envelope/aead.cpp
+  envelope/envelope.cpp
+  envelope/key.cpp
+  envelope/libcrypto.cpp
+  envelope/packet_guard.cpp
+)
 set(protocol_sources
   stream/diagnosis.cpp
   stream/receive/assembler.cpp

@@ -10,6 +10,7 @@ add_executable(verbcast_cli
   escape.cpp
   get.cpp
   interfaces.cpp
+  keygen.cpp
   line_reader.cpp
   main.cpp
   meter.cpp

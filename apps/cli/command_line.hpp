@@ -91,6 +91,12 @@ class Command {
   Command& deadline(const std::string& help, std::chrono::milliseconds& target) {
     return seconds<std::chrono::milliseconds>("--deadline", help, target, {0.3, 86'400});
   }
+  /// Without the option `target` stays empty, and the library turns to $VERBCAST_KEY_FILE.
+  Command& key_file(std::optional<verbcast::Key>& target) {
+    return text("--key-file", "FILE",
+                "Encrypt with this key from verbcast keygen [$VERBCAST_KEY_FILE]",
+                [&target](const std::string& path) { target = verbcast::Key::load(path); });
+  }
   Command& interval(const std::string& help, std::chrono::nanoseconds& target) {
     return seconds("--interval", help, target, {0.001});
   }

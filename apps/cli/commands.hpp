@@ -10,6 +10,7 @@ void declare_interfaces(CommandSet& commands);
 void declare_datagram_commands(CommandSet& commands);
 void declare_put(CommandSet& commands);
 void declare_get(CommandSet& commands);
+void declare_keygen(CommandSet& commands);
 void declare_mpi(CommandSet& commands);
 void declare_rdma(CommandSet& commands);
 void declare_sa(CommandSet& commands);

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "base/environment.hpp"
 #include "escape.hpp"
 #include "line_reader.hpp"
 #include "session.hpp"
@@ -150,6 +151,8 @@ void converse(Session& session, Listener& listener, Speaker* speaker, bool stays
 }
 
 Exit run(const DatagramArguments& arguments, Role role, bool speaks) {
+  if (speaks && !verbcast::detail::environment::text("VERBCAST_KEY_FILE").empty())
+    say("VERBCAST_KEY_FILE is set, but datagrams are not encrypted");
   Session session(arguments, role);
   if (const auto exit = session.await_joins()) return *exit;
   Listener listener(arguments, session, role == Role::full);

@@ -18,6 +18,7 @@ struct GetArguments : GroupArguments {
   std::string file;
   std::string name;
   std::chrono::milliseconds deadline = verbcast::ReceiverOptions{}.deadline;
+  std::optional<verbcast::Key> key;
 };
 
 const char* when_in(Phase phase) noexcept {
@@ -38,7 +39,8 @@ class Get {
         receiver_(destination_, arguments.groups.front(),
                   {.endpoint = arguments.endpoint,
                    .name = arguments.name,
-                   .deadline = arguments.deadline},
+                   .deadline = arguments.deadline,
+                   .key = arguments.key},
                   stop::source(),
                   {std::bind_front(&Get::on_phase, this), std::bind_front(&Get::on_offer, this),
                    std::bind_front(&Get::on_progress, this), say,
@@ -125,6 +127,7 @@ void declare_get(CommandSet& commands) {
       .word("-o,--output", "FILE", "Where to write it; - is standard output", to.file)
       .required()
       .word("--name", "NAME", "What the sender calls this receiver [the host's name]", to.name)
+      .key_file(to.key)
       .deadline("Give up on a sender that is silent for so long [10]", to.deadline);
 }
 

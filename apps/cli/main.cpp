@@ -9,9 +9,10 @@ namespace {
 /// In the order of the help.
 void declare(cli::CommandSet& commands) {
   using namespace cli;
-  for (const auto declare_some : {declare_interfaces, declare_datagram_commands, declare_put,
-                                  declare_get, declare_mpi, declare_rdma, declare_sa, declare_ping,
-                                  declare_stat, declare_bench, declare_doctor, declare_selftest})
+  for (const auto declare_some :
+       {declare_interfaces, declare_datagram_commands, declare_put, declare_get, declare_keygen,
+        declare_mpi, declare_rdma, declare_sa, declare_ping, declare_stat, declare_bench,
+        declare_doctor, declare_selftest})
     declare_some(commands);
 }
 

@@ -23,6 +23,7 @@ struct PutArguments : GroupArguments {
   std::size_t receivers = 0;
   std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
   std::uint64_t max_rate = 0;
+  std::optional<verbcast::Key> key;
 };
 
 std::uint64_t parse_rate(const std::string& text) {
@@ -57,7 +58,8 @@ class Put {
                  .min_receivers = arguments.receivers,
                  .max_receivers = arguments.receivers,
                  .deadline = arguments.deadline,
-                 .max_rate = arguments.max_rate},
+                 .max_rate = arguments.max_rate,
+                 .key = arguments.key},
                 stop::source(),
                 {std::bind_front(&Put::on_progress, this), std::bind_front(&Put::on_parting, this),
                  std::bind_front(&Put::tell, this), std::bind_front(&Put::on_path, this)}) {}
@@ -189,6 +191,7 @@ void declare_put(CommandSet& commands) {
       .required()
       .text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
             [&rate = to.max_rate](const std::string& value) { rate = parse_rate(value); })
+      .key_file(to.key)
       .deadline("Go on without a receiver that is silent or stuck for so long [10]", to.deadline);
 }
 

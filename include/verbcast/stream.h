@@ -3,6 +3,7 @@
 #ifndef VERBCAST_STREAM_H
 #define VERBCAST_STREAM_H
 
+#include <verbcast/key.h>
 #include <verbcast/verbcast.h>
 
 #ifdef __cplusplus
@@ -22,6 +23,9 @@ typedef struct verbcast_stream_counters {
   uint64_t dropped_malformed;
   uint64_t dropped_foreign;
   uint64_t dropped_unneeded;
+  uint64_t dropped_wrong_key;
+  uint64_t dropped_tampered;
+  uint64_t dropped_replayed;
 } verbcast_stream_counters;
 
 /* ---- Sending ---- */
@@ -45,7 +49,9 @@ typedef struct verbcast_sender_options {
   verbcast_slow_receiver slow_receiver;
   uint32_t deadline_ms;
   uint8_t program_checks_data;
-  uint8_t reserved[7];
+  uint8_t unused[7];
+  const verbcast_key* key; /* Null: that of $VERBCAST_KEY_FILE, or else no encryption. */
+  uint8_t reserved[8];
 } verbcast_sender_options;
 
 typedef enum verbcast_sender_event_kind {
@@ -140,6 +146,7 @@ typedef struct verbcast_receiver_options {
   bool confirm_manually;
   bool from_oldest;
   uint16_t read_delay_us;
+  const verbcast_key* key; /* Null: that of $VERBCAST_KEY_FILE, or else no encryption. */
   uint8_t reserved[8];
 } verbcast_receiver_options;
 

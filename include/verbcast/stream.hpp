@@ -24,6 +24,7 @@
 #include <verbcast/datagram.hpp>
 #include <verbcast/endpoint.hpp>
 #include <verbcast/group.hpp>
+#include <verbcast/key.hpp>
 #include <verbcast/options.hpp>
 
 namespace verbcast {
@@ -64,6 +65,9 @@ struct SenderOptions {
   /// For a program that checks its messages from end to end, and can recover from damage. Large
   /// ones then have only the network's checksums, which spares each end a pass over them.
   bool program_checks_data = false;
+  /// Encrypts and authenticates every packet; all members need the same key. Empty: the key in the
+  /// file $VERBCAST_KEY_FILE if that is set, and else no encryption.
+  std::optional<Key> key{};
 };
 
 struct ReceiverOptions {
@@ -87,6 +91,8 @@ struct ReceiverOptions {
   /// How long receive() may leave a fast stream's packets unread, so as to wake less often; up to
   /// 10 ms. It suits bulk data, and never lets the receive queue overflow.
   std::chrono::microseconds read_delay{};
+  /// As for the sender.
+  std::optional<Key> key{};
 };
 
 /// Later versions may add kinds. Ignore those that you do not know.
@@ -154,6 +160,9 @@ struct StreamCounters {
   std::uint64_t dropped_malformed = 0;  ///< Not a stream's packet, or a wrong checksum.
   std::uint64_t dropped_foreign = 0;    ///< Of a stream that is not followed.
   std::uint64_t dropped_unneeded = 0;   ///< Already had, or beyond the window.
+  std::uint64_t dropped_wrong_key = 0;  ///< From a member whose key, or lack of one, differs.
+  std::uint64_t dropped_tampered = 0;   ///< Encrypted, and altered or forged since.
+  std::uint64_t dropped_replayed = 0;   ///< Encrypted, and seen before or too old to tell.
 };
 
 /// A receiver, as its sender sees it. Beyond 16 receivers, reports are merged on a tree. The rate
@@ -216,6 +225,9 @@ class VERBCAST_API StreamSender {
   /// After a timeout: what has been heard and what has not, in words, with the likeliest cure. It
   /// has names from the network: escape it before you show it.
   [[nodiscard]] std::string diagnosis() const;
+  /// Empty until a member has been heard whose key, or lack of one, differs. Then the last such, in
+  /// words, which diagnosis() has too. It does not wait, and is cheap enough to ask in a loop.
+  [[nodiscard]] std::string key_mismatch() const;
 
   /// The oldest unread event, waiting up to `timeout` for one. The last 65,536 are kept.
   std::optional<SenderEvent> next_event(std::chrono::nanoseconds timeout = {});
@@ -262,6 +274,8 @@ class VERBCAST_API StreamReceiver {
   [[nodiscard]] bool is_relayed(StreamId stream) const;
   /// As for the sender: after a timeout, or a sender that is `lost` for its silence.
   [[nodiscard]] std::string diagnosis() const;
+  /// As for the sender.
+  [[nodiscard]] std::string key_mismatch() const;
   /// After `ended`, if confirm_at_end is off: tells the sender that all is well.
   void confirm(StreamId stream);
   /// Stops following a stream, and tells its sender why, in up to 128 bytes.

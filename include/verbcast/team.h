@@ -20,7 +20,9 @@ typedef struct verbcast_team_options {
   const char* group;
   size_t window;
   uint32_t timeout_ms;
-  uint8_t reserved[4];
+  uint8_t unused[4];
+  const verbcast_key* key; /* Null: that of $VERBCAST_KEY_FILE, or else no encryption. */
+  uint8_t reserved[8];
 } verbcast_team_options;
 
 /* Called by all ranks together. Blocks, and fails at all or at none. */

@@ -30,7 +30,7 @@ class TeamDriver;
 using Exchange = std::function<void(Bytes mine, std::span<std::byte> all)>;
 
 struct TeamOptions {
-  /// Ranks may differ in this, and in their fabric. Of the others, rank 0's hold for all.
+  /// Ranks may differ in this, and in their fabric. Rank 0's `group` and `window` hold for all.
   EndpointOptions endpoint{};
   Group group = Group::any();
   /// For each step of forming: the joins, and the proof that packets arrive.
@@ -38,6 +38,9 @@ struct TeamOptions {
   /// The bytes kept for repair; up to 1 GiB, and rounded up to at least 256 packets. 0: from 4 to
   /// 64 MiB, by the rate of rank 0's link, and at most 12 MiB in a large team.
   std::size_t window = 0;
+  /// As in SenderOptions. The team does not form unless all ranks have the same key, or none has
+  /// one. The key never passes through the Exchange.
+  std::optional<Key> key{};
 };
 
 /// Names one collective. They count from 1, alike at every rank.

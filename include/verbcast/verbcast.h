@@ -1,6 +1,6 @@
 /* verbcast: multicast on InfiniBand, RoCE and plain Ethernet. This header is the C API;
- * <verbcast/stream.h> adds reliable streams, <verbcast/team.h> collectives, and <verbcast/sa.h>
- * the InfiniBand subnet administrator.
+ * <verbcast/stream.h> adds reliable streams, <verbcast/team.h> collectives, <verbcast/key.h> their
+ * encryption, and <verbcast/sa.h> the InfiniBand subnet administrator.
  *
  * It mirrors the C++ API, whose headers say more of each call. Throughout:
  *

@@ -9,6 +9,7 @@
 #include <verbcast/event.hpp>
 #include <verbcast/group.hpp>
 #include <verbcast/interface.hpp>
+#include <verbcast/key.hpp>
 #include <verbcast/log.hpp>
 #include <verbcast/membership.hpp>
 #include <verbcast/options.hpp>

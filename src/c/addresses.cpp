@@ -11,15 +11,6 @@ using namespace verbcast::c;
 
 namespace {
 
-int write_text(const std::string& text, char* to, std::size_t size) {
-  if (text.size() >= size) {
-    throw detail::make_error(Status::too_large, "the text needs {} bytes, and the buffer has {}",
-                             text.size() + 1, size);
-  }
-  std::memcpy(&required(to, "text"), text.c_str(), text.size() + 1);
-  return static_cast<int>(text.size());
-}
-
 int write_sockaddr(const IpAddress& address, unsigned interface, sockaddr_storage& to) noexcept {
   const detail::SocketAddress from(address, 0, detail::is_link_local(address) ? interface : 0);
   to = {};

@@ -1,6 +1,7 @@
 // What every function of the C API needs: its handles, and the way from exceptions to codes.
 #pragma once
 
+#include <verbcast/key.h>
 #include <verbcast/verbcast.h>
 
 #include <algorithm>
@@ -98,6 +99,16 @@ inline Bytes bytes_at(const void* start, std::size_t size) {
   return {static_cast<const std::byte*>(start), size};
 }
 
+/// Writes `text` and a NUL, and returns its length.
+inline int write_text(const std::string& text, char* to, std::size_t size) {
+  if (text.size() >= size) {
+    throw detail::make_error(Status::too_large, "the text needs {} bytes, and the buffer has {}",
+                             text.size() + 1, size);
+  }
+  std::memcpy(&required(to, "text"), text.c_str(), text.size() + 1);
+  return static_cast<int>(text.size());
+}
+
 inline int code_of_send(const SendResult& result) {
   if (result) return VERBCAST_OK;
   if (result.status == Status::queue_full) return fail(result.status);
@@ -156,6 +167,10 @@ inline verbcast_peer to_c(const Peer& peer) noexcept {
 
 inline Peer to_cpp(const verbcast_peer& peer) noexcept {
   return {std::bit_cast<Gid>(peer.gid), Qpn{peer.qpn}, peer.lid};
+}
+
+inline Key to_cpp(const verbcast_key& key) noexcept {
+  return Key(std::bit_cast<Key::Material>(key));
 }
 
 }  // namespace verbcast::c

@@ -41,6 +41,7 @@ Options shared_options(const Given& from) {
   if (from.deadline_ms != 0) to.deadline = std::chrono::milliseconds(from.deadline_ms);
   if (from.window != 0) to.window = from.window;
   if (from.max_message != 0) to.max_message = from.max_message;
+  if (from.key != nullptr) to.key = to_cpp(*from.key);
   return to;
 }
 

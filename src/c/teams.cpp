@@ -37,6 +37,7 @@ int verbcast_team_open(size_t rank, size_t ranks, verbcast_exchange exchange, vo
     if (from.group != nullptr) to.group = Group::parse(from.group);
     if (from.window != 0) to.window = from.window;
     if (from.timeout_ms != 0) to.timeout = std::chrono::milliseconds(from.timeout_ms);
+    if (from.key != nullptr) to.key = to_cpp(*from.key);
     const auto call = [&, &function = required(exchange, "exchange")](Bytes mine,
                                                                       std::span<std::byte> all) {
       const int code = function(context, mine.data(), all.data(), mine.size());

@@ -2,13 +2,14 @@
 
 #include "endpoint/internal.hpp"
 #include "runtime/log.hpp"
+#include "stat/counters.hpp"
 
 namespace verbcast::detail {
 
 Driver::Driver(const Group& group, const EndpointOptions& endpoint, const Options& options)
     : options_(options),
       progress_(endpoint.progress),
-      port_(group, endpoint, options.role, options.max_reply_groups),
+      port_(group, endpoint, options.role, options.max_reply_groups, options.key),
       endpoint_fd_(port_.fd()) {}
 
 Driver::~Driver() {
@@ -53,6 +54,32 @@ std::string Driver::diagnosis(const std::function<std::string()>& of_protocol) {
   return error_ ? error_->what() : port_.explain(protocol_ ? of_protocol() : "");
 }
 
+std::string Driver::key_mismatch() {
+  UserCall call(*this);
+  call.skip_update();
+  return call.locked() ? port_.guard().key_mismatch() : "";
+}
+
+StreamCounters Driver::with_guards_drops(const StreamCounters& of_protocol) {
+  UserCall call(*this);
+  call.skip_update();
+  return call.locked() ? sum(of_protocol, port_.guard().drops()) : of_protocol;
+}
+
+// A dropped packet's stream is unknown. It shows with the protocol's own strays: at a sender under
+// its stream, and elsewhere under the id 0.
+std::vector<StreamSnapshot> Driver::snapshot() const {
+  if (!protocol_) return {};
+  std::vector<StreamSnapshot> all = protocol_->snapshot();
+  const StreamCounters& drops = port_.guard().drops();
+  if (std::ranges::all_of(stream_counters,
+                          [&](const auto& each) { return drops.*each.second == 0; }))
+    return all;
+  if (all.empty() || (!all.back().receivers && all.back().id != 0)) all.emplace_back();
+  all.back().counters = sum(all.back().counters, drops);
+  return all;
+}
+
 int Driver::fd() {
   const UserCall call(*this);
   if (!call.locked()) call.check();
@@ -77,8 +104,7 @@ void Driver::run(bool woken) try {
     port_.reply_groups().join_deferred();
   pump_.transmit();
   if (stat_is_waiting(port_.endpoint())) [[unlikely]]
-    answer_stat(port_.endpoint(),
-                protocol_ ? protocol_->snapshot() : std::vector<StreamSnapshot>{});
+    answer_stat(port_.endpoint(), snapshot());
 } catch (const Error& error) {
   fail(error);
 } catch (const std::bad_alloc&) {

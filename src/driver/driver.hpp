@@ -28,6 +28,7 @@ class Driver {
     Duration mtu_grace{};
     /// The protocol can go on by unicast, so it does not fail when its group is lost for good.
     bool survives_group_loss = false;
+    std::optional<Key> key{};
   };
   struct Callbacks {
     /// Called once the group is joined, and so the packet size is known. May throw Error.
@@ -94,6 +95,10 @@ class Driver {
   int fd();
   /// What has been heard and what has not. `of_protocol` is called under the lock, if there is one.
   std::string diagnosis(const std::function<std::string()>& of_protocol);
+  /// As PacketGuard::key_mismatch().
+  std::string key_mismatch();
+  /// A protocol's counters, with the packets that were dropped before they reached it.
+  StreamCounters with_guards_drops(const StreamCounters& of_protocol);
 
   // These are for use within a UserCall or a callback.
   [[nodiscard]] const std::optional<Error>& error() const noexcept { return error_; }
@@ -124,6 +129,7 @@ class Driver {
   void make_protocol();
   void fail(const Error& error);
   void update_timer_and_fd() noexcept;
+  [[nodiscard]] std::vector<StreamSnapshot> snapshot() const;
 
   ForkStamp stamp_;
   Options options_;

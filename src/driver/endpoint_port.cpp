@@ -4,6 +4,7 @@
 
 #include "base/bytes.hpp"
 #include "endpoint/internal.hpp"
+#include "envelope/default_key.hpp"
 #include "fabric/udp/sender.hpp"
 #include "runtime/log.hpp"
 
@@ -22,13 +23,19 @@ std::optional<Endpoint> socket_beside(const Endpoint& endpoint, const Group& gro
 }  // namespace
 
 EndpointPort::EndpointPort(const Group& group, const EndpointOptions& options, Role role,
-                           std::size_t max_reply_groups)
-    : endpoint_(open_for_protocol(options)),
+                           std::size_t max_reply_groups, const std::optional<Key>& key)
+    : guard_(key_or_default(key)),
+      endpoint_(open_for_protocol(options)),
       socket_(socket_beside(endpoint_, group, options)),
       member_(endpoint_.join(group, {.role = role, .loopback = false})),
       reply_groups_(endpoint_, member_, max_reply_groups) {}
 
 SendResult EndpointPort::send(const PacketDestination& to, std::span<const Message> packets) {
+  return guard_.send(to.peer ? Lane::unicast : Lane::multicast, packets,
+                     [&](std::span<const Message> sealed) { return send_as_is(to, sealed); });
+}
+
+SendResult EndpointPort::send_as_is(const PacketDestination& to, std::span<const Message> packets) {
   if (!to.peer) return multicast(packets);
   if (socket_ && port_of_qpn(to.peer->qpn)) return socket_->reply(*to.peer, packets);
   const SendResult result = endpoint_.reply(*to.peer, packets);
@@ -58,14 +65,32 @@ std::size_t EndpointPort::queued_bytes() { return bytes_in_shared_queue(endpoint
 LinkFacts EndpointPort::link() const {
   const Interface& interface = endpoint_.interface();
   const bool rdma = endpoint_.fabric() == FabricKind::verbs;
-  return {interface.rate_mbps, rdma, receive_capacity(endpoint_), rdma && !socket_};
+  return {interface.rate_mbps, rdma, receive_capacity(endpoint_), rdma && !socket_,
+          guard_.overhead()};
 }
 
 bool EndpointPort::is_closed(const Peer& peer) {
   return detail::is_closed(socket_ ? *socket_ : endpoint_, peer);
 }
 
+// An empty batch tells the pump that nothing waits, so one that is all dropped does not end the
+// call.
 std::span<const Datagram> EndpointPort::receive() {
+  constexpr int most_batches = 8;
+  for (int batches = 0; batches < most_batches; ++batches) {
+    const std::span<const Datagram> batch = receive_as_is();
+    if (batch.empty()) break;
+    const std::span<const Datagram> admitted = guard_.receive(batch, Clock::now);
+    if (const auto refusal = guard_.take_refusal()) [[unlikely]] {
+      const Message packet{.payload = refusal->packet};
+      send_as_is({refusal->to}, {&packet, 1});
+    }
+    if (!admitted.empty()) return admitted;
+  }
+  return {};
+}
+
+std::span<const Datagram> EndpointPort::receive_as_is() {
   armed_ = false;
   if (!socket_) [[likely]]
     return receive_unarmed(endpoint_);
@@ -93,10 +118,11 @@ std::optional<Event> EndpointPort::next_event() {
 }
 
 std::size_t EndpointPort::max_payload() const noexcept {
-  if (!socket_) return member_.max_payload();
+  std::size_t most = member_.max_payload();
   // On IPoIB a socket carries less than the port.
-  return std::min<std::size_t>(member_.max_payload(),
-                               udp_limits(socket_->interface().mtu, false).plain);
+  if (socket_)
+    most = std::min<std::size_t>(most, udp_limits(socket_->interface().mtu, false).plain);
+  return most - std::min(most, guard_.overhead());
 }
 
 std::string EndpointPort::explain(const std::string& heard) const {
@@ -104,7 +130,7 @@ std::string EndpointPort::explain(const std::string& heard) const {
   if (member_.state() != Membership::State::joined)
     return member_.reason().empty() ? "the join is still pending" : member_.reason();
   const Counters counters = endpoint_.counters();
-  if (counters.received > 0) return with_device_drops(heard, endpoint_);
+  if (counters.received > 0) return with_device_drops(guard_.explain(heard), endpoint_);
   if (counters.dropped_wrong_qkey + counters.dropped_wrong_pkey > 0) {
     return fmt::format(
         "packets arrive, but with another {}; give all members the same text for the group",
@@ -127,11 +153,12 @@ void EndpointPort::arm() noexcept {
 
 void EndpointPort::register_memory(Bytes memory) {
   Region region = endpoint_.register_memory(memory);
-  if (endpoint_.fabric() == FabricKind::verbs) regions_.push_back({memory, std::move(region)});
+  if (endpoint_.fabric() == FabricKind::verbs && !guard_.encrypts())
+    regions_.push_back({memory, std::move(region)});
 }
 
 void EndpointPort::will_send_from(Bytes memory) try {
-  register_memory(memory);
+  if (!guard_.encrypts()) register_memory(memory);  // Sealing copies each packet anyway.
 } catch (const Error& error) {
   if (error.status() != Status::no_resources) throw;
   log_line(LogLevel::info, "each packet is copied before it is sent: {}", error.what());

@@ -1,4 +1,5 @@
-// The real network and clock of a protocol: an endpoint of its own, joined to one group.
+// The real network and clock of a protocol: an endpoint of its own, joined to one group. Every
+// packet passes its PacketGuard, in either direction.
 #pragma once
 
 #include <vector>
@@ -7,15 +8,16 @@
 
 #include "driver/pump.hpp"
 #include "driver/reply_groups.hpp"
+#include "envelope/packet_guard.hpp"
 #include "runtime/poller.hpp"
 
 namespace verbcast::detail {
 
 class EndpointPort final : public PacketPort {
  public:
-  /// Starts the join. Throws Error.
+  /// Starts the join. An empty `key` leaves it to $VERBCAST_KEY_FILE. Throws Error.
   EndpointPort(const Group& group, const EndpointOptions& options, Role role,
-               std::size_t max_reply_groups);
+               std::size_t max_reply_groups, const std::optional<Key>& key);
 
   SendResult send(const PacketDestination& to, std::span<const Message> packets) override;
   std::size_t queued_bytes() override;
@@ -37,13 +39,14 @@ class EndpointPort final : public PacketPort {
   [[nodiscard]] int fd();
   /// Those of the group. There is nothing to do about any other.
   std::optional<Event> next_event();
-  /// The most that fits a packet, once joined.
+  /// The most that fits a packet beside its envelope, once joined.
   [[nodiscard]] std::size_t max_payload() const noexcept;
   /// What a protocol has `heard`, in words, with what only the endpoint can know of the cause.
   [[nodiscard]] std::string explain(const std::string& heard) const;
 
   [[nodiscard]] Endpoint& endpoint() noexcept { return endpoint_; }
   [[nodiscard]] const Membership& membership() const noexcept { return member_; }
+  [[nodiscard]] const PacketGuard& guard() const noexcept { return guard_; }
   [[nodiscard]] ReplyGroups& reply_groups() noexcept { return reply_groups_; }
 
  private:
@@ -52,9 +55,12 @@ class EndpointPort final : public PacketPort {
     Region region;
   };
 
+  SendResult send_as_is(const PacketDestination& to, std::span<const Message> packets);
+  std::span<const Datagram> receive_as_is();
   SendResult multicast(std::span<const Message> packets);
   Region* region_for(const Message& packet) noexcept;
 
+  PacketGuard guard_;
   Endpoint endpoint_;
   // Nobody can know a queue pair's number in advance. So on `verbs`, `via` leads to a socket.
   std::optional<Endpoint> socket_;

@@ -29,6 +29,8 @@ struct LinkFacts {
   std::size_t receive_capacity = 0;
   /// Whether the device makes and checks the ICRC, which guards each packet from end to end.
   bool checks_icrc = false;
+  /// What encryption adds to each packet, or 0. Its tag guards each packet better than a checksum.
+  std::size_t envelope_size = 0;
 
   [[nodiscard]] std::uint32_t ceiling_mbps() const noexcept {
     return rate_is_exact ? rate_mbps : 0;

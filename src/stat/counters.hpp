@@ -63,6 +63,9 @@ inline constexpr auto stream_counters = all_counters<StreamCounters>({
     {"dropped_malformed", &StreamCounters::dropped_malformed},
     {"dropped_foreign", &StreamCounters::dropped_foreign},
     {"dropped_unneeded", &StreamCounters::dropped_unneeded},
+    {"dropped_wrong_key", &StreamCounters::dropped_wrong_key},
+    {"dropped_tampered", &StreamCounters::dropped_tampered},
+    {"dropped_replayed", &StreamCounters::dropped_replayed},
 });
 
 inline StreamCounters sum(StreamCounters a, const StreamCounters& b) noexcept {

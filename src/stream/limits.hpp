@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/errors.hpp"
+#include "driver/endpoint_port.hpp"
 #include "stream/wire/control.hpp"
 
 namespace verbcast::detail {
@@ -20,13 +21,17 @@ inline void check_stream_options(std::chrono::milliseconds deadline, std::size_t
   require_within<std::size_t>("max_message", max_message, 0, 0xffffffff);
 }
 
+static_assert(std::byte{PacketHeader::stream_magic} == plain_magic);
+
 /// The largest packet that a joined member can take. Throws Error if that is too small.
-inline std::size_t packet_size_of(const Membership& member, std::size_t max_payload) {
-  const std::size_t size = std::min(max_payload, max_packet_size);
+inline std::size_t packet_size_of(const EndpointPort& port) {
+  const std::size_t size = std::min(port.max_payload(), max_packet_size);
   if (size >= min_packet_size) return size;
+  const std::size_t envelope = port.guard().overhead();
   throw make_error(Status::invalid_argument,
-                   "a stream needs datagrams of {} bytes, and {} allows {}", min_packet_size,
-                   member.group().to_string(), size);
+                   "{} stream needs datagrams of {} bytes, and {} allows {}",
+                   envelope > 0 ? "an encrypted" : "a", min_packet_size + envelope,
+                   port.membership().group().to_string(), size + envelope);
 }
 
 }  // namespace verbcast::detail

@@ -30,20 +30,21 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
               {.role = Role::send_only,
                .service_retry = report_period / 2,
                .program_is_near = SendCoalescer::shortest_hold / 2,
-               .mtu_grace = options.deadline}) {
+               .mtu_grace = options.deadline,
+               .key = options.key}) {
   driver_.port().reply_groups().listen();
   driver_.start({[this] { return make_protocol(); }, [this] { return has_event(); }});
 }
 
 std::unique_ptr<Protocol> SenderDriver::make_protocol() {
   EndpointPort& port = driver_.port();
-  auto made = std::make_unique<SenderProtocol>(
-      id_, options_, packet_size_of(port.membership(), port.max_payload()), port);
+  auto made = std::make_unique<SenderProtocol>(id_, options_, packet_size_of(port), port);
   if (finishing_) made->finish();
   if (const Group group = port.membership().group(); !group.via().empty())
     made->answer_knocks(group.address().gid);
-  log_line(LogLevel::info, "stream {}: sending to {} in packets of {} bytes", id_,
-           port.membership().group(), made->window().packet_size());
+  log_line(LogLevel::info, "stream {}: sending to {} in packets of {} bytes{}", id_,
+           port.membership().group(), made->window().packet_size(),
+           port.guard().encrypts() ? ", encrypted" : "");
   protocol_ = made.get();
   return made;
 }

@@ -37,9 +37,10 @@ class ReceiverDriver {
   ReceiverDriver(const Group& group, ReceiverOptions options)
       : options_(std::move(options)),
         id_(random_value<ReceiverId>()),
-        driver_(
-            group, options_.endpoint,
-            {.max_reply_groups = 2 * options_.max_streams, .service_retry = 2 * report_period}) {
+        driver_(group, options_.endpoint,
+                {.max_reply_groups = 2 * options_.max_streams,
+                 .service_retry = 2 * report_period,
+                 .key = options_.key}) {
     // Shared memory has no ports, and loses no multicast.
     if (const Endpoint& endpoint = driver_.port().endpoint();
         !group.via().empty() && endpoint.fabric() != FabricKind::shm)
@@ -93,8 +94,7 @@ class ReceiverDriver {
  private:
   std::unique_ptr<Protocol> make_protocol() {
     EndpointPort& port = driver_.port();
-    auto made = std::make_unique<ReceiverProtocol>(
-        id_, options_, packet_size_of(port.membership(), port.max_payload()), port);
+    auto made = std::make_unique<ReceiverProtocol>(id_, options_, packet_size_of(port), port);
     if (via_) made->knock_at(*via_, port.membership().group().address().gid);
     protocol_ = made.get();
     return made;
@@ -142,7 +142,7 @@ ReceiverId StreamReceiver::id() const noexcept { return driver_->id(); }
 StreamCounters StreamReceiver::counters() const {
   StreamCounters counters;
   driver_->with_protocol([&](const ReceiverProtocol& protocol) { counters = protocol.counters(); });
-  return counters;
+  return driver_->driver().with_guards_drops(counters);
 }
 
 std::span<const Delivery> StreamReceiver::receive(std::chrono::nanoseconds timeout) {
@@ -177,6 +177,7 @@ void StreamReceiver::leave(StreamId stream, std::string_view reason) {
 
 bool StreamReceiver::flush(std::chrono::nanoseconds timeout) { return driver_->flush(timeout); }
 std::string StreamReceiver::diagnosis() const { return driver_->diagnosis(); }
+std::string StreamReceiver::key_mismatch() const { return driver_->driver().key_mismatch(); }
 int StreamReceiver::fd() { return driver_->driver().fd(); }
 
 }  // namespace verbcast

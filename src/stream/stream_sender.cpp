@@ -33,7 +33,7 @@ StreamId StreamSender::id() const noexcept { return driver_->id(); }
 StreamCounters StreamSender::counters() const {
   StreamCounters counters;
   driver_->with_protocol([&](const SenderProtocol& protocol) { counters = protocol.counters(); });
-  return counters;
+  return driver_->driver().with_guards_drops(counters);
 }
 
 std::vector<ReceiverStatus> StreamSender::receivers() const {
@@ -72,6 +72,7 @@ void StreamSender::evict(ReceiverId receiver) {
 }
 
 std::string StreamSender::diagnosis() const { return driver_->diagnosis(); }
+std::string StreamSender::key_mismatch() const { return driver_->driver().key_mismatch(); }
 int StreamSender::fd() { return driver_->driver().fd(); }
 
 }  // namespace verbcast

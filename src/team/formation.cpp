@@ -17,7 +17,7 @@ struct BootstrapRecord {
   std::uint16_t packet_size = 0;
   bool time_is_up = false;
   ProbeFailure::Kind probe_failure = ProbeFailure::Kind::none;
-  std::uint64_t identity = 0;
+  std::uint64_t identity = 0;  ///< The team's; in the round of joins, the fingerprint of the key.
   std::uint64_t window = 0;
   std::array<char, 296> characters{};  ///< The group, a contact, or what is wrong.
 
@@ -81,6 +81,18 @@ void require_one_version(const Records& records) {
                    wire_version, other - records.begin(), other->version);
 }
 
+void require_one_key(const Records& joins) {
+  const std::uint64_t first = joins.front().identity;
+  const auto other = std::ranges::find_if(
+      joins, [first](const BootstrapRecord& each) { return each.identity != first; });
+  if (other == joins.end()) return;
+  throw make_error(Status::permission_denied, "rank {}: {}; give all ranks the same key",
+                   other - joins.begin(),
+                   first == 0             ? "it has a key, and rank 0 has none"
+                   : other->identity == 0 ? "it has no key, and rank 0 has one"
+                                          : "it has another key than rank 0");
+}
+
 // In short slices with a round after each, so that a rank which is done goes on answering.
 void probe_network(TeamDriver& team, const Exchange& exchange, Duration timeout) {
   constexpr Duration slice = std::chrono::milliseconds(20);  // Time for a few repairs.
@@ -110,7 +122,7 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
   const BootstrapRecord claiming = attempt([&] {
     if (self.rank == 0) {
       check_window(options.window);
-      team = std::make_unique<TeamDriver>(self, options.group, options.endpoint);
+      team = std::make_unique<TeamDriver>(self, options.group, options);
     }
     return BootstrapRecord{};
   });
@@ -127,14 +139,15 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
 
   const Records joins = run_round(self, exchange, [&] {
     require_one_version(offers);
-    if (!team)
-      team = std::make_unique<TeamDriver>(self, Group::parse(offer.text()), options.endpoint);
+    if (!team) team = std::make_unique<TeamDriver>(self, Group::parse(offer.text()), options);
     team->driver().wait_joined(options.timeout);
     const EndpointPort& port = team->driver().port();
-    const std::size_t packet_size = packet_size_of(port.membership(), port.max_payload());
-    return BootstrapRecord{.packet_size = static_cast<std::uint16_t>(packet_size)}.with_text(
-        as_text(encode(team->open_contact())));
+    const std::size_t packet_size = packet_size_of(port);
+    return BootstrapRecord{.packet_size = static_cast<std::uint16_t>(packet_size),
+                           .identity = port.guard().fingerprint(offer.identity)}
+        .with_text(as_text(encode(team->open_contact())));
   });
+  require_one_key(joins);
   std::vector<TeamDriver::Contact> contacts;
   for (const BootstrapRecord& each : joins) {
     Bytes text = std::as_bytes(std::span(each.characters));
@@ -151,8 +164,9 @@ std::unique_ptr<TeamDriver> form_team(RankInfo self, const Exchange& exchange,
     return BootstrapRecord{};
   });
   probe_network(*team, exchange, options.timeout);
-  log_line(LogLevel::info, "rank {} of {}: the team multicasts on {} in packets of {} bytes",
-           self.rank, self.size, offer.text(), terms.packet_size);
+  log_line(LogLevel::info, "rank {} of {}: the team multicasts on {} in packets of {} bytes{}",
+           self.rank, self.size, offer.text(), terms.packet_size,
+           team->driver().port().guard().encrypts() ? ", encrypted" : "");
   return team;
 }
 

@@ -25,7 +25,10 @@ const Membership& Team::membership() const noexcept {
   return driver_->driver().port().membership();
 }
 const Endpoint& Team::endpoint() const noexcept { return driver_->driver().port().endpoint(); }
-TeamCounters Team::counters() const { return driver_->get(&TeamProtocol::counters); }
+TeamCounters Team::counters() const {
+  const TeamCounters counters = driver_->get(&TeamProtocol::counters);
+  return {counters.sent, driver_->driver().with_guards_drops(counters.received)};
+}
 
 Ticket Team::broadcast(std::span<std::byte> data, std::size_t root) {
   return driver_->start(detail::broadcast_schedule(driver_->self(), data, root));

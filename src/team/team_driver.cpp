@@ -5,12 +5,13 @@
 
 namespace verbcast::detail {
 
-TeamDriver::TeamDriver(RankInfo self, const Group& group, const EndpointOptions& options)
+TeamDriver::TeamDriver(RankInfo self, const Group& group, const TeamOptions& options)
     : self_(self),
-      driver_(group, options,
+      driver_(group, options.endpoint,
               {.service_retry = report_period,
                .mtu_grace = SenderOptions{}.deadline,
-               .survives_group_loss = true}) {}
+               .survives_group_loss = true,
+               .key = options.key}) {}
 
 TeamDriver::Contact TeamDriver::open_contact() {
   EndpointPort& port = driver_.port();

@@ -21,8 +21,8 @@ class TeamDriver {
     }
   };
 
-  /// Starts the join.
-  TeamDriver(RankInfo self, const Group& group, const EndpointOptions& options);
+  /// Starts the join to `group`, which need not be that of `options`.
+  TeamDriver(RankInfo self, const Group& group, const TeamOptions& options);
 
   [[nodiscard]] Driver& driver() noexcept { return driver_; }
   [[nodiscard]] RankInfo self() const noexcept { return self_; }

@@ -155,8 +155,8 @@ def test_dev_unpacks_the_subnet_manager_and_never_installs_it(tmp_path):
     assert "ibsim-utils" in wanted and "opensm" not in wanted
 
 
-LAYERS = ["base", "runtime stat", "discovery sa", "fabric", "link", "control", "endpoint", "driver",
-          "stream", "team", "transfer", "c"]
+LAYERS = ["base", "runtime stat", "discovery sa", "fabric", "link", "control", "endpoint",
+          "envelope", "driver", "stream", "team", "transfer", "c"]
 
 
 def test_each_layer_includes_only_those_below_it():

@@ -7,8 +7,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// What fits the least MTU of IPv6, as in QUIC; and what any path carries that heartbeats pass.
-constexpr std::array<std::uint16_t, 2> piece_sizes{1200, min_packet_size};
+// What fits the least MTU of IPv6, as in QUIC. Any path that heartbeats pass carries the next size,
+// min_packet_size.
+constexpr std::size_t first_piece_size = 1200;
 // So long may the news of one failure take to come from all whom it hits.
 constexpr Duration complaints_gather = 10ms;
 constexpr Duration grudge = 30s;
@@ -133,7 +134,8 @@ void RelayDirector::on_large_packets_lost(Position position, Time now) {
   if (is_relayed(position) && (!is_settled() || member_at(position).is_absent)) return;
   set_relayed(position, true, "small packets reach it, and large ones do not", now);
   Member& member = member_at(position);
-  const std::uint16_t size = piece_sizes[member.piece_size == 0 ? 0 : 1];
+  const auto size = static_cast<std::uint16_t>(
+      member.piece_size == 0 ? first_piece_size - network_.link().envelope_size : min_packet_size);
   if (std::exchange(member.piece_size, size) != size) plan_soon(now);
 }
 

@@ -226,7 +226,7 @@ void SenderProtocol::transmit(Time now) {
   review_receivers(now);
   review_relays(now);
   rate_.advance(now);
-  window_.sum_bodies(!program_checks_data_ &&
+  window_.sum_bodies(!program_checks_data_ && link_.envelope_size == 0 &&
                      !(link_.checks_icrc && receivers_.summary().all_check_icrc));
   // Asking for the queue costs a system call, which a lone packet is spared.
   pacer.limit_queue(window_.waiting() + repairer_.waiting() > 1 ? emitter_.sink().queued_bytes()
