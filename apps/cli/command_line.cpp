@@ -156,7 +156,8 @@ Command& Command::endpoint_options() {
 }
 
 Command& Command::max_rate(std::uint64_t& target) {
-  return text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
+  return text("--max-rate", "BITS",
+              "A cap in bits a second, such as 200M [the slowest link's rate]",
               [&target](const std::string& value) { target = parse_rate(value); });
 }
 

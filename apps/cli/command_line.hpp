@@ -94,6 +94,12 @@ class Command {
     return seconds<std::chrono::milliseconds>("--deadline", help, target, {0.3, 86'400});
   }
   Command& max_rate(std::uint64_t& target);
+  /// Without the option `target` stays empty, and the library turns to $VERBCAST_KEY_FILE.
+  Command& key_file(std::optional<verbcast::Key>& target) {
+    return text("--key-file", "FILE",
+                "Encrypt with this key from verbcast keygen [$VERBCAST_KEY_FILE]",
+                [&target](const std::string& path) { target = verbcast::Key::load(path); });
+  }
   Command& interval(const std::string& help, std::chrono::nanoseconds& target) {
     return seconds("--interval", help, target, {0.001});
   }

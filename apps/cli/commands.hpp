@@ -12,6 +12,7 @@ void declare_put(CommandSet& commands);
 void declare_get(CommandSet& commands);
 void declare_copy(CommandSet& commands);
 void declare_agent(CommandSet& commands);
+void declare_keygen(CommandSet& commands);
 void declare_mpi(CommandSet& commands);
 void declare_rdma(CommandSet& commands);
 void declare_sa(CommandSet& commands);

@@ -21,6 +21,7 @@ struct PutArguments : GroupArguments {
   std::size_t receivers = 0;
   std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
   std::uint64_t max_rate = 0;
+  std::optional<verbcast::Key> key;
 };
 
 // The kernel grants a read lease only while nobody has the file open for writing, or mapped so.
@@ -41,7 +42,8 @@ class Put {
                  .min_receivers = arguments.receivers,
                  .max_receivers = arguments.receivers,
                  .deadline = arguments.deadline,
-                 .max_rate = arguments.max_rate},
+                 .max_rate = arguments.max_rate,
+                 .key = arguments.key},
                 stop::source(),
                 {std::bind_front(&Put::on_progress, this), std::bind_front(&Put::on_parting, this),
                  std::bind_front(&Put::tell, this), std::bind_front(&Put::on_path, this)}) {}
@@ -172,6 +174,7 @@ void declare_put(CommandSet& commands) {
       .integer<std::size_t>("--receivers", "How many to wait for", to.receivers, 1, 65536)
       .required()
       .max_rate(to.max_rate)
+      .key_file(to.key)
       .deadline("Go on without a receiver that is silent or stuck for so long [10]", to.deadline);
 }
 

@@ -156,8 +156,8 @@ def test_dev_unpacks_servers_and_never_installs_them(tmp_path):
         assert f"download {server}\ndpkg-deb --extract {server}_" in calls and server not in wanted
 
 
-LAYERS = ["base", "runtime stat", "discovery sa", "fabric", "link", "control", "endpoint", "driver",
-          "stream", "team", "transfer", "c"]
+LAYERS = ["base", "runtime stat", "discovery sa", "fabric", "link", "control", "endpoint",
+          "envelope", "driver", "stream", "team", "transfer", "c"]
 
 
 def test_each_layer_includes_only_those_below_it():

@@ -34,6 +34,8 @@ class Slurm:
             "NodeName": ",".join(each.name for each in nodes) + " CPUs=2 RealMemory=1000",
             "PartitionName": "all Nodes=ALL Default=YES"}
         (folder / "slurm.conf").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+        # Nothing here uses cgroups, but slurmd would look for their mount to choose a plugin.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
 

@@ -139,7 +139,9 @@ class Copy {
   /// How many receivers have come to the stream, or still may. Hosts that have not answered count
   /// only after the start, so that they do not delay it.
   [[nodiscard]] std::size_t expected() const {
-    const auto counts = [](const Outcome& each) { return each.address || each.state == State::open; };
+    const auto counts = [](const Outcome& each) {
+      return each.address || each.state == State::open;
+    };
     return static_cast<std::size_t>(std::ranges::count_if(outcomes_, counts)) -
            (started_ ? 0 : fleet_.unanswered());
   }
@@ -186,7 +188,8 @@ class Copy {
       fail(host, event.text);
     } else if (event.kind == Kind::confirmed && !arguments_.dry_run) {
       const std::vector<verbcast::TransferMember> members = sender_->members();
-      confirm(host, std::ranges::find(members, event.name, &verbcast::TransferMember::name)->changes);
+      confirm(host,
+              std::ranges::find(members, event.name, &verbcast::TransferMember::name)->changes);
     } else if (event.kind == Kind::relayed) {
       outcome.relayed = true;
     }
@@ -253,7 +256,8 @@ class Copy {
     for (const Outcome& each : outcomes_) bytes = std::max(bytes, each.changes.bytes);
     const auto relayed = std::ranges::count(outcomes_, true, &Outcome::relayed);
     if (!arguments_.json) {
-      const std::string hosts = fmt::format("{} of {} hosts", count(State::confirmed), names_.size());
+      const std::string hosts =
+          fmt::format("{} of {} hosts", count(State::confirmed), names_.size());
       if (arguments_.dry_run) return say(hosts + " were compared, and nothing was changed");
       return say(fmt::format("{} have everything; {}{}", hosts, meter_.summary(bytes),
                              relayed > 0 ? fmt::format("; {} by relay", relayed) : ""));
@@ -282,7 +286,8 @@ class Copy {
   Json order_;  // Null until the group is known.
   bool started_ = false;
   OutageWatch outages_;
-  std::optional<verbcast::FileSender> sender_;  // It goes before the fleet, and tells the receivers.
+  std::optional<verbcast::FileSender>
+      sender_;  // It goes before the fleet, and tells the receivers.
 };
 
 Exit run_copy(const CopyArguments& arguments) try {

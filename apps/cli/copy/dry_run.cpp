@@ -41,20 +41,23 @@ void DryRun::print(std::span<const std::string> names, bool json, Output& output
 }
 
 // Escaped in a pipe too, or a name with a newline could pass for two.
-void DryRun::print_text(std::span<const std::string> hosts, const Changes& changes, Output& output) {
+void DryRun::print_text(std::span<const std::string> hosts, const Changes& changes,
+                        Output& output) {
   const auto& counts = changes.counts;
   if (std::ranges::all_of(counts, [](const auto& each) { return each.second == 0; }))
     return output.line(launch::folded(hosts) + ": nothing would change");
   output.line(fmt::format("{}: would create {}, update {} and delete {}", launch::folded(hosts),
                           counts.at("create"), counts.at("update"), counts.at("delete")));
   for (const auto& [action, paths] : changes.paths) {
-    for (const std::string& path : paths) output.line(fmt::format("  {} {}", action, escaped(path)));
+    for (const std::string& path : paths)
+      output.line(fmt::format("  {} {}", action, escaped(path)));
     if (const std::uint64_t all = counts.at(action); all > paths.size())
       output.line(fmt::format("  and {} more to {}", all - paths.size(), action));
   }
 }
 
-void DryRun::print_json(std::span<const std::string> hosts, const Changes& changes, Output& output) {
+void DryRun::print_json(std::span<const std::string> hosts, const Changes& changes,
+                        Output& output) {
   Json event{{"event", "changes"}, {"names", hosts}};
   for (const auto& [action, paths] : changes.paths) {
     Json& list = event[action] = Json::array();

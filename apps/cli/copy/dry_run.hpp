@@ -32,8 +32,10 @@ class DryRun {
     friend auto operator<=>(const Changes&, const Changes&) = default;
   };
 
-  static void print_text(std::span<const std::string> hosts, const Changes& changes, Output& output);
-  static void print_json(std::span<const std::string> hosts, const Changes& changes, Output& output);
+  static void print_text(std::span<const std::string> hosts, const Changes& changes,
+                         Output& output);
+  static void print_json(std::span<const std::string> hosts, const Changes& changes,
+                         Output& output);
 
   std::map<std::size_t, Changes> incomplete_;
   std::map<Changes, std::vector<std::size_t>> hosts_with_;

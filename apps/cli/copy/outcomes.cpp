@@ -24,7 +24,8 @@ bool fared_alike(const Outcome& a, const Outcome& b) {
   return gist(a) == gist(b);
 }
 
-std::vector<TableRow> rows_of(std::span<const std::string> names, std::span<const Outcome> outcomes) {
+std::vector<TableRow> rows_of(std::span<const std::string> names,
+                              std::span<const Outcome> outcomes) {
   constexpr std::size_t fit_a_screen = 20;
   std::vector<TableRow> rows;
   for (std::size_t host = 0; host < names.size(); ++host) {

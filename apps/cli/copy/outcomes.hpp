@@ -17,7 +17,7 @@ struct Outcome {
   enum class State : std::uint8_t { open, confirmed, failed };
 
   State state = State::open;
-  std::string reason{};                    ///< Why it failed.
+  std::string reason{};                     ///< Why it failed.
   std::optional<verbcast::Peer> address{};  ///< Once it has come to the stream.
   bool relayed = false;
   verbcast::TransferChanges changes{};

@@ -1,7 +1,7 @@
 // The command doctor.
 #include "../commands.hpp"
-#include "../session.hpp"
 #include "../launch/remote_shell.hpp"
+#include "../session.hpp"
 #include "examination.hpp"
 #include "hosts.hpp"
 

@@ -48,7 +48,8 @@ void Hearing::step() {
                           std::to_integer<std::size_t>(probe.payload[1]);
         if (from >= peers_.size()) return;
         const Probe size = probe.payload.size() == large_ ? large_multicast : small_multicast;
-        heard_[from] |= (probe.is_reply() ? unicast : size) & probes_between(from, own_, peers_.size());
+        heard_[from] |=
+            (probe.is_reply() ? unicast : size) & probes_between(from, own_, peers_.size());
       },
       std::chrono::milliseconds(5));
 }

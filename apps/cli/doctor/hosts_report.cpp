@@ -70,13 +70,15 @@ std::vector<std::string> HostsReport::senders(std::size_t to, std::uint8_t probe
 }
 
 void HostsReport::judge_hearing(std::size_t to) {
-  const auto judge = [&](const char* check, std::uint8_t probe, const char* what, const char* cure) {
+  const auto judge = [&](const char* check, std::uint8_t probe, const char* what,
+                         const char* cure) {
     const std::vector<std::string> unheard = senders(to, probe, false);
     const std::string whom =
         senders(to, probe, true).empty() ? "any other host" : launch::folded(unheard);
     add(members_[to], check,
-        unheard.empty() ? Finding::ok("it arrives from every host that sent it")
-                        : Finding::failed(fmt::format("no {} arrives from {}", what, whom), {cure}));
+        unheard.empty()
+            ? Finding::ok("it arrives from every host that sent it")
+            : Finding::failed(fmt::format("no {} arrives from {}", what, whom), {cure}));
   };
   if (senders(to, small_multicast, false).empty()) {
     judge("multicast", large_multicast, "full-sized multicast",

@@ -45,7 +45,9 @@ Launcher::Launcher() {
   ended_ = !write_to_launcher(channel_.greeting({{"networks", to_message(own_networks())}}));
 }
 
-void Launcher::send(const Json& message) { ended_ |= !write_to_launcher(channel_.line_of(message)); }
+void Launcher::send(const Json& message) {
+  ended_ |= !write_to_launcher(channel_.line_of(message));
+}
 
 std::optional<Json> Launcher::receive(std::chrono::milliseconds patience) {
   if (auto message = channel_.next()) return message;

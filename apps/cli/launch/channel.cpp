@@ -1,8 +1,8 @@
 #include "channel.hpp"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 #include <openssl/crypto.h>
+#include <nlohmann/json.hpp>
 
 #include <verbcast/verbcast.hpp>
 

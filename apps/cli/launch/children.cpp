@@ -67,9 +67,9 @@ Child spawn(const Invocation& invocation) {
 
   pid_t pid = 0;
   const std::string& program = invocation.words.front();
-  const int error =
-      posix_spawnp(&pid, program.c_str(), &actions, &attributes,
-                   pointers_to(invocation.words).data(), pointers_to(invocation.environment).data());
+  const int error = posix_spawnp(&pid, program.c_str(), &actions, &attributes,
+                                 pointers_to(invocation.words).data(),
+                                 pointers_to(invocation.environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::system_error(error, std::generic_category(), "cannot run " + program);

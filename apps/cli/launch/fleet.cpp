@@ -269,11 +269,11 @@ std::string Fleet::cause_of_end(const Login& login, int status) {
   }
   const bool answered = login.state == Login::State::answered;
   if (!answered && !words.empty()) return words;
-  return fmt::format(
-      "{} {} before verbcast had {}{}{}", login.program,
-      WIFSIGNALED(status) ? fmt::format("was ended by a signal ({})", strsignal(WTERMSIG(status)))
-                          : fmt::format("exited with {}", WEXITSTATUS(status)),
-      answered ? "finished" : "answered", words.empty() ? "" : ": ", words);
+  return fmt::format("{} {} before verbcast had {}{}{}", login.program,
+                     WIFSIGNALED(status)
+                         ? fmt::format("was ended by a signal ({})", strsignal(WTERMSIG(status)))
+                         : fmt::format("exited with {}", WEXITSTATUS(status)),
+                     answered ? "finished" : "answered", words.empty() ? "" : ": ", words);
 }
 
 }  // namespace cli::launch

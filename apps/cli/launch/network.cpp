@@ -91,7 +91,9 @@ struct Reach {
   std::vector<Network> neighbours{};  // One for each host in its subnet.
   std::size_t routed = 0;             // Hosts that share no subnet with us, and lie that way.
 
-  [[nodiscard]] auto merit() const { return std::pair(neighbours.size() + routed, neighbours.size()); }
+  [[nodiscard]] auto merit() const {
+    return std::pair(neighbours.size() + routed, neighbours.size());
+  }
 };
 
 std::vector<Reach> reach_of_each(const Networks& candidates, std::span<const Networks> hosts) {

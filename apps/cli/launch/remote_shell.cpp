@@ -65,7 +65,9 @@ Invocation RemoteShell::invocation(const std::string& host) const {
   return {words, own_environment()};
 }
 
-Invocation RemoteShell::local() const { return {{"/bin/sh", "-c", shell_text_}, own_environment()}; }
+Invocation RemoteShell::local() const {
+  return {{"/bin/sh", "-c", shell_text_}, own_environment()};
+}
 
 // Each node gets a step of its own, since one step for all would fail with any of its nodes.
 Invocation RemoteShell::srun(const std::string& node) const {
