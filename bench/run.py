@@ -15,6 +15,7 @@ import librdmacm
 import operation
 import relays
 import simulator
+import staging
 import streams
 from report import Report
 
@@ -27,8 +28,8 @@ def cpu_ticks() -> tuple[int, int]:
 
 
 def main() -> int:
-    subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, relays, collectives,
-                jobs, infiniband, operation, librdmacm)
+    subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, relays, staging,
+                collectives, jobs, infiniband, operation, librdmacm)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from copies import Site
 from programs import Programs
 from testbed import Cluster
 from transfers import DATA, OLD, Command
@@ -54,6 +55,11 @@ def run():
     for command in commands:
         with command.process:
             command.process.kill()
+
+
+@pytest.fixture
+def site(cluster, tmp_path):
+    return Site(cluster, tmp_path)
 
 
 @pytest.fixture

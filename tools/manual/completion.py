@@ -5,7 +5,8 @@ import shlex
 from .usage import Argument, Command
 
 # These are offered by a function of the template. Other values are typed freely, or are choices.
-_KINDS = {"--interface": "interface", "FILE": "file", "PROGRAM": "program", "GROUP": "group"}
+_KINDS = {"--interface": "interface", "FILE": "file", "PROGRAM": "program", "GROUP": "group",
+          "SOURCE": "file", "DEST": "file"}
 
 
 def _kind(argument: Argument) -> str:

@@ -45,7 +45,7 @@ class Copy {
   Exit run() {
     // Logins begin meanwhile, if the listing takes long.
     std::optional<verbcast::TransferSource> source = open_source();
-    std::string trouble = stop::by_timeout() ? "the timeout came first" : "the copy was cut short";
+    std::string trouble = "the copy was cut short";
     try {
       if (source) send(*std::move(source));
     } catch (const std::exception& error) {
@@ -96,7 +96,7 @@ class Copy {
         .stream = {.endpoint = plan.endpoint,
                    .deadline = arguments_.launch.deadline,
                    .max_rate = arguments_.max_rate},
-        .receivers = awaiting_orders_.size(),
+        .receivers = names_.size(),  // At most; attend() tells how many to wait for.
         .min_receivers = needs_all ? 0U : 1U,
         .wait = time_to_come,
         .checksum = arguments_.checksum,
@@ -169,7 +169,7 @@ class Copy {
     using Kind = verbcast::TransferEvent::Kind;
     if (event.kind == Kind::started) {
       started_ = true;
-      attend(0ms);
+      sender_->expect(expected());
     } else if (event.kind == Kind::warning) {
       tell(event.text);
     } else if (const auto host = index_.find(event.name); host != index_.end()) {

@@ -34,11 +34,6 @@ class Receiving {
     send_paths();
     const verbcast::TransferChanges changes = receiver_.changes();
     launcher_.send({{"done", {changes.created, changes.updated, changes.deleted, changes.bytes}}});
-    // Until the sender has our confirmation, unless the launcher lets us go before.
-    const auto end = Clock::now() + std::chrono::seconds(2);
-    while (!receiver_.stream().flush(std::chrono::milliseconds(10)) && Clock::now() < end &&
-           keep_going()) {
-    }
   }
 
  private:

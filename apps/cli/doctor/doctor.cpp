@@ -2,6 +2,7 @@
 #include "../commands.hpp"
 #include "../launch/remote_shell.hpp"
 #include "../session.hpp"
+#include "base/environment.hpp"
 #include "examination.hpp"
 #include "hosts.hpp"
 
@@ -21,11 +22,18 @@ Exit examine(const CommonArguments& arguments) {
   return report.has_failure() ? Exit::failed : Exit::done;
 }
 
+bool is_for_many_hosts(const DoctorArguments& arguments) {
+  if (arguments.launch.names_hosts() || !arguments.launch.rsh.empty()) return true;
+  // Under `srun verbcast doctor`, each task examines its own node.
+  const bool is_one_of_many =
+      verbcast::detail::environment::number("SLURM_STEP_NUM_TASKS", 0, UINT32_MAX) > 1U;
+  return !arguments.only_here && !is_one_of_many && !launch::slurm_job_nodes().names().empty();
+}
+
 // A signal is no bill of health, so it does not end this command with 0 as it does others.
 Exit run_doctor(const DoctorArguments& arguments) try {
-  const bool launches = arguments.launch.names_hosts() || !arguments.launch.rsh.empty() ||
-                        (!arguments.only_here && !launch::slurm_job_nodes().names().empty());
-  return launches ? examine_hosts(arguments, arguments.launch) : examine(arguments);
+  return is_for_many_hosts(arguments) ? examine_hosts(arguments, arguments.launch)
+                                      : examine(arguments);
 } catch (const CutShort& when) {
   return transfer_cut_short(when.what());
 }

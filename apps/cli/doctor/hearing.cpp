@@ -48,8 +48,8 @@ void Hearing::step() {
                           std::to_integer<std::size_t>(probe.payload[1]);
         if (from >= peers_.size()) return;
         const Probe size = probe.payload.size() == large_ ? large_multicast : small_multicast;
-        heard_[from] |=
-            (probe.is_reply() ? unicast : size) & probes_between(from, own_, peers_.size());
+        const std::uint8_t kind = probe.is_reply() ? unicast : size;
+        if ((probes_between(from, own_, peers_.size()) & kind) != 0) heard_[from] |= kind;
       },
       std::chrono::milliseconds(5));
 }

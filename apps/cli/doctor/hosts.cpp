@@ -73,7 +73,8 @@ class Consultation {
 
   void hold_hearing() {
     std::vector<std::size_t> members;
-    Json message{{"peers", Json::array()}, {"large", SIZE_MAX}};
+    Json message{{"peers", Json::array()}};
+    std::size_t large = SIZE_MAX;
     for (const auto& [host, answer] : std::exchange(answers_, {})) {
       if (!answer.contains("peer") || !present_.contains(host)) {
         fleet_.dismiss(host);
@@ -82,8 +83,9 @@ class Consultation {
       }
       members.push_back(host);
       message["peers"].push_back(answer["peer"]);
-      message["large"] = std::min<std::size_t>(message["large"], answer.at("max_payload"));
+      large = std::min(large, answer.at("max_payload").get<std::size_t>());
     }
+    message["large"] = large;
     for (std::size_t own = 0; own < members.size(); ++own) {
       message["own"] = own;
       fleet_.send(members[own], message);
