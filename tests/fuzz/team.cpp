@@ -42,6 +42,8 @@ class TeamRig {
       case 7: return stranger(some);
       case 8: return exchange(amount * 2ms);
       case 9: return end(some, amount);
+      case 10: return break_lifeline(some, amount);
+      case 11: return describe(some);
       default:
         for (int round = 0; round <= amount % 16; ++round) exchange(round % 4 == 0 ? 50ms : 2ms);
     }
@@ -177,6 +179,22 @@ class TeamRig {
     to.inbox.emplace_back(Packet(packet.begin(), packet.end()), Peer{.qpn = Qpn{99}});
   }
 
+  // The neighbour is asked whether it lives. If it is deaf to that, it counts as dead.
+  void break_lifeline(Rank& some, std::uint8_t amount) {
+    honest_ = false;
+    Rank& neighbour = ranks_[(some.self.rank + 1) % team_size];
+    if (amount >= 128) neighbour.losses = UINT32_MAX;
+    some.protocol.on_lifeline_broken(neighbour.self.rank, amount < 8, now_);
+    for (int round = 0; round < 12; ++round) exchange(keepalive);
+  }
+
+  // What packets have left in a rank's tables is shown to its user.
+  static void describe(const Rank& some) {
+    require(!some.protocol.diagnosis().empty(), "a rank can say what it waits for");
+    for (const StreamSnapshot& each : some.protocol.snapshot())
+      require(each.id == terms.identity, "a team shows under one id");
+  }
+
   // Seldom, since little can happen afterwards.
   void end(Rank& some, std::uint8_t amount) {
     if (amount >= 24) {
@@ -184,8 +202,6 @@ class TeamRig {
       return;
     }
     honest_ = false;
-    if (amount < 6)
-      return some.protocol.on_lifeline_broken((some.self.rank + 1) % team_size, amount < 2, now_);
     if (amount < 12) return some.protocol.close(now_);
     some.protocol.abort({Status::no_resources, "out of memory"});
   }
