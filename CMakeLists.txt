@@ -45,7 +45,6 @@ endif()
 
 add_subdirectory(src)
 if(VERBCAST_BUILD_CLI)
-  add_subdirectory(src/transfer)
   add_subdirectory(apps/cli)
 endif()
 if(VERBCAST_BUILD_MPI)

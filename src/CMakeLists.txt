@@ -4,8 +4,9 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(mnl REQUIRED IMPORTED_TARGET GLOBAL libmnl)
-# Only the headers of these: xxHash is inlined, and rdma-core is loaded on first use.
-pkg_check_modules(headers REQUIRED libxxhash libibverbs librdmacm libibumad)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+# Only the headers of these, since rdma-core is loaded on first use.
+pkg_check_modules(headers REQUIRED libibverbs librdmacm libibumad)
 
 include(Protocols.cmake)
 
@@ -135,4 +136,5 @@ target_include_directories(verbcast_environment
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_environment PRIVATE fmt::fmt)
 
+include(transfer/Transfer.cmake)
 include(Libraries.cmake)

@@ -1,7 +1,7 @@
 # The libraries that programs link: verbcast::verbcast and verbcast::static, from the same objects.
 add_library(verbcast SHARED)
 add_library(verbcast::verbcast ALIAS verbcast)
-target_link_libraries(verbcast PRIVATE verbcast_objects)
+target_link_libraries(verbcast PRIVATE verbcast_objects verbcast_transfer)
 target_link_options(verbcast PRIVATE LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/verbcast.map)
 set_target_properties(verbcast PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
@@ -16,7 +16,8 @@ add_library(verbcast_static STATIC)
 add_library(verbcast::static ALIAS verbcast_static)
 set_target_properties(verbcast_static PROPERTIES OUTPUT_NAME verbcast EXPORT_NAME static
                       ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
-target_link_libraries(verbcast_static PRIVATE $<BUILD_INTERFACE:verbcast_objects>)
+target_link_libraries(verbcast_static PRIVATE $<BUILD_INTERFACE:verbcast_objects>
+                      $<BUILD_INTERFACE:verbcast_transfer>)
 # Once installed, it names what the objects need as cmake/verbcastConfig.cmake.in finds it.
 foreach(library PkgConfig::verbcast_needs Threads::Threads ${CMAKE_DL_LIBS})
   target_link_libraries(verbcast_static INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${library}>>)

@@ -27,7 +27,7 @@ add_executable(verbcast_cli
   stop.cpp
 )
 target_link_libraries(verbcast_cli
-  PRIVATE verbcast_environment verbcast_transfer CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE verbcast_environment verbcast::verbcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)

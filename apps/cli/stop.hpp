@@ -5,8 +5,6 @@
 #include <chrono>
 #include <optional>
 
-#include "transfer/errors.hpp"
-
 namespace cli::stop {
 
 void watch(std::optional<std::chrono::nanoseconds> timeout);
@@ -17,7 +15,5 @@ bool by_timeout() noexcept;
 bool overdue() noexcept;
 /// Readable once requested().
 int fd() noexcept;
-
-inline verbcast::transfer::StopSource source() noexcept { return {requested, overdue, fd()}; }
 
 }  // namespace cli::stop

@@ -31,6 +31,7 @@ namespace verbcast {
 namespace detail {
 class SenderDriver;
 class ReceiverDriver;
+struct Rounds;
 }  // namespace detail
 
 /// Both are random, so a restarted program is never mistaken for the old one.
@@ -225,6 +226,9 @@ class VERBCAST_API StreamSender {
   [[nodiscard]] int fd();
 
  private:
+  friend struct detail::Rounds;
+  explicit StreamSender(std::unique_ptr<detail::SenderDriver> driver) noexcept;
+
   std::unique_ptr<detail::SenderDriver> driver_;
 };
 
@@ -274,6 +278,9 @@ class VERBCAST_API StreamReceiver {
   [[nodiscard]] int fd();
 
  private:
+  friend struct detail::Rounds;
+  explicit StreamReceiver(std::unique_ptr<detail::ReceiverDriver> driver) noexcept;
+
   std::unique_ptr<detail::ReceiverDriver> driver_;
 };
 

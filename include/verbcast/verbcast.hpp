@@ -16,6 +16,7 @@
 #include <verbcast/sa.hpp>
 #include <verbcast/stream.hpp>
 #include <verbcast/team.hpp>
+#include <verbcast/transfer.hpp>
 
 namespace verbcast {
 

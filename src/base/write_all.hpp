@@ -10,7 +10,7 @@ namespace verbcast::detail {
 
 /// Writes to a descriptor that may block or not. Returns 0 or an errno, which is ETIMEDOUT if the
 /// descriptor is still full once `gives_up()`. Leaves in `bytes` what was not written.
-int write_all(int fd, std::string_view& bytes, auto gives_up) noexcept {
+int write_all(int fd, std::string_view& bytes, auto gives_up) {
   constexpr int poll_ms = 100;  // How soon a change of gives_up() is noticed.
   while (!bytes.empty()) {
     const ssize_t written = ::write(fd, bytes.data(), bytes.size());

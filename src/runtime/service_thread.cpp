@@ -15,6 +15,7 @@
 
 #include "base/environment.hpp"
 #include "runtime/poller.hpp"
+#include "runtime/signals.hpp"
 
 namespace verbcast::detail {
 
@@ -22,21 +23,13 @@ class ServiceThread {
  public:
   ServiceThread() {
     poller_.watch(stop_.fd());
-    // A thread starts with its creator's mask, so there is no moment at which it could take a
-    // signal.
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = 0;
     try {
+      const SignalsBlocked for_the_thread;
       thread_ = std::thread([this] { run(); });
     } catch (const std::system_error& failure) {
-      error = failure.code().value();
+      throw errno_error("start the service thread (manual progress needs none)",
+                        failure.code().value());
     }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-    if (error != 0)
-      throw errno_error("start the service thread (manual progress needs none)", error);
     pthread_setname_np(thread_.native_handle(), "verbcast");
   }
   ServiceThread(const ServiceThread&) = delete;

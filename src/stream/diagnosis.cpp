@@ -51,6 +51,8 @@ std::string diagnose(const ReceiverProtocol& receiver, Time now) {
   });
   if (!text.empty()) return text;
   const StreamCounters counters = receiver.counters();
+  if (receiver.has_heard_another_label())
+    return "it hears a sender, but one that has another label or none";
   if (counters.dropped_foreign > 0)
     return "multicast arrives, but only of a stream that has ended or cannot be joined";
   if (counters.dropped_malformed > 0)

@@ -21,11 +21,18 @@ SenderOptions checked(SenderOptions options) {
   return options;
 }
 
+StreamId new_stream_id(LabelHash label) {
+  const auto random = random_value<StreamId>();
+  if (label == LabelHash::none) return random;
+  return StreamId{static_cast<std::uint64_t>(label) << 32 | tag_of(random)};
+}
+
 }  // namespace
 
-SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
+SenderDriver::SenderDriver(const Group& group, const SenderOptions& options, std::optional<LabelHash> label)
     : options_(checked(options)),
-      id_(random_value<StreamId>()),
+      id_(new_stream_id(label.value_or(LabelHash::none))),
+ carries_rounds_(label.has_value()),
       driver_(group, listening_at_via(group, options.endpoint),
               {.role = Role::send_only,
                .service_retry = report_period / 2,
@@ -38,7 +45,7 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options)
 std::unique_ptr<Protocol> SenderDriver::make_protocol() {
   EndpointPort& port = driver_.port();
   auto made = std::make_unique<SenderProtocol>(
-      id_, options_, packet_size_of(port.membership(), port.max_payload()), port);
+      id_, options_, packet_size_of(port.membership(), port.max_payload()), port, 0, TreeShape::usual_fan, carries_rounds_);
   if (finishing_) made->finish();
   if (const Group group = port.membership().group(); !group.via().empty())
     made->answer_knocks(group.address().gid);

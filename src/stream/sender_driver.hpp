@@ -11,7 +11,8 @@ namespace verbcast::detail {
 /// The calls are StreamSender's.
 class SenderDriver {
  public:
-  SenderDriver(const Group& group, const SenderOptions& options);
+  /// With a label, if only `none`, the stream carries rounds.
+  SenderDriver(const Group& group, const SenderOptions& options, std::optional<LabelHash> label = {});
 
   [[nodiscard]] Driver& driver() noexcept { return driver_; }
   [[nodiscard]] StreamId id() const noexcept { return id_; }
@@ -49,6 +50,7 @@ class SenderDriver {
 
   SenderOptions options_;
   StreamId id_;
+  bool carries_rounds_;
   SenderProtocol* protocol_ = nullptr;  // The driver's, once the group is joined.
   SendCoalescer coalescer_;
   Time sent_at_{};  // When the last send ended, if it ran the protocol.

@@ -1,9 +1,6 @@
 #include <verbcast/stream.hpp>
 
-#include <unistd.h>
-
-#include <array>
-
+#include "base/host_name.hpp"
 #include "base/random.hpp"
 #include "driver/driver.hpp"
 #include "driver/via.hpp"
@@ -22,10 +19,7 @@ ReceiverOptions settled(ReceiverOptions options) {
   require_within<std::size_t>("max_streams", options.max_streams, 1, 4096);
   require_within<std::size_t>("the length of a receiver's name", options.name.size(), 0,
                               max_text_size);
-  if (std::array<char, max_text_size> host{};
-      options.name.empty() && gethostname(host.data(), host.size() - 1) == 0) {
-    options.name = host.data();
-  }
+  if (options.name.empty()) options.name = host_name();
   return options;
 }
 
@@ -34,8 +28,9 @@ ReceiverOptions settled(ReceiverOptions options) {
 /// A StreamReceiver's state, behind its handle.
 class ReceiverDriver {
  public:
-  ReceiverDriver(const Group& group, ReceiverOptions options)
+  ReceiverDriver(const Group& group, ReceiverOptions options, LabelHash label = {})
       : options_(std::move(options)),
+ label_(label),
         id_(random_value<ReceiverId>()),
         driver_(
             group, options_.endpoint,
@@ -95,6 +90,7 @@ class ReceiverDriver {
     EndpointPort& port = driver_.port();
     auto made = std::make_unique<ReceiverProtocol>(
         id_, options_, packet_size_of(port.membership(), port.max_payload()), port);
+    made->follow_only(label_);
     if (via_) made->knock_at(*via_, port.membership().group().address().gid);
     protocol_ = made.get();
     return made;
@@ -104,6 +100,7 @@ class ReceiverDriver {
   }
 
   ReceiverOptions options_;
+  LabelHash label_;
   ReceiverId id_;
   std::optional<Peer> via_;
   ReceiverProtocol* protocol_ = nullptr;  // The driver's, once the group is joined.
@@ -117,6 +114,19 @@ using detail::ReceiverProtocol;
 
 StreamReceiver::StreamReceiver(const Group& group, const ReceiverOptions& options)
     : driver_(std::make_unique<detail::ReceiverDriver>(group, detail::settled(options))) {}
+
+StreamReceiver::StreamReceiver(std::unique_ptr<detail::ReceiverDriver> driver) noexcept
+    : driver_(std::move(driver)) {}
+
+StreamReceiver detail::Rounds::open_receiver(const Group& group, const ReceiverOptions& options,
+                                             LabelHash label) {
+  return StreamReceiver(std::make_unique<ReceiverDriver>(group, settled(options), label));
+}
+
+void detail::Rounds::answer(StreamReceiver& receiver, StreamId stream, Bytes message) {
+  receiver.driver_->with_protocol(
+      [&](ReceiverProtocol& protocol) { protocol.answer(stream, message); });
+}
 
 StreamReceiver::StreamReceiver(StreamReceiver&& other) noexcept = default;
 

@@ -9,6 +9,14 @@ using detail::SenderProtocol;
 StreamSender::StreamSender(const Group& group, const SenderOptions& options)
     : driver_(std::make_unique<detail::SenderDriver>(group, options)) {}
 
+StreamSender::StreamSender(std::unique_ptr<detail::SenderDriver> driver) noexcept
+    : driver_(std::move(driver)) {}
+
+StreamSender detail::Rounds::open_sender(const Group& group, const SenderOptions& options,
+                                         LabelHash label) {
+  return StreamSender(std::make_unique<SenderDriver>(group, options, label));
+}
+
 StreamSender::StreamSender(StreamSender&& other) noexcept = default;
 
 StreamSender& StreamSender::operator=(StreamSender&& other) noexcept {

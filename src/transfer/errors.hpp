@@ -1,31 +1,29 @@
-// How a transfer ends early. It leaves signals to its program, which should ignore SIGPIPE and
-// SIGXFSZ, so that those come back as errors and the other end hears of them.
+// How a transfer ends early.
 #pragma once
 
-#include <stdexcept>
 #include <string>
+
+#include "base/errors.hpp"
 
 namespace verbcast::transfer {
 
-/// The file cannot be read or written.
-struct FileError : std::runtime_error {
-  FileError(const std::string& message, std::string told)
-      : runtime_error(message), for_peer(std::move(told)) {}
+/// A file cannot be read or written.
+struct FileError : Error {
+  FileError(const std::string& message, std::string told, Status status = Status::system)
+      : Error(status, message), for_peer(std::move(told)) {}
 
   std::string for_peer;  ///< Without our paths, which are none of the other end's business.
 };
 
-/// How the program asks a transfer to stop.
-struct StopSource {
-  bool (*requested)() noexcept = nullptr;
-  /// Whether an output that nobody reads has had its grace since the request.
-  bool (*overdue)() noexcept = nullptr;
-  int fd = -1;  ///< Readable once requested().
+/// The program's KeepGoing has said no.
+struct Stopped : Error {
+  Stopped() : Error(Status::closed, "the transfer was stopped") {}
 };
 
-/// A stop came while nothing read the output.
-struct OutputBlocked : std::runtime_error {
-  using runtime_error::runtime_error;
-};
+/// The other end has sent what no verbcast would.
+[[noreturn]] inline void fail_as_foreign() {
+  throw Error(Status::unsupported,
+              "the stream on this group is not a whole file from this version of 'verbcast put'");
+}
 
 }  // namespace verbcast::transfer

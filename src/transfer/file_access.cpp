@@ -91,6 +91,12 @@ const char* why_irreplaceable(const std::filesystem::path& path) {
   return nullptr;
 }
 
+// A folder that may be written but not read cannot be opened, but its file system can be synced.
+int sync_folder(const std::filesystem::path& folder, int file) {
+  const detail::Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return (opened ? fsync(opened.get()) : syncfs(file)) < 0 && errno != EINVAL ? errno : 0;
+}
+
 std::string path_of_descriptor(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
 
 std::uint64_t room_on_device(int fd) noexcept {

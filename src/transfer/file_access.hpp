@@ -18,6 +18,9 @@ std::vector<std::string> inherit_access(int fd, const std::filesystem::path& old
 /// Null if renaming a file over the existing `path` should work; otherwise why it would not.
 const char* why_irreplaceable(const std::filesystem::path& path);
 
+/// Waits until the names in `folder` are on the disk, and returns 0 or an errno. `file` is in it.
+int sync_folder(const std::filesystem::path& folder, int file);
+
 /// A name that opens the same file as `fd`, through /proc.
 std::string path_of_descriptor(int fd);
 /// The bytes of a block device from the offset of `fd` on.

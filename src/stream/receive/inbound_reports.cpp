@@ -44,7 +44,20 @@ Time InboundStream::confirms_alone_at() const noexcept {
 Time InboundStream::deadline() const noexcept {
   if (sender_done_) return never;
   return std::min({report_due(), silence_due(), subtree_ ? subtree_->due() : never,
-                   is_in_tree() ? confirms_alone_at() : never});
+                   is_in_tree() ? confirms_alone_at() : never,
+                   answers_ ? answers_->deadline() : never});
+}
+
+void InboundStream::answer(Bytes message) {
+  if (!answers_) answers_ = std::make_unique<AnswerQueue>();
+  answers_->push(message);
+}
+
+bool InboundStream::poll_answer(Answer& packet, Time now) {
+  if (!answers_ || sender_done_) return false;
+  packet.stream = stream_;
+  packet.receiver = context_.id;
+  return answers_->poll(packet, jitter_, now);
 }
 
 std::uint32_t InboundStream::round_serial() const noexcept {

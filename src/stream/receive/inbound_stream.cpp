@@ -137,6 +137,8 @@ void InboundStream::on_verdict(const Verdict& verdict) {
     leave_tree(last_heard_);
   } else if (verdict.kind == Kind::slow && !over_ && !std::exchange(told_slow_, true)) {
     notices_.push_back({.kind = Delivery::Kind::slow, .stream = stream_});
+  } else if (verdict.kind == Kind::heard && answers_) {
+    answers_->on_heard(verdict.answered);
   }
   if (!verdict.has_parent || state_ != Report::State::following || in_team_) return;
   parent_ = verdict.parent;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver/protocol.hpp"
+#include "stream/receive/answer_queue.hpp"
 #include "stream/receive/assembler.hpp"
 #include "stream/receive/path_statistics.hpp"
 #include "stream/receive/receive_window.hpp"
@@ -94,6 +95,11 @@ class InboundStream {
   /// It has an effect only once the end has been taken.
   void confirm() noexcept;
   void leave(std::string_view reason);
+
+  /// As in Rounds.
+  void answer(Bytes message);
+  /// Fills in `packet` if one is due.
+  bool poll_answer(Answer& packet, Time now);
 
   /// Fills in `report` if one is due; with `at_once`, however recent the last was.
   bool poll_report(Report& report, Time now, bool at_once = false);
@@ -214,6 +220,7 @@ class InboundStream {
   std::optional<Parent> parent_;
   Time direct_until_{};               // After a summons, the parent is passed over until then.
   std::unique_ptr<Subtree> subtree_;  // From the first child on.
+  std::unique_ptr<AnswerQueue> answers_;  // From the first answer on.
   Time confirmed_at_ = never;
   Time waiting_since_ = never;  // For the program or a repair, at packet `waiting_at_`.
   Sequence waiting_at_ = 0;

@@ -47,7 +47,7 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Way way, Time no
 }
 
 ReceiverProtocol::Followed* ReceiverProtocol::addressee(PacketType type, Time now) {
-  if (type == PacketType::notice || type == PacketType::reach) return nullptr;
+  if (type == PacketType::notice || type == PacketType::reach || type == PacketType::answer) return nullptr;
   if (type != PacketType::heartbeat) {
     // One that is over here may still have children, or await the sender's last word.
     const auto found = std::ranges::find_if(streams_, [this](const InboundStream& each) {
@@ -61,6 +61,10 @@ ReceiverProtocol::Followed* ReceiverProtocol::addressee(PacketType type, Time no
     if (const auto stream = each++; stream->timed_out_before_welcome()) forget(stream);
   }
   const Heartbeat& heartbeat = decoder_.heartbeat();
+  if (label_ != LabelHash::none && label_of(heartbeat.stream) != label_) {
+    heard_another_label_ = true;
+    return nullptr;
+  }
   Followed* const known = find(heartbeat.stream);
   return known != nullptr || (heartbeat.flags & not_joinable) != 0 ? known
                                                                    : add(heartbeat.stream, now);
@@ -157,6 +161,10 @@ Status ReceiverProtocol::receive_into(StreamId stream, std::uint64_t number,
   return lent ? Status::ok : Status::invalid_argument;
 }
 
+void ReceiverProtocol::answer(StreamId stream, Bytes message) {
+  if (InboundStream* const found = find(stream)) found->answer(message);
+}
+
 void ReceiverProtocol::confirm(StreamId stream) noexcept {
   if (InboundStream* const found = find(stream)) found->confirm();
 }
@@ -189,6 +197,8 @@ void ReceiverProtocol::transmit(Time now) {
     if (const auto reach = stream.inlet.transmit(sink_, now))
       sink_.send_one(stream.sender(), encoder_.encode(*reach));
     send_report(stream, now, false);
+    while (stream.poll_answer(answer_, now))
+      sink_.send_one(stream.sender(), encoder_.encode(answer_));
   }
   if (door_ && now >= door_->next_knock) knock(*door_, now);
 }

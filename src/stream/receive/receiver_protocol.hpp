@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "stream/relay/inlet.hpp"
+#include "stream/rounds.hpp"
 
 namespace verbcast::detail {
 
@@ -23,6 +24,10 @@ class ReceiverProtocol final : public Protocol {
 
   /// Asks the sender at that address for the stream of `group`, while none is heard from there.
   void knock_at(const Peer& sender, const Gid& group) noexcept { door_ = {sender, group}; }
+
+  /// As in Rounds.
+  void follow_only(LabelHash label) noexcept { label_ = label; }
+  void answer(StreamId stream, Bytes message);
 
   /// The deliveries are valid until the next call.
   std::span<const Delivery> take();
@@ -58,6 +63,7 @@ class ReceiverProtocol final : public Protocol {
     return std::ranges::none_of(streams_, &InboundStream::owes_final_report);
   }
   [[nodiscard]] StreamCounters counters() const noexcept;
+  [[nodiscard]] bool has_heard_another_label() const noexcept { return heard_another_label_; }
   /// As given to knock_at().
   [[nodiscard]] std::optional<Peer> door() const noexcept {
     return door_ ? std::optional(door_->sender) : std::nullopt;
@@ -105,8 +111,11 @@ class ReceiverProtocol final : public Protocol {
   StreamCounters counters_;  // Of no stream, or of one that is forgotten.
   std::vector<Delivery> batch_;
   std::optional<Door> door_;
+  LabelHash label_ = LabelHash::none;
+  bool heard_another_label_ = false;
   Decoder decoder_;
   Report report_;
+  Answer answer_;
   ControlEncoder encoder_;
 };
 

@@ -4,10 +4,21 @@
 
 namespace verbcast::detail {
 
+void Admission::set_limits(std::size_t least, std::size_t most) noexcept {
+  min_receivers_ = least;
+  max_receivers_ = most;
+  started_ = started_ || (receivers_.size() >= least && !held_);
+  counts_silent_ = false;
+}
+
 bool Admission::has_place_for(ReceiverId id, bool stream_ended) {
   // A hello that gets no answer is repeated, and by then there may be a place.
   if (is_calling_roll()) return false;
-  if (receivers_.size() < max_receivers_ && !stream_ended) return true;
+  std::size_t taken = receivers_.size();
+  if (!counts_silent_ && taken >= max_receivers_) {
+    for (const Branch& each : receivers_.branches()) taken -= each.silent ? each.members.size() : 0;
+  }
+  if (taken < max_receivers_ && !stream_ended) return true;
   const char* const reason =
       stream_ended ? "the stream has ended" : "the sender has all the receivers that it takes";
   log_line(LogLevel::debug, "refused receiver {}: {}", id, reason);

@@ -24,8 +24,12 @@ class Admission {
 
   /// The receivers that have yet to come before the start.
   [[nodiscard]] std::size_t awaited() const noexcept {
-    return started_ ? 0 : min_receivers_ - receivers_.size();
+    return started_ ? 0 : min_receivers_ - std::min(min_receivers_, receivers_.size());
   }
+
+  /// For a transfer. From now on, the stream starts with `least` receivers, and has places for
+  /// `most` that answer: one that has died keeps nobody out until its deadline.
+  void set_limits(std::size_t least, std::size_t most) noexcept;
 
   /// For a hello. False if the receiver is refused, or must say hello again later.
   bool has_place_for(ReceiverId id, bool stream_ended);
@@ -48,6 +52,7 @@ class Admission {
   std::size_t min_receivers_;
   std::size_t max_receivers_;
   bool started_;
+  bool counts_silent_ = true;
   Serial must_have_heard_ = 0;
   std::optional<Held> held_;
   Duration roll_call_length_{};

@@ -70,6 +70,9 @@ struct Branch {
   bool silent = false;   ///< It has not answered within answer_time().
   bool stuck = false;    ///< It answers, but its program has taken nothing lately.
   bool stalled = false;  ///< It has passed the deadline, and is still waited for.
+  // Only in a transfer.
+  bool passed = false;  ///< The stream goes on as if it had no window, and it may get a gap.
+  bool aside = false;   ///< Besides that, its path counts for nothing, and it gets no repairs.
 
   /// While it has no head: the likely parents among its members, and how often they were summoned.
   PositionSet leaders{};

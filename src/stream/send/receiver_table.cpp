@@ -97,7 +97,7 @@ void ReceiverTable::note_news(std::span<const ReceiverNews> news, Time now) {
 void ReceiverTable::offer_parent(Branch& branch, Duration spacing, Time now) {
   constexpr Duration longest_gap = std::chrono::seconds(30);
   RosterEntry* const member = branch.head ? roster_.at(*branch.head) : nullptr;
-  if (member == nullptr || now < member->may_adopt_at) return;
+  if (member == nullptr || member->aside || now < member->may_adopt_at) return;
   const RosterEntry* const parent = roster_.parent_for(member->welcome.position);
   if (parent == nullptr) return;
   const bool had_settled = now - member->may_adopt_at > 8 * member->adoption_gap;
@@ -158,6 +158,53 @@ void ReceiverTable::note_path(Position position, bool relayed, const char* reaso
   }
   log_line(LogLevel::info, "stream {}: the rank {} is {}{}", stream_, name_of(position),
            relayed ? "relayed: " : "reached by multicast again", reason);
+}
+
+void ReceiverTable::on_answer(RosterEntry& member, const Answer& packet) {
+  member.answers.add(packet);
+  while (std::optional<std::string> whole = member.answers.pop())
+    events_.push({answered, member.id, member.address, {}, std::move(*whole)});
+  verdicts_.push(
+      {.kind = Verdict::Kind::heard, .receiver = member.id, .answered = member.answers.heard()});
+}
+
+void ReceiverTable::set_aside(ReceiverId id, bool aside) {
+  RosterEntry* const member = roster_.find(id);
+  if (member == nullptr) return;
+  member->aside = aside;
+  if (!aside) return;
+  const Position position = member->welcome.position;
+  roster_.depose(PositionSet(PositionRange::of(position)));
+  Branch* const branch = branches_.holding(position);
+  if (branch != nullptr && branch->members.size() > 1) dissolve(*branch);
+}
+
+void ReceiverTable::pass_stragglers(Duration patience, Time now) {
+  // Longer than a busy host keeps a process from its core.
+  const Duration for_silence = std::min<Duration>(patience, 4 * keepalive);
+  for (Branch& each : branches_.all()) {
+    const RosterEntry* const only =
+        each.members.size() == 1 ? roster_.at(each.members.ranges().front().first) : nullptr;
+    each.aside = only != nullptr && only->aside;
+  }
+  const bool any_healthy = std::ranges::any_of(
+      branches(), [](const Branch& each) { return !each.silent && !each.stuck && !each.aside; });
+  for (Branch& each : branches_.all()) {
+    const bool holds_up = (each.silent && now - each.last_report >= for_silence) ||
+                          (each.stuck && now - each.last_consumed >= patience);
+    each.passed = each.aside || (any_healthy && holds_up);
+  }
+  summary_.reset();
+}
+
+std::vector<Pace> ReceiverTable::paces() const {
+  std::vector<Pace> all;
+  for (const Branch& each : branches()) {
+    const RosterEntry* const witness = roster_.at(each.witness);
+    if (witness != nullptr && !each.silent && !each.aside)
+      all.push_back({witness->id, std::min(each.path.rate(), each.ceiling)});
+  }
+  return all;
 }
 
 bool ReceiverTable::drop(ReceiverId id, SenderEvent::Kind kind, std::string reason) {
@@ -344,13 +391,14 @@ ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
   bool any_answers = false;
   bool any_healthy = false;
   for (const Branch& each : branches()) {
+    if (each.aside) continue;
     any_answers = any_answers || !each.silent;
     any_healthy = any_healthy || (!each.silent && !each.stuck);
     if (any_healthy) break;
   }
 
   constexpr Sequence far = std::numeric_limits<Sequence>::max();
-  Summary worst{far, far, far, far, far, far, far, far, HUGE_VAL, HUGE_VAL, {}, never};
+  Summary worst{far, far, far, far, far, far, far, far, far, HUGE_VAL, HUGE_VAL, {}, never};
   for (const Branch& each : branches()) {
     worst.acknowledged = std::min(worst.acknowledged, each.acknowledged);
     worst.send_limit = std::min(worst.send_limit, each.send_limit);
@@ -358,9 +406,11 @@ ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
     if (!each.head || !each.has_parent) ++worst.reporters;
     worst.best_rate = std::max(worst.best_rate, each.path.rate());
     worst.any_silent = worst.any_silent || each.silent;
+    if (!each.passed) worst.awaited = std::min(worst.awaited, each.acknowledged);
+    if (each.aside) continue;
     if (!any_healthy || (!each.silent && !each.stuck)) {
       worst.healthy_send_limit = std::min(worst.healthy_send_limit, each.send_limit);
-    } else if (!each.silent) {
+    } else if (!each.silent && !each.passed) {
       worst.stuck_consumed = std::min(worst.stuck_consumed, each.consumed);
       worst.stuck_send_limit = std::min(worst.stuck_send_limit, each.send_limit);
     }

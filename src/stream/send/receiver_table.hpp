@@ -34,6 +34,7 @@ class ReceiverTable {
     Sequence healthy_send_limit = 0;
     Sequence stuck_consumed = 0;
     Sequence stuck_send_limit = 0;
+    Sequence awaited = 0;  ///< `acknowledged`, over those that are not passed.
     // These leave out the silent.
     Serial flight_limit = 0;
     std::size_t flight = 0;  ///< The packets that may be unreported.
@@ -102,6 +103,15 @@ class ReceiverTable {
   void let_lapse(const Branch& branch);
   /// Answers a report from a receiver that is not, or no longer, in the table.
   void turn_away(ReceiverId id, bool may_return);
+
+  /// Takes in a receiver's Answer, and raises an event for each that is whole.
+  void on_answer(RosterEntry& member, const Answer& packet);
+  /// While a receiver is aside, the stream takes no account of it.
+  void set_aside(ReceiverId id, bool aside);
+  /// Passes each branch that has held up a healthy one for `patience`, or is aside.
+  void pass_stragglers(Duration patience, Time now);
+  /// Of the branches that answer, and are not aside.
+  [[nodiscard]] std::vector<Pace> paces() const;
 
   /// Tells the program that a receiver is relayed, or is no longer.
   void note_path(Position position, bool relayed, const char* reason);

@@ -7,6 +7,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "stream/send/answer_inbox.hpp"
 #include "stream/tree_shape.hpp"
 #include "stream/wire/control.hpp"
 
@@ -26,6 +27,9 @@ struct RosterEntry {
 
   Time may_adopt_at{};  ///< Until then it gets no new parent.
   Duration adoption_gap{};
+
+  AnswerInbox answers{};
+  bool aside = false;  ///< As in ReceiverTable::set_aside().
 };
 
 class Roster {

@@ -13,12 +13,13 @@ constexpr Duration least_round_trip = std::chrono::microseconds(10);
 
 SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
                                std::size_t packet_size, PacketSink& sink,
-                               std::uint64_t first_message, Position fan)
+                               std::uint64_t first_message, Position fan, bool carries_rounds)
     : link_(sink.link()),
       sizes_window_(options.window == 0),
       program_checks_data_(options.program_checks_data),
       may_relay_(true),
       evicts_(options.slow_receiver == SlowReceiver::evict),
+      carries_rounds_(carries_rounds),
       window_(stream, sizes_window_ ? automatic_window(link_.rate_mbps, {}) : options.window,
               packet_size, first_message),
       receivers_(stream, options.min_receivers, fan),
@@ -31,7 +32,7 @@ SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
           sink),
       emitter_(stream, relays_, window_.slots()),
       admission_(std::make_unique<Admission>(options, receivers_)),
-      policy_(SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
+      policy_(carries_rounds ? SlowReceiverPolicy::for_rounds(options.deadline) : SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
       rate_(options.max_rate, options.deadline / 8, window_, receivers_, emitter_),
       heartbeats_({.flags = policy_->heartbeat_flags(), .longest_block = options.deadline / 4},
                   window_, receivers_, emitter_, relays_) {
@@ -75,6 +76,7 @@ void SenderProtocol::handle(Bytes packet, const Peer& source, Time now) {
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::report) return handle(decoder_.report(), source, now);
   if (type == PacketType::reach) return on_reach(decoder_.reach(), source, now);
+  if (type == PacketType::answer) return on_programs_answer(decoder_.answer());
   ++emitter_.counters().dropped_malformed;
   if (type != PacketType::other_version || now < next_version_event_) return;
   next_version_event_ = now + std::chrono::seconds(1);
@@ -132,6 +134,16 @@ void SenderProtocol::handle(const Reach& reach, std::optional<Position> position
   if (!may_relay_ || (position && !receivers_.has(*position))) return;
   relays_.on_reach(reach, position, source, window_.packet_size(), now);
   if (reach.asks_for_heartbeat || reach.stream == StreamId{}) heartbeats_.answer_call();
+}
+
+void SenderProtocol::on_programs_answer(const Answer& answer) {
+  RosterEntry* const member = receivers_.find(answer.receiver);
+  if (!carries_rounds_ || answer.stream != emitter_.stream() || member == nullptr) {
+    ++emitter_.counters().dropped_foreign;
+    return;
+  }
+  ++emitter_.counters().reports;
+  receivers_.on_answer(*member, answer);
 }
 
 void SenderProtocol::on_stranger(const Report& report, const Peer& source, Time now) {
@@ -206,6 +218,11 @@ void SenderProtocol::on_progress(const Report& report, Time now) {
   if (receivers_.note_progress(*branch, report, window_.sent(), now)) heartbeats_.reset_backoff();
   if (branch->acknowledged < window_.oldest() && !report.needs.empty())
     heartbeats_.announce_window();
+  if (branch->aside) {
+    // When its turn comes, what it has lost meanwhile says nothing of its path.
+    branch->last_progress = now;
+    return rate_.restart(*branch);
+  }
   if (repairer_.plan(*branch, report.needs) && branch->acknowledged == acknowledged &&
       Repairer::note_futile(*branch, now) && may_relay_) {
     branch->members.size() == 1 ? relays_.on_large_packets_lost(report.position, now)
@@ -305,7 +322,7 @@ void SenderProtocol::release() {
   const Sequence before = acknowledged >= sent && window_.waiting() == 0
                               ? sent
                               : block_start(std::min(acknowledged, sent));
-  window_.release(std::max(before, policy_->drop_before(window_)));
+  window_.release(std::max(before, policy_->drop_before(receivers_.summary(), window_)));
   repairer_.release();
 }
 

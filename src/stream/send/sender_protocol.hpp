@@ -16,10 +16,10 @@ namespace verbcast::detail {
 
 class SenderProtocol final : public Protocol {
  public:
-  /// A stream that any receiver may join. `fan` is as in TreeShape.
+  /// A stream that any receiver may join. `fan` is as in TreeShape; for the last, see rounds.hpp.
   SenderProtocol(StreamId stream, const SenderOptions& options, std::size_t packet_size,
                  PacketSink& sink, std::uint64_t first_message = 0,
-                 Position fan = TreeShape::usual_fan);
+                 Position fan = TreeShape::usual_fan, bool carries_rounds = false);
   /// A rank's stream in a team. Its receivers are fixed, and follow it from the start with a window
   /// like ours. They are never given up, nobody else is heard, and while idle it is silent.
   SenderProtocol(StreamId stream, const TreeShape& ranks, std::size_t window,
@@ -38,6 +38,15 @@ class SenderProtocol final : public Protocol {
   }
   void finish() noexcept;
   void evict(ReceiverId receiver, const char* reason) { receivers_.evict(receiver, reason); }
+  // These are for a stream that carries rounds.
+  void set_limits(std::size_t least, std::size_t most) { admission_->set_limits(least, most); }
+  void set_patience(std::optional<Duration> patience) noexcept { policy_->set_patience(patience); }
+  void set_aside(ReceiverId receiver, bool aside) { receivers_.set_aside(receiver, aside); }
+  /// The receiver has all that it needs.
+  void dismiss(ReceiverId receiver) { receivers_.remove(receiver, SenderEvent::Kind::confirmed); }
+  /// Undoes SenderOptions::program_checks_data.
+  void check_all_data() noexcept { program_checks_data_ = false; }
+
   /// A rank has left the team.
   void forget(Position rank) { receivers_.forget(rank); }
   /// The part of the paths' rate to use, while the rest is for others who send at the same time.
@@ -114,6 +123,7 @@ class SenderProtocol final : public Protocol {
   void on_progress(const Report& report, Time now);
 
   void on_reach(const Reach& reach, const Peer& source, Time now);
+  void on_programs_answer(const Answer& answer);
 
   void review_receivers(Time now);
   void review_relays(Time now);
@@ -139,6 +149,7 @@ class SenderProtocol final : public Protocol {
   bool program_checks_data_ = false;
   bool may_relay_ = false;
   bool evicts_ = false;
+  bool carries_rounds_ = false;
   std::optional<Gid> group_;
   SendWindow window_;
   ReceiverTable receivers_;

@@ -63,7 +63,8 @@ class RunAheadPolicy final : public EvictPolicy {
       const ReceiverTable::Summary& /*receivers*/) const noexcept override {
     return std::numeric_limits<Serial>::max();
   }
-  [[nodiscard]] Sequence drop_before(const SendWindow& window) const noexcept override {
+  [[nodiscard]] Sequence drop_before(const ReceiverTable::Summary& /*receivers*/,
+ const SendWindow& window) const noexcept override {
     return window.start_of_newer_half();
   }
   [[nodiscard]] bool readmits(const StreamPosition& position) const noexcept override {
@@ -82,7 +83,34 @@ class RunAheadPolicy final : public EvictPolicy {
   }
 };
 
+/// What only passed receivers lack is dropped once it fills half of the window. A program that
+/// takes nothing is not at fault here, since its answers tell the transfer whether it is at work.
+class RoundsPolicy final : public EvictPolicy {
+ public:
+  using EvictPolicy::EvictPolicy;
+
+  [[nodiscard]] Sequence drop_before(const ReceiverTable::Summary& receivers,
+                                     const SendWindow& window) const noexcept override {
+    if (receivers.awaited == receivers.acknowledged) return 0;
+    return std::min(block_start(receivers.awaited), window.start_of_newer_half());
+  }
+  [[nodiscard]] std::uint8_t heartbeat_flags() const noexcept override {
+    return Heartbeat::runs_ahead;
+  }
+
+ private:
+  void enforce(ReceiverTable& receivers, Branch& branch, Fault fault,
+               const StreamPosition& position) const override {
+    if (fault == Fault::silent || (fault == Fault::not_repaired && !branch.aside))
+      EvictPolicy::enforce(receivers, branch, fault, position);
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<SlowReceiverPolicy> SlowReceiverPolicy::for_rounds(Duration deadline) {
+  return std::make_unique<RoundsPolicy>(deadline);
+}
 
 std::unique_ptr<SlowReceiverPolicy> SlowReceiverPolicy::make(SlowReceiver kind, Duration deadline) {
   if (kind == SlowReceiver::wait) return std::make_unique<WaitPolicy>(deadline);
@@ -110,6 +138,7 @@ void SlowReceiverPolicy::review(ReceiverTable& receivers, const StreamPosition& 
       enforce(receivers, each, fault_of(each, position, deadline_, now), position);
     }
   });
+  if (patience_) receivers.pass_stragglers(*patience_, now);
 }
 
 SlowReceiverPolicy::Fault SlowReceiverPolicy::fault_of(const Branch& branch,

@@ -20,6 +20,8 @@ class SlowReceiverPolicy {
   static std::unique_ptr<SlowReceiverPolicy> make(SlowReceiver kind, Duration deadline);
   /// For teams, whose ranks may compute for hours: it waits, and has no deadline.
   static std::unique_ptr<SlowReceiverPolicy> wait_indefinitely();
+  /// For transfers, which can send anything again: see stream/rounds.hpp.
+  static std::unique_ptr<SlowReceiverPolicy> for_rounds(Duration deadline);
 
   SlowReceiverPolicy(const SlowReceiverPolicy&) = delete;
   SlowReceiverPolicy& operator=(const SlowReceiverPolicy&) = delete;
@@ -35,7 +37,8 @@ class SlowReceiverPolicy {
     return receivers.flight_limit;
   }
   /// The packets before this one are released even if a receiver lacks them.
-  [[nodiscard]] virtual Sequence drop_before(const SendWindow& /*window*/) const noexcept {
+  [[nodiscard]] virtual Sequence drop_before(const ReceiverTable::Summary& /*receivers*/,
+ const SendWindow& /*window*/) const noexcept {
     return 0;
   }
   /// Whether a receiver that is evicted for its silence could still be served as it expects.
@@ -44,6 +47,8 @@ class SlowReceiverPolicy {
   }
   [[nodiscard]] virtual std::uint8_t heartbeat_flags() const noexcept { return 0; }
 
+  /// How long a stuck receiver may hold up the others before it is passed. With none, nobody is.
+  void set_patience(std::optional<Duration> patience) noexcept { patience_ = patience; }
   /// Looks for receivers that have passed the deadline, if that is due.
   void review(ReceiverTable& receivers, const StreamPosition& position, Time now);
   [[nodiscard]] Time next_review() const noexcept { return next_review_; }
@@ -65,6 +70,7 @@ class SlowReceiverPolicy {
 
   Duration deadline_;
   Time next_review_;
+  std::optional<Duration> patience_;
 };
 
 }  // namespace verbcast::detail

@@ -17,7 +17,9 @@ class VerdictQueue {
 
   void push(const Verdict& verdict) {
     if (const auto known = places_.find(verdict.receiver); known != places_.end()) {
-      *known->second = verdict;
+      // A receiver repeats an answer soon, so that verdict is the one to lose.
+      if (verdict.kind != Verdict::Kind::heard || known->second->kind == verdict.kind)
+        *known->second = verdict;
     } else if (size() < capacity) {
       places_[verdict.receiver] = verdicts_.insert(verdicts_.end(), verdict);
     }

@@ -50,6 +50,15 @@ Bytes ControlEncoder::encode(const Route& route) noexcept {
   return seal(PacketHeader::of(PacketType::route, route.stream), 0, 0, route);
 }
 
+Bytes ControlEncoder::encode(const Answer& answer) noexcept {
+  return seal(PacketHeader::of(PacketType::answer, answer.stream), 0, 0, answer);
+}
+
+void trace(const Answer& answer, const Peer* source) noexcept {
+  trace_packet(source, "answer of {} on stream {}: {} bytes at {}", answer.receiver, answer.stream,
+               answer.bytes.size(), answer.offset);
+}
+
 void trace(const Heartbeat& heartbeat, const Peer* source) noexcept {
   trace_packet(source, "heartbeat of stream {}: flags {:#x}, packets {} to {}, {} verdicts",
                heartbeat.stream, heartbeat.flags, heartbeat.oldest, heartbeat.sent,

@@ -55,6 +55,7 @@ struct Verdict {
     dismissed = 4,  ///< The receiver no longer counts, for good.
     lapsed = 5,     ///< The receiver no longer counts, but may say hello again.
     adopted = 6,    ///< The receiver is to report to a parent in the feedback tree.
+    heard = 7,      ///< The sender has the receiver's answers up to `answered`.
   };
 
   Kind kind = Kind::welcome;
@@ -66,12 +67,14 @@ struct Verdict {
   bool has_parent = false;          ///< Of a welcome or an adoption, as is the next.
   Parent parent{};
   std::string reason{};  ///< Of a refusal or an eviction; up to max_text_size.
+  std::uint32_t answered = 0;
 
   static void fields(auto& wire, auto& self) {
     wire(self.kind, self.receiver, self.reason, self.has_parent);
     if (self.has_parent) wire(self.parent);
     if (self.kind == Kind::welcome)
       wire(self.position, self.first_packet, self.first_message, self.window);
+    if (self.kind == Kind::heard) wire(self.answered);
   }
 };
 
@@ -191,6 +194,20 @@ struct Report {
   }
 };
 
+/// Some bytes of what a receiver's program tells the sender's; see stream/rounds.hpp.
+struct Answer {
+  static constexpr std::size_t max_bytes = 200;  ///< So that it fits min_packet_size.
+
+  StreamId stream{};
+  ReceiverId receiver{};
+  std::uint32_t offset = 0;
+  std::vector<std::byte> bytes{};
+
+  static void fields(auto& wire, auto& self) {
+    wire(self.stream, self.receiver, self.offset, self.bytes);
+  }
+};
+
 /// What a rank of a team waits for, or why it has failed. Streams cannot say either: a rank that
 /// awaits a broadcast sends nothing, and the others read its stream only when they expect data.
 struct Notice {
@@ -236,6 +253,7 @@ class ControlEncoder {
   Bytes encode(const Notice& notice) noexcept;
   Bytes encode(const Reach& reach) noexcept;
   Bytes encode(const Route& route) noexcept;
+  Bytes encode(const Answer& answer) noexcept;
 
  private:
   Bytes seal(PacketHeader header, std::uint8_t flags, std::uint32_t serial,
@@ -250,5 +268,6 @@ void trace(const Report& report, const Peer* source) noexcept;
 void trace(const Notice& notice, const Peer* source) noexcept;
 void trace(const Reach& reach, const Peer* source) noexcept;
 void trace(const Route& route, const Peer* source) noexcept;
+void trace(const Answer& answer, const Peer* source) noexcept;
 
 }  // namespace verbcast::detail

@@ -35,6 +35,8 @@ bool is_valid(const Notice& notice) noexcept {
 
 bool is_valid(const Reach& reach) noexcept { return reach.starved <= both_stripes; }
 
+bool is_valid(const Answer& answer) noexcept { return answer.bytes.size() <= Answer::max_bytes; }
+
 bool is_valid(const Route& route) noexcept {
   return route.children.size() <= Route::most_children &&
          std::ranges::all_of(route.children, [](const Route::Child& each) {
@@ -71,6 +73,7 @@ PacketType Decoder::decode_control(Bytes packet, const Peer& source) {
     case PacketType::notice: return read(notice_);
     case PacketType::reach: return read(reach_);
     case PacketType::route: return read(route_);
+    case PacketType::answer: return read(answer_);
     default: return PacketType::malformed;
   }
 }

@@ -31,6 +31,7 @@ class Decoder {
   [[nodiscard]] const Notice& notice() const noexcept { return notice_; }
   [[nodiscard]] const Reach& reach() const noexcept { return reach_; }
   [[nodiscard]] const Route& route() const noexcept { return route_; }
+  [[nodiscard]] const Answer& answer() const noexcept { return answer_; }
   /// Of other_version: what to tell the user.
   [[nodiscard]] std::string version_mismatch(const Peer& source) const;
 
@@ -44,6 +45,7 @@ class Decoder {
   Notice notice_;
   Reach reach_;
   Route route_;
+  Answer answer_;
 };
 
 }  // namespace verbcast::detail

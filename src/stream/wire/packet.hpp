@@ -63,6 +63,7 @@ enum class PacketType : std::uint8_t {
   reach = 6,
   route = 7,
   piece = 8,
+  answer = 9,  ///< Only in transfers.
   // Never on the wire, where a type has four bits: what the Decoder says of other packets.
   malformed = 16,
   other_version = 17,

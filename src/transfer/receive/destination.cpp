@@ -1,4 +1,4 @@
-#include "transfer/destination.hpp"
+#include "transfer/receive/destination.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 
 #include "base/write_all.hpp"
 #include "transfer/file_access.hpp"
-#include "transfer/output_name.hpp"
+#include "transfer/receive/output_name.hpp"
 
 namespace verbcast::transfer {
 namespace {
@@ -25,28 +25,38 @@ bool is_same_file(int fd, const struct stat& file) noexcept {
   return fstat(fd, &status) == 0 && status.st_dev == file.st_dev && status.st_ino == file.st_ino;
 }
 
+std::string without_trailing_slashes(const std::string& path) {
+  const std::size_t last = path.find_last_not_of('/');
+  return last == std::string::npos ? path : path.substr(0, last + 1);
+}
+
 }  // namespace
 
-Destination::Destination(const std::string& path, const StopSource& stop)
-    : name_(path == "-" ? "the output" : "'" + path + "'"), stop_(stop) {
-  const OutputName output = resolve_output(path);
+Destination::Destination(const std::string& path, const FileReceiverOptions& options)
+    : options_(options), given_(without_trailing_slashes(path)), name_(path == "-" ? "the output" : "'" + path + "'") {
+  const OutputName output = resolve_output(given_);
   if (output.descriptor) {
     open_descriptor(*output.descriptor, output.path);
     return;
   }
   struct stat status{};
-  const bool exists = stat(path.c_str(), &status) == 0;
+  const bool exists = stat((options.mirror ? given_ : path).c_str(), &status) == 0;
   if (!exists && errno != ENOENT) fail(errno);
   on_disk_ = !exists || S_ISREG(status.st_mode) || S_ISBLK(status.st_mode);
-  if (exists && !S_ISREG(status.st_mode)) {
+  existing_ = status.st_mode;
+  if (exists && !S_ISREG(existing_) && !S_ISDIR(existing_)) {
+    if (options.dry_run) return;
     // Exclusive, so that nobody mounts a device while it is being written either.
-    file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC | (on_disk_ ? O_EXCL : 0)));
+    file_ = Descriptor(open(given_.c_str(), O_WRONLY | O_CLOEXEC | (on_disk_ ? O_EXCL : 0)));
     if (!file_ && errno == EBUSY && on_disk_) refuse(in_use);
     if (!file_) fail(errno);
     return;
   }
   target_ = output.path;
-  if (!target_.has_filename()) fail(ENOENT);
+  if (path.empty()) fail(ENOENT);
+  if (!exists && path != given_ && !options.mirror) existing_ = S_IFDIR;  // A slash asks for one.
+  // A mirror that is up to date needs no right to write.
+  if ((exists && S_ISDIR(existing_)) || options.mirror || options.dry_run) return;
   if (const char* const reason = why_irreplaceable(target_)) refuse(reason);
   open_temporary(0600);  // Only to fail now, if the folder takes no file.
 }
@@ -92,11 +102,20 @@ std::string Destination::temporary_name() const {
   return target_.parent_path() / fmt::format(".verbcast-{:08x}{:08x}", random(), random());
 }
 
-void Destination::begin(const Offer& offer) {
+void Destination::require_to_take(Offer::Kind kind) const {
+  if (kind == Offer::Kind::folder && (is_direct() || S_ISREG(existing_)))
+    refuse("the source is a folder, and this is not");
+  if (kind != Offer::Kind::folder && S_ISDIR(existing_))
+    refuse("it is a folder, and the source is one file; give the name that the file is to have");
+  if (options_.dry_run && (is_direct() || kind == Offer::Kind::pipe))
+    refuse("a dry run needs files at both ends");
+}
+
+void Destination::begin(std::optional<std::uint64_t> size) {
   // The kernel applies the umask or the folder's default ACL, as for any new file. A file that
   // replaces another stays private until commit().
-  if (!target_.empty() && access(target_.c_str(), F_OK) < 0) open_temporary(offer.mode);
-  if (on_disk_ && offer.known_size()) require_room(offer.size);
+  if (!is_direct()) open_temporary(access(target_.c_str(), F_OK) < 0 ? 0666 : 0600);
+  if (on_disk_ && size) require_room(*size);
 }
 
 void Destination::require_room(std::uint64_t size) const {
@@ -118,7 +137,7 @@ void Destination::require_room(std::uint64_t size) const {
 
 void Destination::write(Bytes bytes) {
   std::string_view rest = as_text(bytes);
-  const int error = detail::write_all(file_.get(), rest, stop_.overdue);
+  const int error = detail::write_all(file_.get(), rest, [this] { return is_stopped(); });
   if (error != 0) fail(error);
   // So that the disk works during the transfer, and commit() has little left to wait for.
   constexpr std::uint64_t worth_flushing = std::uint64_t{4} << 20;
@@ -146,20 +165,15 @@ std::vector<std::string> Destination::commit() {
   }
   if (rename(temporary_.c_str(), target_.c_str()) < 0) fail(errno);
   temporary_.clear();
-  sync_folder();
+  if (const int error = sync_folder(target_.parent_path(), file_.get())) fail(error);
   return warnings;
 }
 
-// A folder that may be written but not read cannot be opened, but its file system can be synced.
-void Destination::sync_folder() const {
-  const Descriptor folder(open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  const int error = (folder ? fsync(folder.get()) : syncfs(file_.get())) < 0 ? errno : 0;
-  if (error != 0 && error != EINVAL) fail(error);
-}
+bool Destination::is_stopped() const { return options_.keep_going && !options_.keep_going(); }
 
 void Destination::fail(int error) const {
-  if (stop_.requested() && (error == EINTR || error == ETIMEDOUT))
-    throw OutputBlocked("nothing reads " + name_);
+  if ((error == EINTR || error == ETIMEDOUT) && is_stopped())
+    throw FileError("nothing reads " + name_, "", Status::closed);
   refuse(std::generic_category().message(error));
 }
 

@@ -1,4 +1,4 @@
-#include "transfer/output_name.hpp"
+#include "transfer/receive/output_name.hpp"
 
 #include <fnmatch.h>
 #include <unistd.h>
