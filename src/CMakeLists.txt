@@ -5,8 +5,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(mnl REQUIRED IMPORTED_TARGET GLOBAL libmnl)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-# Only the headers of these, since rdma-core is loaded on first use.
-pkg_check_modules(headers REQUIRED libibverbs librdmacm libibumad)
+# Only the headers of these, since they are loaded on first use.
+pkg_check_modules(headers REQUIRED libibverbs librdmacm libibumad libcrypto>=3)
 
 include(Protocols.cmake)
 
@@ -97,6 +97,7 @@ add_library(verbcast_objects OBJECT
   endpoint/region.cpp
   endpoint/send_path.cpp
   endpoint/subscription_table.cpp
+  ${envelope_sources}
   driver/driver.cpp
   driver/endpoint_port.cpp
   driver/reply_groups.cpp
@@ -113,6 +114,7 @@ add_library(verbcast_objects OBJECT
   c/boundary.cpp
   c/datagrams.cpp
   c/endpoint.cpp
+  c/key.cpp
   c/log.cpp
   c/sa.cpp
   c/streams.cpp
@@ -125,13 +127,14 @@ target_compile_options(verbcast_objects PRIVATE -fno-semantic-interposition)
 target_compile_definitions(verbcast_objects PRIVATE VERBCAST_VERSION="${PROJECT_VERSION}")
 target_include_directories(verbcast_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(verbcast_objects SYSTEM PRIVATE ${headers_INCLUDE_DIRS})
 target_link_libraries(verbcast_objects
   PUBLIC fmt::fmt-header-only PkgConfig::isal PkgConfig::mnl Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json)
 
 # For the command, which otherwise sees only the public API.
-add_library(verbcast_environment STATIC base/environment.cpp base/sysfs.cpp base/text.cpp
-  discovery/device_drops.cpp discovery/kernel_device.cpp)
+add_library(verbcast_environment STATIC base/environment.cpp base/socket_address.cpp base/sysfs.cpp
+  base/text.cpp discovery/device_drops.cpp discovery/kernel_device.cpp)
 target_include_directories(verbcast_environment
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(verbcast_environment PRIVATE fmt::fmt)

@@ -10,6 +10,7 @@ add_executable(verbcast_cli
   escape.cpp
   get.cpp
   interfaces.cpp
+  keygen.cpp
   line_reader.cpp
   main.cpp
   meter.cpp
@@ -32,5 +33,7 @@ file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_L
 set_target_properties(verbcast_cli PROPERTIES OUTPUT_NAME verbcast INSTALL_RPATH $ORIGIN/${libraries})
 install(TARGETS verbcast_cli)
 
+add_subdirectory(copy)
 add_subdirectory(doctor)
+add_subdirectory(launch)
 add_subdirectory(selftest)

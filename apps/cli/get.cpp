@@ -6,81 +6,93 @@
 #include "meter.hpp"
 #include "session.hpp"
 #include "stop.hpp"
-#include "transfer/file_receiver.hpp"
 
 namespace cli {
 namespace {
 
-using verbcast::transfer::FileReceiver;
-using Phase = FileReceiver::Phase;
+using verbcast::TransferEvent;
 
 struct GetArguments : GroupArguments {
   std::string file;
-  std::string name;
-  std::chrono::milliseconds deadline = verbcast::ReceiverOptions{}.deadline;
+  verbcast::FileReceiverOptions options;
 };
 
-const char* when_in(Phase phase) noexcept {
-  switch (phase) {
-    case Phase::searching: return "before any sender took this receiver";
-    case Phase::sender_gone: return "while waiting for another sender";
-    case Phase::welcomed: return "while the sender waited for its other receivers";
-    default: return "during the transfer";
-  }
+/// Whether a stop came while nothing read the output.
+bool is_stop(const verbcast::Error& error) noexcept {
+  return error.status() == verbcast::Status::queue_full;
 }
 
 class Get {
  public:
   explicit Get(const GetArguments& arguments)
       : arguments_(arguments),
-        destination_(arguments.file, stop::source()),
-        output_(destination_.is_standard_output() ? Output::Stream::error : Output::Stream::output),
-        receiver_(destination_, arguments.groups.front(),
-                  {.endpoint = arguments.endpoint,
-                   .name = arguments.name,
-                   .deadline = arguments.deadline},
-                  stop::source(),
-                  {std::bind_front(&Get::on_phase, this), std::bind_front(&Get::on_offer, this),
-                   std::bind_front(&Get::on_progress, this), say,
-                   std::bind_front(&Get::on_path, this)}) {}
+        receiver_(arguments.file, arguments.groups.front(), options()),
+        output_(receiver_.writes_standard_output() ? Output::Stream::error
+                                                   : Output::Stream::output) {}
 
   Exit run() {
     if (!await_join(receiver_.stream(), arguments_, output_))
       return transfer_cut_short("while joining the group");
+    has_joined_ = true;
     try {
-      if (!receiver_.receive_file())
-        return give_up(when_in(receiver_.phase()), receiver_.stream().diagnosis());
-    } catch (const verbcast::transfer::OutputBlocked& blocked) {
-      return give_up(std::string("while ") + blocked.what());
+      if (!receiver_.run()) return give_up(when_, receiver_.stream().diagnosis());
+    } catch (const verbcast::Error& error) {
+      if (!is_stop(error)) throw;
+      return give_up(std::string("while ") + error.what());
     }
     print_result();
-    receiver_.stream().flush(std::chrono::seconds(2));  // Until the sender has our confirmation.
     return Exit::done;
   }
 
  private:
-  void on_phase(Phase phase) const {
-    if (arguments_.json) return;
-    say(phase == Phase::welcomed ? "found a sender"
-                                 : "the sender went before the start; waiting for another");
+  verbcast::FileReceiverOptions options() {
+    verbcast::FileReceiverOptions options = arguments_.options;
+    options.stream.endpoint = arguments_.endpoint;
+    options.on_event = std::bind_front(&Get::on_event, this);
+    options.keep_going = std::bind_front(&Get::keep_going, this);
+    return options;
   }
 
-  void on_path(bool relayed) {
+  void tell(std::string_view line) {
     if (meter_) meter_->clear();
-    if (!arguments_.json)
-      return say(relayed ? "multicast does not bring the file, so it comes by relay"
-                         : "multicast arrives again");
-    output_.json({{"event", relayed ? "relayed" : "reached"}});
+    say(line);
+  }
+
+  bool keep_going() {
+    if (has_joined_) {
+      outages_.look(receiver_.stream(), arguments_, output_);
+      if (const auto mismatch = keys_.news(receiver_.stream())) tell(*mismatch);
+      if (meter_) meter_->show(receiver_.progress().done);
+    }
+    return !stop::requested();
+  }
+
+  void on_event(const TransferEvent& event) {
+    using Kind = TransferEvent::Kind;
+    switch (event.kind) {
+      case Kind::joined:
+        when_ = "while the sender waited for its other receivers";
+        if (!arguments_.json) say("found a sender");
+        return;
+      case Kind::went:
+        when_ = "while waiting for another sender";
+        if (!arguments_.json) say("the sender went before the start; waiting for another");
+        return;
+      case Kind::started:
+        when_ = "during the transfer";
+        return meter_.emplace(receiver_.progress().total, !arguments_.json).show(0);
+      case Kind::relayed:
+        return print_path("relayed", "multicast does not bring the file, so it comes by relay");
+      case Kind::reached: return print_path("reached", "multicast arrives again");
+      case Kind::warning: return tell(event.text);
+      default: return;
+    }
+  }
+
+  void print_path(const char* event, const char* words) {
+    if (!arguments_.json) return tell(words);
+    output_.json({{"event", event}});
     output_.flush();
-  }
-
-  void on_offer(const verbcast::transfer::Offer& offer) {
-    meter_.emplace(offer.known_size(), !arguments_.json);
-  }
-
-  void on_progress(std::uint64_t written) {
-    outages_.look(receiver_.stream(), arguments_, output_);
-    if (meter_) meter_->show(written);
   }
 
   Exit give_up(const std::string& when, const std::string& diagnosis = "") {
@@ -91,19 +103,31 @@ class Get {
 
   void print_result() {
     if (!meter_) return;
-    meter_->clear();
-    if (!arguments_.json) return say("received " + meter_->summary(receiver_.written()));
-    output_.json(
-        {{"event", "result"}, {"bytes", receiver_.written()}, {"seconds", meter_->seconds()}});
+    const std::uint64_t bytes = receiver_.progress().done;
+    const verbcast::TransferChanges changes = receiver_.changes();
+    if (!arguments_.json) {
+      return tell("received " + meter_->summary(bytes) +
+                  (changes.bytes < bytes ? ", of which " + in_units(changes.bytes) + " had to travel"
+                                         : ""));
+    }
+    output_.json({{"event", "result"},
+                  {"bytes", bytes},
+                  {"seconds", meter_->seconds()},
+                  {"received_bytes", changes.bytes},
+                  {"created", changes.created},
+                  {"updated", changes.updated},
+                  {"deleted", changes.deleted}});
     output_.flush();
   }
 
   const GetArguments& arguments_;
-  verbcast::transfer::Destination destination_;
+  bool has_joined_ = false;
+  verbcast::FileReceiver receiver_;
   Output output_;
-  FileReceiver receiver_;
   OutageWatch outages_;
+  KeyWatch keys_;
   std::optional<Meter> meter_;
+  const char* when_ = "before any sender took this receiver";
 };
 
 Exit run_get(const GetArguments& arguments) try {
@@ -113,19 +137,25 @@ Exit run_get(const GetArguments& arguments) try {
   return Get(arguments).run();
 } catch (const CutShort& error) {
   return transfer_cut_short(std::string("while ") + error.what());
-} catch (const verbcast::transfer::OutputBlocked& error) {
+} catch (const verbcast::Error& error) {
+  if (!is_stop(error)) throw;
   return transfer_cut_short(std::string("while ") + error.what());
 }
 
 }  // namespace
 
 void declare_get(CommandSet& commands) {
-  auto [get, to] = commands.add("get", "Receive a file from put", run_get);
+  auto [get, to] = commands.add("get", "Receive a file or a folder from put", run_get);
+  verbcast::FileReceiverOptions& options = to.options;
   get.groups(to.groups, false)
-      .word("-o,--output", "FILE", "Where to write it; - is standard output", to.file)
+      .word("-o,--output", "FILE", "The file or folder to write; - is standard output", to.file)
       .required()
-      .word("--name", "NAME", "What the sender calls this receiver [the host's name]", to.name)
-      .deadline("Give up on a sender that is silent for so long [10]", to.deadline);
+      .word("--name", "NAME", "What the sender calls this receiver [the host's name]",
+            options.stream.name)
+      .word("--label", "TEXT", "Take only the transfer that has this label", options.label)
+      .flag("--delete", "Remove from the folder what the source lacks", options.delete_extra)
+      .key_file(options.stream.key)
+      .deadline("Give up on a sender that is silent for so long [10]", options.stream.deadline);
 }
 
 }  // namespace cli

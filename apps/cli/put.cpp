@@ -1,9 +1,5 @@
 // The command put.
-#include <fcntl.h>
-
-#include <charconv>
 #include <csignal>
-#include <map>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -11,114 +7,104 @@
 #include "meter.hpp"
 #include "session.hpp"
 #include "stop.hpp"
-#include "transfer/file_sender.hpp"
 
 namespace cli {
 namespace {
 
-using verbcast::SenderEvent;
+using verbcast::TransferEvent;
+using verbcast::TransferMember;
 
 struct PutArguments : GroupArguments {
   std::string file;
-  std::size_t receivers = 0;
-  std::chrono::milliseconds deadline = verbcast::SenderOptions{}.deadline;
-  std::uint64_t max_rate = 0;
+  verbcast::FileSenderOptions options;
+  std::optional<std::chrono::milliseconds> wait;
 };
-
-std::uint64_t parse_rate(const std::string& text) {
-  const char* const end = text.data() + text.size();
-  double rate = 0;
-  const auto parsed = std::from_chars(text.data(), end, rate);
-  const std::map<std::string, double> units{{"", 1},    {"k", 1e3}, {"K", 1e3}, {"m", 1e6},
-                                            {"M", 1e6}, {"g", 1e9}, {"G", 1e9}};
-  const auto unit = units.find(std::string(parsed.ptr, end));
-  if (parsed.ec == std::errc{} && unit != units.end() && rate * unit->second >= 1e5 &&
-      rate * unit->second <= 1e15) {
-    return static_cast<std::uint64_t>(rate * unit->second);
-  }
-  refuse_value("--max-rate", "bits a second from 100k, such as 200M or 2.5G", text);
-}
-
-// The kernel grants a read lease only while nobody has the file open for writing, or mapped so.
-bool has_writer(int fd) noexcept {
-  fcntl(fd, F_SETSIG, SIGURG);  // For a writer that comes meanwhile; SIGIO would end the process.
-  if (fcntl(fd, F_SETLEASE, F_RDLCK) < 0) return errno == EAGAIN;
-  fcntl(fd, F_SETLEASE, F_UNLCK);
-  return false;
-}
 
 class Put {
  public:
-  explicit Put(const PutArguments& arguments)
+  Put(const PutArguments& arguments, verbcast::TransferSource source)
       : arguments_(arguments),
-        source_(arguments.file, has_writer, stop::source()),
-        sender_(source_, arguments.groups.front(),
-                {.endpoint = arguments.endpoint,
-                 .min_receivers = arguments.receivers,
-                 .max_receivers = arguments.receivers,
-                 .deadline = arguments.deadline,
-                 .max_rate = arguments.max_rate},
-                stop::source(),
-                {std::bind_front(&Put::on_progress, this), std::bind_front(&Put::on_parting, this),
-                 std::bind_front(&Put::tell, this), std::bind_front(&Put::on_path, this)}) {}
+        receivers_(arguments.options.receivers),
+        size_(source.size()),
+        what_(source.is_folder() ? "the folder" : "the file"),
+        sender_(std::move(source), arguments.groups.front(), options()) {}
 
   Exit run() {
     if (!await_join(sender_.stream(), arguments_, output_))
       return transfer_cut_short("while joining the group");
     if (!arguments_.json)
-      say(fmt::format("waiting for {} receiver{}", arguments_.receivers,
-                      arguments_.receivers == 1 ? "" : "s"));
-    if (!sender_.await_receivers()) return give_up_waiting();
-    Meter& meter = meter_.emplace(source_.offer().known_size(), !arguments_.json);
-    sender_.send_file();
-    return summarise(meter);
+      say(fmt::format("waiting for {} receiver{}", receivers_, receivers_ == 1 ? "" : "s"));
+    sender_.run();
+    return meter_ ? summarise(*meter_) : give_up_waiting();
   }
 
  private:
+  verbcast::FileSenderOptions options() {
+    using namespace std::chrono_literals;
+    verbcast::FileSenderOptions options = arguments_.options;
+    options.stream.endpoint = arguments_.endpoint;
+    // Either of the two is enough.
+    options.wait = arguments_.wait.value_or(10s);
+    if (arguments_.wait) options.min_receivers = std::max<std::size_t>(options.min_receivers, 1);
+    options.on_event = std::bind_front(&Put::on_event, this);
+    options.keep_going = std::bind_front(&Put::keep_going, this);
+    return options;
+  }
+
   void tell(std::string_view line) {
     if (meter_) meter_->clear();
     say(line);
   }
+  void tell_of(const std::string& name, const verbcast::Peer& address, std::string_view words) {
+    if (!arguments_.json) tell(fmt::format("{} ({}) {}", name, address.to_string(), words));
+  }
 
-  void on_progress(std::uint64_t arrived) {
+  bool keep_going() {
     outages_.look(sender_.stream(), arguments_, output_);
-    if (meter_) meter_->show(arrived);
+    if (const auto mismatch = keys_.news(sender_.stream())) tell(*mismatch);
+    const verbcast::TransferProgress progress = sender_.progress();
+    if (meter_) meter_->show(progress.done, progress.total);
+    return !stop::requested();
   }
 
-  void on_parting(const SenderEvent& event, bool started) {
-    if (started) {
-      print_receiver(event, event.kind == SenderEvent::Kind::confirmed, event.reason);
-    } else if (!arguments_.json) {
-      say(fmt::format("{} ({}) left before the start: {}", event.name, event.address.to_string(),
-                      event.reason));
+  void on_event(const TransferEvent& event) {
+    using Kind = TransferEvent::Kind;
+    switch (event.kind) {
+      case Kind::started: return meter_.emplace(size_, !arguments_.json).show(0);
+      case Kind::went:
+        return tell_of(event.name, event.address, "left before the start: " + event.text);
+      case Kind::confirmed:
+      case Kind::failed:
+        return print_receiver(event.name, event.address, event.kind == Kind::confirmed, event.text);
+      case Kind::deferred: return print_turn(event, "deferred", "will catch up: " + event.text);
+      case Kind::relayed:
+        relayed_.insert(event.address.to_string());
+        return print_turn(event, "relayed", "is relayed: " + event.text);
+      case Kind::reached: return print_turn(event, "reached", "is reached by multicast again");
+      case Kind::warning: return tell(event.text);
+      default: return;
     }
   }
 
-  void on_path(const SenderEvent& event) {
-    const bool relayed = event.kind == SenderEvent::Kind::relayed;
-    if (!arguments_.json) {
-      return tell(
-          fmt::format("{} ({}) {}", event.name, event.address.to_string(),
-                      relayed ? "is relayed: " + event.reason : "is reached by multicast again"));
-    }
-    Json object{{"event", to_string(event.kind)},
-                {"name", event.name},
-                {"source", event.address.to_string()}};
-    if (relayed) object["reason"] = event.reason;
+  void print_turn(const TransferEvent& event, const char* name, const std::string& words) {
+    if (!arguments_.json) return tell_of(event.name, event.address, words);
+    Json object{{"event", name}, {"name", event.name}, {"source", event.address.to_string()}};
+    if (!event.text.empty()) object["reason"] = event.text;
     output_.json(object);
     output_.flush();
   }
 
-  void print_receiver(const SenderEvent& receiver, bool confirmed, const std::string& reason) {
-    const bool relayed = sender_.relayed().contains(receiver.receiver);
+  void print_receiver(const std::string& name, const verbcast::Peer& address, bool confirmed,
+                      const std::string& reason) {
+    const bool relayed = relayed_.contains(address.to_string());
     if (!arguments_.json) {
-      const char* const success = relayed ? "has the file, by relay" : "has the file";
-      return tell(fmt::format("{} ({}) {}", receiver.name, receiver.address.to_string(),
-                              confirmed ? success : "failed: " + reason));
+      return tell_of(name, address,
+                     confirmed ? fmt::format("has {}{}", what_, relayed ? ", by relay" : "")
+                               : "failed: " + reason);
     }
     Json object{{"event", "receiver"},
-                {"name", receiver.name},
-                {"source", receiver.address.to_string()},
+                {"name", name},
+                {"source", address.to_string()},
                 {"confirmed", confirmed},
                 {"relayed", relayed}};
     if (!confirmed) object["reason"] = reason;
@@ -126,70 +112,112 @@ class Put {
     output_.flush();
   }
 
+  /// Names those who are still there as having failed, and counts the others.
+  void close_the_list(const std::string& reason) {
+    for (const TransferMember& each : sender_.members()) {
+      if (each.state == TransferMember::State::present)
+        print_receiver(each.name, each.address, false, reason);
+      confirmed_ += each.state == TransferMember::State::confirmed ? 1 : 0;
+      ever_relayed_ += each.relayed ? 1 : 0;
+      ++came_;
+    }
+  }
+
+  [[nodiscard]] std::uint64_t bytes() const {
+    return confirmed_ > 0 && size_ ? *size_ : sender_.progress().done;
+  }
+
   void print_result(double seconds) {
+    const verbcast::StreamCounters counters = sender_.stream().counters();
     output_.json({{"event", "result"},
-                  {"bytes", sender_.arrived()},
+                  {"bytes", bytes()},
                   {"seconds", seconds},
-                  {"receivers", arguments_.receivers},
-                  {"confirmed", sender_.confirmed()},
-                  {"relayed", sender_.relayed().size()},
-                  {"sent_bytes", sender_.sent_bytes()},
-                  {"repairs", sender_.repairs()}});
+                  {"receivers", receivers_},
+                  {"confirmed", confirmed_},
+                  {"relayed", ever_relayed_},
+                  {"sent_bytes", counters.packet_bytes},
+                  {"repairs", counters.retransmissions + counters.parities},
+                  {"rounds", sender_.progress().round}});
     output_.flush();
   }
 
   Exit give_up_waiting() {
-    for (const auto& [id, receiver] : sender_.present())
-      print_receiver(receiver, false, "it came, but the transfer did not start");
+    close_the_list("it came, but the transfer did not start");
     if (arguments_.json) print_result(0);
-    return transfer_cut_short(
-        fmt::format("with {} of {} receivers", sender_.present().size(), arguments_.receivers),
-        sender_.stream().diagnosis());
+    return transfer_cut_short(fmt::format("with {} of {} receivers", came_, receivers_),
+                              sender_.stream().diagnosis());
   }
 
   Exit summarise(const Meter& meter) {
-    if (!sender_.present().empty() && stop::by_timeout())
+    const auto is_present = [](const TransferMember& each) {
+      return each.state == TransferMember::State::present;
+    };
+    if (stop::by_timeout() && std::ranges::any_of(sender_.members(), is_present))
       tell("timed out during the transfer: " + sender_.stream().diagnosis());
-    for (const auto& [id, receiver] : sender_.present())
-      print_receiver(receiver, false, "the transfer was cut short");
-    const std::size_t confirmed = sender_.confirmed();
+    close_the_list("the transfer was cut short");
     if (arguments_.json) {
       print_result(meter.seconds());
     } else {
-      const std::size_t relayed = sender_.relayed().size();
-      tell(fmt::format("{} of {} receivers have {}{}{}", confirmed, arguments_.receivers,
-                       confirmed > 0 ? "" : "the file, after ", meter.summary(sender_.arrived()),
-                       relayed > 0 ? fmt::format("; {} by relay", relayed) : ""));
+      tell(fmt::format("{} of {} receivers have {}{}{}{}", confirmed_, receivers_,
+                       confirmed_ > 0 ? "" : what_ + ", after ", meter.summary(bytes()),
+                       ever_relayed_ > 0 ? fmt::format("; {} by relay", ever_relayed_) : "",
+                       came_ < receivers_ ? fmt::format("; {} never came", receivers_ - came_) : ""));
     }
-    if (confirmed == arguments_.receivers) return Exit::done;
+    if (confirmed_ >= receivers_) return Exit::done;
     return stop::by_timeout() ? Exit::timed_out : Exit::failed;
   }
 
   const PutArguments& arguments_;
+  std::size_t receivers_;
+  std::optional<std::uint64_t> size_;
+  std::string what_;
   Output output_;
-  verbcast::transfer::Source source_;
-  verbcast::transfer::FileSender sender_;
+  verbcast::FileSender sender_;
   OutageWatch outages_;
+  KeyWatch keys_;
   std::optional<Meter> meter_;
+  std::set<std::string> relayed_;  // By address.
+  std::size_t came_ = 0;
+  std::size_t confirmed_ = 0;
+  std::size_t ever_relayed_ = 0;
 };
 
 Exit run_put(const PutArguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);  // The receivers must be told, also once ssh has dropped.
-  return Put(arguments).run();
+  if (arguments.options.min_receivers > arguments.options.receivers)
+    refuse_value("--min-receivers", "no more than --receivers",
+                 std::to_string(arguments.options.min_receivers));
+  std::optional<verbcast::TransferSource> source;
+  try {
+    source.emplace(arguments.file, [] { return !stop::requested(); });
+  } catch (const verbcast::Error& error) {
+    if (error.status() != verbcast::Status::closed) throw;
+    return transfer_cut_short("while listing the source");
+  }
+  return Put(arguments, *std::move(source)).run();
 }
 
 }  // namespace
 
 void declare_put(CommandSet& commands) {
-  auto [put, to] = commands.add("put", "Send a file reliably to many hosts at once", run_put);
-  put.word("FILE", "", "What to send; - is standard input", to.file)
+  auto [put, to] =
+      commands.add("put", "Send a file or a folder reliably to many hosts at once", run_put);
+  verbcast::FileSenderOptions& options = to.options;
+  put.word("FILE", "", "What to send, which may be a folder; - is standard input", to.file)
       .required()
       .groups(to.groups, false)
-      .integer<std::size_t>("--receivers", "How many to wait for", to.receivers, 1, 65536)
+      .integer<std::size_t>("--receivers", "How many to wait for", options.receivers, 1, 65536)
       .required()
-      .text("--max-rate", "BITS", "A cap in bits a second, such as 200M [the slowest link's rate]",
-            [&rate = to.max_rate](const std::string& value) { rate = parse_rate(value); })
-      .deadline("Go on without a receiver that is silent or stuck for so long [10]", to.deadline);
+      .integer<std::size_t>("--min-receivers", "After --wait, start with so many [1]",
+                            options.min_receivers, 1, 65536)
+      .seconds<std::chrono::milliseconds>("--wait", "After so long, start with --min-receivers [10]",
+                                          to.wait, {0, 86'400})
+      .word("--label", "TEXT", "A name for this transfer, by which get can tell it", options.label)
+      .flag("--checksum", "Compare content even where size and time agree", options.checksum)
+      .max_rate(options.stream.max_rate)
+      .key_file(options.stream.key)
+      .deadline("Give up on a receiver that is silent or stuck for so long [10]",
+                options.stream.deadline);
 }
 
 }  // namespace cli

@@ -75,6 +75,20 @@ class OutageWatch {
   bool away_ = false;
 };
 
+/// Tells once that a member with another key has been heard, which would otherwise be silence.
+class KeyWatch {
+ public:
+  std::optional<std::string> news(const auto& stream) {
+    std::string mismatch = has_told_ ? "" : stream.key_mismatch();
+    if (mismatch.empty()) return std::nullopt;
+    has_told_ = true;
+    return mismatch;
+  }
+
+ private:
+  bool has_told_ = false;
+};
+
 /// Waits for the join of a stream's sender or receiver, and reports it. False if stopped first.
 template <typename Stream>
 bool await_join(Stream& stream, const CommonArguments& arguments, Output& output) {

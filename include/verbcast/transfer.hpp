@@ -133,8 +133,8 @@ class VERBCAST_API FileSender {
   /// if the group is lost.
   bool run();
 
-  /// For a launcher that knows more than the network shows. The first changes how many receivers
-  /// are still waited for: even after the start, run() does not return before so many have come.
+  /// For a launcher that knows more than the network shows. The first says how many receivers
+  /// have come or still may: that many have a place, and run() does not return before they came.
   /// The second fails the receiver with that name, if it is present.
   void expect(std::size_t receivers);
   void give_up(std::string_view name, std::string_view reason);
@@ -175,7 +175,7 @@ class VERBCAST_API FileReceiver {
   [[nodiscard]] bool writes_standard_output() const noexcept;
 
   /// True once everything is on the disk. Throws Error if it cannot be, and tells the sender why.
-  /// False after a stop, or Error with `closed` if that came while nothing read the output; call
+  /// False after a stop, or Error with queue_full if that came while nothing read the output; call
   /// leave() then. What has come of a large file is kept for the next run.
   bool run();
   /// Tells the sender, if there is one, and waits up to half a second for it to hear that.

@@ -173,7 +173,7 @@ bool Destination::is_stopped() const { return options_.keep_going && !options_.k
 
 void Destination::fail(int error) const {
   if ((error == EINTR || error == ETIMEDOUT) && is_stopped())
-    throw FileError("nothing reads " + name_, "", Status::closed);
+    throw FileError("nothing reads " + name_, "", Status::queue_full);
   refuse(std::generic_category().message(error));
 }
 

@@ -15,7 +15,7 @@ namespace verbcast::transfer {
 
 /// A file is written to a temporary one beside it, and only commit() touches the real one. An open
 /// descriptor, a device or a named pipe is written directly. Every failure throws FileError, as
-/// early as it can be foreseen, and a stop while nothing reads has the status `closed`.
+/// early as it can be foreseen, and a stop while nothing reads has the status queue_full.
 class Destination {
  public:
   /// "-" is standard output.

@@ -43,7 +43,7 @@ bool Receiver::run() try {
   if (store_ && !done_) store_->abandon(true);
   return done_;
 } catch (const FileError& error) {
-  if (error.status() != Status::closed) leave(error.for_peer);
+  if (error.status() != Status::queue_full) leave(error.for_peer);
   if (store_) store_->abandon(false);  // What it holds may be why the disk is full.
   throw;
 } catch (const std::exception& error) {

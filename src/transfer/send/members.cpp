@@ -24,12 +24,16 @@ void Members::update(Time now) {
   if (has_started()) fail_the_idle(now);
 }
 
+void Members::expect(std::size_t receivers) {
+  if (std::exchange(expected_, receivers) != receivers) set_limits();
+}
+
 // One that has confirmed keeps its place. Otherwise, in a loop of transfers, the next `get` on its
 // host would take this one again.
 void Members::set_limits() {
   with_protocol([this](SenderProtocol& protocol) {
     protocol.set_limits(has_started() ? 0 : enough_,
-                        options_.receivers - std::min(confirmed_, options_.receivers));
+                        places() - std::min(confirmed_, places()));
   });
 }
 
@@ -110,7 +114,7 @@ void Members::on_answer(Member& member, Bytes bytes, Time now) {
   set_limits();
   with_protocol([&](SenderProtocol& protocol) { protocol.dismiss(member.id); });
   part(member, TransferMember::State::confirmed, {});
-  if (confirmed_ < options_.receivers) return;
+  if (confirmed_ < places()) return;
   for (Member* const each : present()) fail(*each, "it stopped answering, and lost its place");
 }
 

@@ -30,7 +30,8 @@ class Members {
 
   /// Takes in the stream's events, and fails those who have not answered for the deadline.
   void update(Time now);
-  void expect(std::size_t receivers) noexcept { expected_ = receivers; }
+  /// As in FileSender.
+  void expect(std::size_t receivers);
   /// Forgets what they have answered, and takes only answers to the number that it returns.
   std::uint32_t ask();
   void fail(Member& member, std::string reason);
@@ -63,6 +64,9 @@ class Members {
   void part(Member& member, TransferMember::State state, std::string reason);
   void start_if_enough(Time now);
   void set_limits();
+  [[nodiscard]] std::size_t places() const noexcept {
+ return std::max(options_.receivers, expected_.value_or(0));
+ }
   void fail_the_idle(Time now);
 
   StreamSender& stream_;
