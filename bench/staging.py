@@ -73,15 +73,15 @@ class Site:
         """To be run side by side. The peers sync at their end, since verbcast does."""
         source, dest = shlex.quote(str(self.source)), shlex.quote(str(self.logins.disk / tool))
         if tool == "verbcast":
-            return [[str(VERBCAST), "copy", str(self.source), str(self.logins.disk / tool), "--json",
-                     "--hosts", ",".join(host.name for host in hosts)]]
+            return [[str(VERBCAST), "copy", str(self.source), str(self.logins.disk / tool),
+                     "--json", "--hosts", ",".join(host.name for host in hosts)]]
         if tool == "rsync":
             remote = f"sh -c 'rsync \"$@\" && sync -f \"$0\"' {dest}"
             return [["rsync", "-aHS", f"--rsync-path={remote}", f"{self.source}/",
                      f"{host.name}:{self.logins.disk / tool}"] for host in hosts]
         unpack = shlex.quote(f"mkdir -p {dest} && tar -C {dest} -x && sync -f {dest}")
-        return [["bash", "-o", "pipefail", "-c", f"tar -C {source} -cS . | ssh {host.name} {unpack}"]
-                for host in hosts]
+        return [["bash", "-o", "pipefail", "-c",
+                 f"tar -C {source} -cS . | ssh {host.name} {unpack}"] for host in hosts]
 
     def copy(self, tool: str, hosts: Sequence[Host] = ()) -> copiers.Copy:
         """Raises unless every command succeeds and every copy is right."""

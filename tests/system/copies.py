@@ -88,7 +88,7 @@ class Site:
     def start_slowly(self, *options, **operands):
         """A copy that would take over a minute, once every host that can be reached has joined."""
         copying = self.start("--max-rate", "100k", *options, **operands)
-        reachable = [each for each in self.hosts if each.run(["nft", "list", "tables"]).stdout == ""]
+        reachable = [each for each in self.hosts if not each.run(["nft", "list", "tables"]).stdout]
         wait_until(lambda: all(self.copy_on(each).exists() for each in reachable), "the start")
         return copying
 

@@ -31,7 +31,8 @@ def test_a_file_keeps_its_mode_and_gets_its_folders_also_on_the_sending_host(sit
     site.logins.serve(site.sender)
     source = site.tree / "weights"
     source.chmod(0o751)
-    ran = site.copy("--unicast-port", 5000, hosts="host[1-2]", source=source, dest=site.dest / "a/b")
+    ran = site.copy("--unicast-port", 5000, hosts="host[1-2]", source=source,
+                    dest=site.dest / "a/b")
     assert ran.stdout == "" and "2 of 2 hosts have everything" in ran.stderr
     for host in (site.sender, site.hosts[0]):
         copy = site.copy_on(host) / "a/b"
@@ -65,7 +66,7 @@ def test_delete_and_checksum_reach_the_hosts_and_a_dry_run_only_tells(site):
 def test_paths_stay_text_in_the_remote_shell(site, tmp_path):
     hostile = "a b'\"\\!;$(touch made)`touch made`*\n\udcff"
     shutil.copytree(ROOT / "build/release/lib", tmp_path / hostile / "lib", symlinks=True,
-                    ignore=lambda _, names: [each for each in names if "libverbcast.so" not in each])
+                    ignore=lambda _, names: [each for each in names if "cast.so" not in each])
     program = shutil.copy(VERBCAST, tmp_path / hostile)
     site.tree = site.tree.rename(tmp_path / f"-{hostile}")
     site.dest = site.logins.disk / hostile
@@ -85,7 +86,8 @@ def test_the_remote_verbcast_is_at_this_path_or_on_path_whatever_the_login_print
     (site.logins.home / ".ssh/rc").write_text("echo Welcome; echo Beware >&2; printf 'no newline'")
     rsh = script(tmp_path / "rsh", f"""test "$2" = host3 && path={tmp_path}/own:
         exec ssh "$1" "$2" "PATH=$path/bin; $3" """)
-    ran = site.sender.run([program, *site.command("--json", "--rsh", f"{rsh}  -x")[1:]], check=False)
+    ran = site.sender.run([program, *site.command("--json", "--rsh", f"{rsh}  -x")[1:]],
+                          check=False)
     site.assert_copied(*site.hosts[:2])
     assert reasons(ran.stdout) == {
         "host4": f"verbcast is not installed there, neither at {program} nor on PATH"}

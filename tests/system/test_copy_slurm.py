@@ -49,8 +49,8 @@ def test_it_works_in_a_batch_script_while_a_step_has_every_cpu_and_in_a_step(sit
         touch {site.tree}/later
         srun --overlap --nodes=1 --ntasks=1 {copy}
         touch finished""")
-    site.sender.run(slurm.command(["sbatch", "--nodes=2", "--ntasks-per-node=2", "--mem-per-cpu=500",
-                                   "--output=log", "job"]), cwd=tmp_path)
+    site.sender.run(slurm.command(["sbatch", "--nodes=2", "--ntasks-per-node=2",
+                                   "--mem-per-cpu=500", "--output=log", "job"]), cwd=tmp_path)
     wait_until(lambda: (tmp_path / "finished").exists()
                or not site.sender.run(slurm.command(["squeue", "--noheader"])).stdout, "the job")
     assert (tmp_path / "log").read_text().count("2 of 2 hosts have everything") == 2
@@ -67,8 +67,8 @@ def test_a_node_that_lacks_verbcast_is_named_and_a_killed_copy_leaves_no_step(si
 
     site.dest = site.logins.disk / "second"
     before = processes_on(site.sender).keys()
-    copying = site.sender.popen(slurm.command([*job, *site.command("--max-rate", "100k", hosts=None)]),
-                                stderr=subprocess.DEVNULL)
+    slow = site.command("--max-rate", "100k", hosts=None)
+    copying = site.sender.popen(slurm.command([*job, *slow]), stderr=subprocess.DEVNULL)
     wait_until(site.copy_on(good).exists, "the start")
     assert agents_on(good)
     copying.send_signal(signal.SIGKILL)

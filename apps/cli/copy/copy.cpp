@@ -169,7 +169,7 @@ class Copy {
     using Kind = verbcast::TransferEvent::Kind;
     if (event.kind == Kind::started) {
       started_ = true;
-      sender_->expect(expected());
+      if (sender_) sender_->expect(expected());
     } else if (event.kind == Kind::warning) {
       tell(event.text);
     } else if (const auto host = index_.find(event.name); host != index_.end()) {
@@ -186,7 +186,7 @@ class Copy {
       outcome.address.reset();  // Its agent tells why, unless it comes again.
     } else if (event.kind == Kind::failed) {
       fail(host, event.text);
-    } else if (event.kind == Kind::confirmed && !arguments_.dry_run) {
+    } else if (event.kind == Kind::confirmed && sender_ && !arguments_.dry_run) {
       const std::vector<verbcast::TransferMember> members = sender_->members();
       confirm(host,
               std::ranges::find(members, event.name, &verbcast::TransferMember::name)->changes);

@@ -262,7 +262,7 @@ std::string Fleet::last_words(const Login& login) {
 }
 
 std::string Fleet::cause_of_end(const Login& login, int status) {
-  const std::string words = last_words(login);
+  std::string words = last_words(login);
   if (words.starts_with("verbcast: not expected here: agent")) {
     return fmt::format("its verbcast is of a version older than this one; install {} there",
                        verbcast::version());
