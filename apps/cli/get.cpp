@@ -107,8 +107,9 @@ class Get {
     const verbcast::TransferChanges changes = receiver_.changes();
     if (!arguments_.json) {
       return tell("received " + meter_->summary(bytes) +
-                  (changes.bytes < bytes ? ", of which " + in_units(changes.bytes) + " had to travel"
-                                         : ""));
+                  (changes.bytes < bytes
+                       ? ", of which " + in_units(changes.bytes) + " had to travel"
+                       : ""));
     }
     output_.json({{"event", "result"},
                   {"bytes", bytes},

@@ -158,10 +158,11 @@ class Put {
     if (arguments_.json) {
       print_result(meter.seconds());
     } else {
-      tell(fmt::format("{} of {} receivers have {}{}{}{}", confirmed_, receivers_,
-                       confirmed_ > 0 ? "" : what_ + ", after ", meter.summary(bytes()),
-                       ever_relayed_ > 0 ? fmt::format("; {} by relay", ever_relayed_) : "",
-                       came_ < receivers_ ? fmt::format("; {} never came", receivers_ - came_) : ""));
+      tell(fmt::format(
+          "{} of {} receivers have {}{}{}{}", confirmed_, receivers_,
+          confirmed_ > 0 ? "" : what_ + ", after ", meter.summary(bytes()),
+          ever_relayed_ > 0 ? fmt::format("; {} by relay", ever_relayed_) : "",
+          came_ < receivers_ ? fmt::format("; {} never came", receivers_ - came_) : ""));
     }
     if (confirmed_ >= receivers_) return Exit::done;
     return stop::by_timeout() ? Exit::timed_out : Exit::failed;
@@ -210,8 +211,8 @@ void declare_put(CommandSet& commands) {
       .required()
       .integer<std::size_t>("--min-receivers", "After --wait, start with so many [1]",
                             options.min_receivers, 1, 65536)
-      .seconds<std::chrono::milliseconds>("--wait", "After so long, start with --min-receivers [10]",
-                                          to.wait, {0, 86'400})
+      .seconds<std::chrono::milliseconds>(
+          "--wait", "After so long, start with --min-receivers [10]", to.wait, {0, 86'400})
       .word("--label", "TEXT", "A name for this transfer, by which get can tell it", options.label)
       .flag("--checksum", "Compare content even where size and time agree", options.checksum)
       .max_rate(options.stream.max_rate)

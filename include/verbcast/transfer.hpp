@@ -69,14 +69,14 @@ struct TransferMember {
   std::string name{};
   Peer address{};
   State state = State::present;
-  std::string reason{};       ///< Why it failed.
-  bool relayed = false;       ///< At any time.
-  TransferChanges changes{};  ///< Once it has confirmed.
+  std::string reason{};             ///< Why it failed.
+  bool relayed = false;             ///< At any time.
+  TransferChanges changes{};        ///< Once it has confirmed.
   std::chrono::nanoseconds took{};  ///< From the start until it confirmed or failed.
 };
 
 struct TransferProgress {
-  std::uint32_t round = 0;             ///< 0 before the start.
+  std::uint32_t round = 0;  ///< 0 before the start.
   /// In bytes. A sender counts what has to travel, and has arrived at every receiver. A receiver
   /// counts all of the source, and what of that it has.
   std::uint64_t done = 0;

@@ -29,10 +29,11 @@ StreamId new_stream_id(LabelHash label) {
 
 }  // namespace
 
-SenderDriver::SenderDriver(const Group& group, const SenderOptions& options, std::optional<LabelHash> label)
+SenderDriver::SenderDriver(const Group& group, const SenderOptions& options,
+                           std::optional<LabelHash> label)
     : options_(checked(options)),
       id_(new_stream_id(label.value_or(LabelHash::none))),
- carries_rounds_(label.has_value()),
+      carries_rounds_(label.has_value()),
       driver_(group, listening_at_via(group, options.endpoint),
               {.role = Role::send_only,
                .service_retry = report_period / 2,
@@ -45,8 +46,8 @@ SenderDriver::SenderDriver(const Group& group, const SenderOptions& options, std
 
 std::unique_ptr<Protocol> SenderDriver::make_protocol() {
   EndpointPort& port = driver_.port();
-  auto made = std::make_unique<SenderProtocol>(
-      id_, options_, packet_size_of(port), port, 0, TreeShape::usual_fan, carries_rounds_);
+  auto made = std::make_unique<SenderProtocol>(id_, options_, packet_size_of(port), port, 0,
+                                               TreeShape::usual_fan, carries_rounds_);
   if (finishing_) made->finish();
   if (const Group group = port.membership().group(); !group.via().empty())
     made->answer_knocks(group.address().gid);

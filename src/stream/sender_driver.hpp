@@ -12,7 +12,8 @@ namespace verbcast::detail {
 class SenderDriver {
  public:
   /// With a label, if only `none`, the stream carries rounds.
-  SenderDriver(const Group& group, const SenderOptions& options, std::optional<LabelHash> label = {});
+  SenderDriver(const Group& group, const SenderOptions& options,
+               std::optional<LabelHash> label = {});
 
   [[nodiscard]] Driver& driver() noexcept { return driver_; }
   [[nodiscard]] StreamId id() const noexcept { return id_; }

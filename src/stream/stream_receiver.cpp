@@ -30,7 +30,7 @@ class ReceiverDriver {
  public:
   ReceiverDriver(const Group& group, ReceiverOptions options, LabelHash label = {})
       : options_(std::move(options)),
- label_(label),
+        label_(label),
         id_(random_value<ReceiverId>()),
         driver_(group, options_.endpoint,
                 {.max_reply_groups = 2 * options_.max_streams,
@@ -89,8 +89,7 @@ class ReceiverDriver {
  private:
   std::unique_ptr<Protocol> make_protocol() {
     EndpointPort& port = driver_.port();
-    auto made = std::make_unique<ReceiverProtocol>(
-        id_, options_, packet_size_of(port), port);
+    auto made = std::make_unique<ReceiverProtocol>(id_, options_, packet_size_of(port), port);
     made->follow_only(label_);
     if (via_) made->knock_at(*via_, port.membership().group().address().gid);
     protocol_ = made.get();

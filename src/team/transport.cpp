@@ -31,8 +31,7 @@ TeamTransport::NoticeFrom TeamTransport::handle(Bytes packet, const Peer& source
   StreamCounters& counters = inbound_.counters();
   const PacketType type = decoder_.decode(packet, source);
   if (type == PacketType::malformed || type == PacketType::other_version ||
-      type == PacketType::answer ||
-      packet.size() > terms_.packet_size) {
+      type == PacketType::answer || packet.size() > terms_.packet_size) {
     ++counters.dropped_malformed;
     return {};
   }

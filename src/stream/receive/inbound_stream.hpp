@@ -218,8 +218,8 @@ class InboundStream {
   Position position_ = 0;
   bool in_team_ = false;
   std::optional<Parent> parent_;
-  Time direct_until_{};               // After a summons, the parent is passed over until then.
-  std::unique_ptr<Subtree> subtree_;  // From the first child on.
+  Time direct_until_{};                   // After a summons, the parent is passed over until then.
+  std::unique_ptr<Subtree> subtree_;      // From the first child on.
   std::unique_ptr<AnswerQueue> answers_;  // From the first answer on.
   Time confirmed_at_ = never;
   Time waiting_since_ = never;  // For the program or a repair, at packet `waiting_at_`.

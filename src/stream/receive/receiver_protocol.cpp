@@ -47,7 +47,8 @@ void ReceiverProtocol::handle(Bytes packet, const Peer& source, Way way, Time no
 }
 
 ReceiverProtocol::Followed* ReceiverProtocol::addressee(PacketType type, Time now) {
-  if (type == PacketType::notice || type == PacketType::reach || type == PacketType::answer) return nullptr;
+  if (type == PacketType::notice || type == PacketType::reach || type == PacketType::answer)
+    return nullptr;
   if (type != PacketType::heartbeat) {
     // One that is over here may still have children, or await the sender's last word.
     const auto found = std::ranges::find_if(streams_, [this](const InboundStream& each) {

@@ -32,7 +32,8 @@ SenderProtocol::SenderProtocol(StreamId stream, const SenderOptions& options,
           sink),
       emitter_(stream, relays_, window_.slots()),
       admission_(std::make_unique<Admission>(options, receivers_)),
-      policy_(carries_rounds ? SlowReceiverPolicy::for_rounds(options.deadline) : SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
+      policy_(carries_rounds ? SlowReceiverPolicy::for_rounds(options.deadline)
+                             : SlowReceiverPolicy::make(options.slow_receiver, options.deadline)),
       rate_(options.max_rate, options.deadline / 8, window_, receivers_, emitter_),
       heartbeats_({.flags = policy_->heartbeat_flags(), .longest_block = options.deadline / 4},
                   window_, receivers_, emitter_, relays_) {

@@ -64,7 +64,7 @@ class RunAheadPolicy final : public EvictPolicy {
     return std::numeric_limits<Serial>::max();
   }
   [[nodiscard]] Sequence drop_before(const ReceiverTable::Summary& /*receivers*/,
- const SendWindow& window) const noexcept override {
+                                     const SendWindow& window) const noexcept override {
     return window.start_of_newer_half();
   }
   [[nodiscard]] bool readmits(const StreamPosition& position) const noexcept override {

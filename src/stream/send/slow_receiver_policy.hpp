@@ -38,7 +38,7 @@ class SlowReceiverPolicy {
   }
   /// The packets before this one are released even if a receiver lacks them.
   [[nodiscard]] virtual Sequence drop_before(const ReceiverTable::Summary& /*receivers*/,
- const SendWindow& /*window*/) const noexcept {
+                                             const SendWindow& /*window*/) const noexcept {
     return 0;
   }
   /// Whether a receiver that is evicted for its silence could still be served as it expects.

@@ -81,7 +81,8 @@ class Completion {
     const std::string partial = tree_.partial_name(index);
     const char* const name = partial.c_str();
     const auto make = [&] {
-      if (entry.kind == Entry::Kind::symlink) return symlinkat(manifest_.target(index), folder, name);
+      if (entry.kind == Entry::Kind::symlink)
+        return symlinkat(manifest_.target(index), folder, name);
       const auto original = static_cast<Index>(entry.size);
       const int from = originals_.open(manifest_[original].parent);
       return from < 0 ? -1 : linkat(from, tree_.name(original), folder, name, 0);

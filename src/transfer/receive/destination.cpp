@@ -33,7 +33,9 @@ std::string without_trailing_slashes(const std::string& path) {
 }  // namespace
 
 Destination::Destination(const std::string& path, const FileReceiverOptions& options)
-    : options_(options), given_(without_trailing_slashes(path)), name_(path == "-" ? "the output" : "'" + path + "'") {
+    : options_(options),
+      given_(without_trailing_slashes(path)),
+      name_(path == "-" ? "the output" : "'" + path + "'") {
   const OutputName output = resolve_output(given_);
   if (output.descriptor) {
     open_descriptor(*output.descriptor, output.path);

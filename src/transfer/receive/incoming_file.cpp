@@ -107,7 +107,8 @@ void IncomingFile::write(const Piece& piece, ChunkRange chunks) {
 void IncomingFile::clear(ByteRange range) {
   static constexpr std::array<std::byte, page_size> zeros{};
   range.end = std::min(range.end, resumed_size_);
-  for (; const auto data = first_data_in(partial_.get(), range); range.first = data->end) {
+  while (const auto data = first_data_in(partial_.get(), range)) {
+    range.first = data->end;
     for (std::uint64_t at = data->first; at < data->end; at += page_size) {
       context_.pulse();
       const std::size_t size = std::min<std::uint64_t>(page_size, data->end - at);
@@ -125,7 +126,8 @@ std::optional<struct stat> IncomingFile::unchanged() const noexcept {
 ChunkSet IncomingFile::copy_from_old() {
   const auto is_as_compared = [this] {
     struct stat now{};
-    return old_status_ && old_ && fstat(old_.get(), &now) == 0 && is_same_version(*old_status_, now);
+    return old_status_ && old_ && fstat(old_.get(), &now) == 0 &&
+           is_same_version(*old_status_, now);
   };
   bool copied = is_as_compared();
   in_old_.for_each([&](ChunkRange run) { copied = copied && copy_run(run); });

@@ -118,7 +118,8 @@ class Comparison {
     std::uint64_t to_store = entry.stored;
     if (const Descriptor partial = open_partial(tree_, folder, index)) {
       ByteRange rest{0, entry.size};
-      for (; const auto data = first_data_in(partial.get(), rest); rest.first = data->end) {
+      while (const auto data = first_data_in(partial.get(), rest)) {
+        rest.first = data->end;
         plan_.comparable.insert({entry.first_chunk + (data->first / chunk_size),
                                  entry.first_chunk + chunks_in(data->end)});
         to_store -= std::min(to_store, data->size());

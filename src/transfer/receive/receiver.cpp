@@ -28,12 +28,13 @@ Receiver::Receiver(const std::string& path, const Group& group, FileReceiverOpti
     : options_(for_one_transfer(std::move(options))),
       destination_(path, options_),
       stream_(detail::Rounds::open_receiver(group, options_.stream, hash_label(options_.label))),
-      context_{offer_,
-               manifest_,
-               options_,
-               pulse_,
-               [this] { answer(serialise(ReceiverPulse{.syncing = true})); },
-               [this](TransferEvent::Kind kind, std::string text) { raise(kind, std::move(text)); }} {}
+      context_{
+          offer_,
+          manifest_,
+          options_,
+          pulse_,
+          [this] { answer(serialise(ReceiverPulse{.syncing = true})); },
+          [this](TransferEvent::Kind kind, std::string text) { raise(kind, std::move(text)); }} {}
 
 bool Receiver::run() try {
   while (!done_) receive();
@@ -90,7 +91,8 @@ void Receiver::on_delivery(const Delivery& delivery) {
       return raise(TransferEvent::Kind::joined);
     case Kind::message: {
       const std::optional<TransferMessage> message = parse_message(delivery.payload);
-      if (!message || (!has_offer_ && !has_missed_some_ && !std::holds_alternative<Offer>(*message)))
+      if (!message ||
+          (!has_offer_ && !has_missed_some_ && !std::holds_alternative<Offer>(*message)))
         fail_as_foreign();
       std::visit([this](const auto& content) { this->on_message(content); }, *message);
       return lend_buffers(delivery.number, delivery.stream);

@@ -14,8 +14,8 @@ void spare_the_source(const TargetTree& tree, Index index, int fd, std::uint64_t
 class Removal {
  public:
   enum class Mode : std::uint8_t {
-    check,   ///< Only throws if it would refuse.
-    tell,    ///< Only raises an event for each.
+    check,  ///< Only throws if it would refuse.
+    tell,   ///< Only raises an event for each.
     remove,
   };
 

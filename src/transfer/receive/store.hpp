@@ -45,7 +45,8 @@ inline Index file_of(const Piece& piece, const Manifest& manifest) {
   const Index index = manifest.file_at(piece.chunk);
   const Entry& file = manifest[index];
   if (piece.chunks().end > file.chunks().end ||
- (piece.kind == Piece::Kind::holes && !file.is_sparse()) || !piece.fits(file.bytes_of(piece.chunks()).size()))
+      (piece.kind == Piece::Kind::holes && !file.is_sparse()) ||
+      !piece.fits(file.bytes_of(piece.chunks()).size()))
     fail_as_foreign();
   return index;
 }

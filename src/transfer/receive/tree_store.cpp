@@ -161,9 +161,9 @@ void TreeStore::finish(const Finish& finish) {
     // What is here may be newer than the manifest, if it is the source itself.
     const bool is_outdated = finish.is_flawed(index) && !is_written &&
                              (action != Action::create || entry.kind != Entry::Kind::folder);
-    const bool lacks_original = entry.kind == Entry::Kind::hard_link &&
-                                (is_missing(static_cast<Index>(entry.size)) ||
-                                 finish.is_flawed(static_cast<Index>(entry.size)));
+    const bool lacks_original =
+        entry.kind == Entry::Kind::hard_link && (is_missing(static_cast<Index>(entry.size)) ||
+                                                 finish.is_flawed(static_cast<Index>(entry.size)));
     if (is_missing(index) || is_outdated || lacks_original) {
       action = Action::leave;
     } else if (is_empty_file && action >= Action::replace && !context_.options.dry_run) {

@@ -12,8 +12,9 @@ Members::Members(StreamSender& stream, const FileSenderOptions& options)
       enough_(options.receivers) {}
 
 void Members::update(Time now) {
-  const std::size_t enough = std::min(
-      now >= wait_ends_ ? options_.min_receivers : options_.receivers, expected_.value_or(SIZE_MAX));
+  const std::size_t enough =
+      std::min(now >= wait_ends_ ? options_.min_receivers : options_.receivers,
+               expected_.value_or(SIZE_MAX));
   if (!has_started() && enough != enough_ &&
       stream_.membership().state() == Membership::State::joined) {
     enough_ = enough;
@@ -32,8 +33,7 @@ void Members::expect(std::size_t receivers) {
 // host would take this one again.
 void Members::set_limits() {
   with_protocol([this](SenderProtocol& protocol) {
-    protocol.set_limits(has_started() ? 0 : enough_,
-                        places() - std::min(confirmed_, places()));
+    protocol.set_limits(has_started() ? 0 : enough_, places() - std::min(confirmed_, places()));
   });
 }
 
@@ -135,9 +135,8 @@ void Members::fail(Member& member, std::string reason) {
 }
 
 void Members::give_up(std::string_view name, std::string_view reason) {
-  const auto found = std::ranges::find(present_, name, [](const auto& each) -> std::string_view {
-    return each.second->name;
-  });
+  const auto found = std::ranges::find(
+      present_, name, [](const auto& each) -> std::string_view { return each.second->name; });
   if (found != present_.end()) fail(*found->second, std::string(reason));
 }
 

@@ -65,8 +65,8 @@ class Members {
   void start_if_enough(Time now);
   void set_limits();
   [[nodiscard]] std::size_t places() const noexcept {
- return std::max(options_.receivers, expected_.value_or(0));
- }
+    return std::max(options_.receivers, expected_.value_or(0));
+  }
   void fail_the_idle(Time now);
 
   StreamSender& stream_;

@@ -1,5 +1,7 @@
 #include "transfer/send/outbox.hpp"
 
+#include <utility>
+
 namespace verbcast::transfer {
 
 std::span<std::byte> Outbox::room_for(std::size_t size) {

@@ -116,7 +116,8 @@ Sender::Round Sender::ask() {
 void Sender::finish_the_ready() {
   const auto is_moot = [this](const ChunkSet& wanted) {
     bool moot = true;
-    wanted.for_each([&](ChunkRange run) { moot = moot && source_->withdrawn().first_in(run) == run; });
+    wanted.for_each(
+        [&](ChunkRange run) { moot = moot && source_->withdrawn().first_in(run) == run; });
     return moot;
   };
   std::vector<ReceiverId> ready;
@@ -171,7 +172,8 @@ void Sender::set_patience() {
   if (offer_.kind == Offer::Kind::pipe) return;
   const bool in_order = std::ranges::any_of(members_.present(), &Member::in_order);
   const Duration patience = in_order ? std::max(options_.stream.deadline / 4, 400ms) : 400ms;
-  members_.with_protocol([&](detail::SenderProtocol& protocol) { protocol.set_patience(patience); });
+  members_.with_protocol(
+      [&](detail::SenderProtocol& protocol) { protocol.set_patience(patience); });
 }
 
 void Sender::send_offer(std::uint32_t question) {
@@ -239,7 +241,8 @@ void Sender::greet_latecomers() {
   if (!owes_manifest_ || Clock::now() - greeted_at_ < 1s) return;
   owes_manifest_ = false;
   constexpr std::uint64_t least_gain = 8;  // Over the manifest, which the others have to wait for.
-  if (progress_.total < outbox_.added() + (least_gain * source_->manifest().encoded_bytes())) return;
+  if (progress_.total < outbox_.added() + (least_gain * source_->manifest().encoded_bytes()))
+    return;
   send_manifest(0);
   greeted_at_ = Clock::now();
 }

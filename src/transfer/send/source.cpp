@@ -105,7 +105,8 @@ void Source::scan_entry(Index folder, int fd, const std::string& name) {
     if (status.st_nlink > 1) {
       const auto [first, is_new] =
           linked_.try_emplace({status.st_dev, status.st_ino}, manifest_.size());
-      if (!is_new) entry = {.size = first->second, .parent = folder, .kind = Entry::Kind::hard_link};
+      if (!is_new)
+        entry = {.size = first->second, .parent = folder, .kind = Entry::Kind::hard_link};
     }
     add(entry, status, name);
   } else {

@@ -46,8 +46,9 @@ void StragglerWatch::look(std::uint64_t arrived, std::uint64_t left, Time now) {
     const double link = known == links.end() ? HUGE_VAL : known->second;
     const double own = std::min(link, write_rate_of(*each));
     // It must be what limits the stream, and not a cap or the sender's own link.
-    const bool is_slow = slower_by * std::max(own, rate) < usual && own < slower_by * rate &&
-                         static_cast<double>(left) > least_seconds_left * rate;
+    const bool is_slow =
+        slower_by * std::max(own, rate) < usual &&
+        own<slower_by * rate&& static_cast<double>(left)> least_seconds_left * rate;
     detail::log_line(LogLevel::trace, "{} could take {:.0f} B/s; most {:.0f}; all take {:.0f}",
                      each->name, own, usual, rate);
     each->slow_looks = is_slow ? each->slow_looks + 1 : 0;
