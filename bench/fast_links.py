@@ -67,6 +67,19 @@ def unshaped(report: Report, runs: int) -> None:
                    report.at_least(tcp / ours, 1.5 if count == 8 else None))
 
 
+def encrypted(report: Report, runs: int) -> None:
+    report.table("384 MiB to one host, unshaped: Gbit/s", "plain", "encrypted", "× plain")
+    size = 384 * MIB
+    with Cluster() as cluster, copiers.random_file(size) as source:
+        sender, receiver = cluster.add_host(), cluster.add_host()
+        key = source.with_name("key")
+        key.touch(0o600)
+        key.write_text(sender.run([str(BIN / "verbcast"), "keygen"]).stdout)
+        plain, sealed = medians(runs, ("", str(key)), lambda path: copiers.copy(
+            "verbcast", source, sender, [receiver], True, {"VERBCAST_KEY_FILE": path}).seconds)
+    report.row(gbit(size, plain), gbit(size, sealed), report.at_least(plain / sealed, 0.6))
+
+
 def stock_buffers(report: Report, runs: int) -> None:
     report.table("128 MiB to /dev/null on 4 hosts, unshaped: Gbit/s by socket buffer", "4 MiB",
                  "212,992 bytes", "× that with 4 MiB", "× the file that it sent")
@@ -102,4 +115,4 @@ def shallow_queues(report: Report, runs: int) -> None:
     report.row(gbit(size, peer), gbit(size, ours), report.at_least(peer / ours, 1))
 
 
-PARTS = (unshaped, stock_buffers, shallow_queues)
+PARTS = (unshaped, encrypted, stock_buffers, shallow_queues)

@@ -19,6 +19,7 @@ add_executable(unit_tests
   unit/claims_test.cpp
   unit/discovery_test.cpp
   unit/devices_test.cpp
+  unit/envelope_test.cpp
   unit/fake_sa.cpp
   unit/fragment_run_test.cpp
   unit/frame_test.cpp
@@ -26,6 +27,7 @@ add_executable(unit_tests
   unit/infiniband_data_test.cpp
   unit/infiniband_join_test.cpp
   unit/infiniband_recovery_test.cpp
+  unit/key_test.cpp
   unit/log_test.cpp
   unit/mailbox_test.cpp
   unit/on_fake_device.cpp
@@ -55,6 +57,7 @@ add_library(conformance OBJECT
   conformance/c_api_test.cpp
   conformance/c_stream_test.cpp
   conformance/datagram_test.cpp
+  conformance/encrypted_stream_test.cpp
   conformance/fixture.cpp
   conformance/membership_test.cpp
   conformance/pinger_test.cpp

@@ -196,5 +196,28 @@ TEST_F(CStream, ABatchIsTakenUpToTheFirstMessageThatIsTooLarge) {
   EXPECT_EQ(receive(VERBCAST_DELIVERY_MESSAGE).size, 0U);
 }
 
+TEST_F(CStream, AKeyPassesThroughTextAndReachesBothEnds) {
+  verbcast_key made{};
+  verbcast_key parsed{};
+  std::array<char, VERBCAST_TEXT_SIZE> text{};
+  ok(verbcast_key_generate(&made));
+  EXPECT_EQ(verbcast_key_to_text(&made, text.data(), text.size()), 64);
+  ok(verbcast_key_parse(text.data(), &parsed));
+  expect_failure(verbcast_key_parse("password", &parsed), VERBCAST_E_INVALID_ARGUMENT, "not a key");
+  expect_failure(verbcast_key_load("/dev/null", &parsed), VERBCAST_E_INVALID_ARGUMENT, "empty");
+  sending.key = &made;
+  receiving.key = &parsed;
+  open_both("239.77.62.5");
+  ok(verbcast_sender_send(sender, "secret", 6));
+  EXPECT_EQ(receive_text(), "secret");
+
+  const StreamReceiver keyless(group("239.77.62.5"));
+  auto counters = sized<verbcast_stream_counters>();
+  EXPECT_TRUE(eventually([&] {
+    ok(verbcast_sender_counters(sender, &counters));
+    return counters.dropped_wrong_key > 0;
+  }));
+}
+
 }  // namespace
 }  // namespace verbcast::test

@@ -237,10 +237,10 @@ TEST_F(Stream, AJoinThatCannotCarryAStreamFailsWithItsCause) {
 }
 
 // With manual progress all the work is on this thread, whose allocations are counted.
-TEST_F(Stream, AllocatesNothingInItsSteadyState) {
-  sending.endpoint.progress = receiving.endpoint.progress = Progress::manual;
-  StreamSender sender = open_sender();
-  StreamReceiver receiver = open_reader().receiver;
+void expect_no_allocation_in_the_steady_state(Stream& test) {
+  test.sending.endpoint.progress = test.receiving.endpoint.progress = Progress::manual;
+  StreamSender sender = test.open_sender();
+  StreamReceiver receiver = test.open_reader().receiver;
   const std::string text(20'000, 'x');
   const auto deliver = [&](int rounds) {
     const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -268,6 +268,15 @@ TEST_F(Stream, AllocatesNothingInItsSteadyState) {
     ASSERT_TRUE(delivered);
   }
   EXPECT_EQ(fewest, 0U);
+}
+
+TEST_F(Stream, AllocatesNothingInItsSteadyState) {
+  expect_no_allocation_in_the_steady_state(*this);
+}
+
+TEST_F(Stream, WithAKeyAllocatesNothingInItsSteadyState) {
+  sending.key = receiving.key = Key::generate();
+  expect_no_allocation_in_the_steady_state(*this);
 }
 
 }  // namespace

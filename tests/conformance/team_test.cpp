@@ -97,6 +97,38 @@ TEST(Team, WhatFailsAtOneRankWhileFormingIsTheErrorOfAll) {
               fails_with(Status::invalid_argument, "exchange"));
 }
 
+TEST(Team, WithAKeyGathersAndSynchronises) {
+  std::vector<Team> teams = form(3, {.key = Key::generate()});
+  const std::string whole = pattern(30'000);
+  std::vector gathered(3, std::string(whole.size(), '?'));
+  for (Team& team : teams) {
+    team.allgather(as_bytes(whole).subspan(team.rank() * 10'000, 10'000),
+                   writable(gathered[team.rank()]));
+    team.barrier();
+  }
+  for (Team& team : teams) ASSERT_TRUE(team.wait(Ticket{2}, patience));
+  EXPECT_THAT(gathered, testing::Each(whole));
+
+  const StreamReceiver outsider(teams[0].membership().group());
+  EXPECT_TRUE(eventually([&] {
+    teams[0].broadcast(writable(gathered[0]).first(1), 0);
+    return teams[0].counters().received.dropped_wrong_key > 0;
+  }));
+  EXPECT_THAT(outsider.key_mismatch(), testing::HasSubstr("encrypts"));
+}
+
+TEST(Team, DoesNotFormUnlessAllRanksHaveTheSameKey) {
+  const TeamOptions one{.key = Key::generate()};
+  const TeamOptions other{.key = Key::generate()};
+  for (const auto& [options, cause] :
+       {std::pair{std::vector{one, one, other}, "rank 2: it has another key"},
+        {{one, {}}, "rank 1: it has no key"},
+        {{{}, one}, "rank 1: it has a key"}}) {
+    for (auto& rank : start_forming(options))
+      EXPECT_THAT([&] { rank.get(); }, fails_with(Status::permission_denied, cause));
+  }
+}
+
 TEST(Team, RefusesWhatDoesNotFitAndGoesOn) {
   std::vector<Team> teams = form(2);
   Team& team = teams[0];

@@ -27,19 +27,20 @@ set(sources
   control/claim_packet.cpp
   control/claim_protocol.cpp
   control/ping_packet.cpp
+  ${envelope_sources}
   ${protocol_sources}
 )
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${sources} stream_rig.cpp)
 unify_by_layer(fuzzed)
 target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fuzzed PUBLIC fmt::fmt-header-only PkgConfig::isal)
+target_link_libraries(fuzzed PUBLIC fmt::fmt-header-only PkgConfig::isal ${CMAKE_DL_LIBS})
 # For tools/fuzz_coverage.sh.
 target_compile_options(fuzzed PUBLIC -fprofile-instr-generate -fcoverage-mapping)
 target_link_options(fuzzed PUBLIC -fprofile-instr-generate)
 target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
 
-foreach(parser claims frame ping sa stream_receiver stream_sender team)
+foreach(parser claims envelope frame ping sa stream_receiver stream_sender team)
   add_executable(fuzz_${parser} ${parser}.cpp)
   target_link_libraries(fuzz_${parser} PRIVATE fuzzed)
   target_precompile_headers(fuzz_${parser} REUSE_FROM fuzzed)

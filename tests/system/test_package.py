@@ -60,7 +60,8 @@ def absent(*packages):
 
 def test_the_package_depends_on_what_it_links_and_on_neither_mpi_nor_rdma_core(deb):
     assert packages_in(deb, "Depends") == {
-        "libc6", "libfmt9", "libgcc-s1", "libisal2", "libmnl0", "libstdc++6", "libxxhash0"}
+        "libc6", "libfmt9", "libgcc-s1", "libisal2", "libmnl0", "libssl3", "libstdc++6",
+        "libxxhash0"}
     assert packages_in(deb, "Recommends") == set()
     assert packages_in(deb, "Suggests") >= {"librdmacm1"}
     assert "ldconfig" in run(["dpkg-deb", "--info", deb, "triggers"]).stdout

@@ -35,7 +35,7 @@ class Sa : public FakeInfiniband {
     return member;
   }
 
-  static Event next(SaClient& from) {
+  static verbcast::Event next(SaClient& from) {
     for (auto event = from.next_event(patience); event; event = from.next_event(patience)) {
       if (event->kind != EventKind::left) return *event;
     }
@@ -89,7 +89,7 @@ TEST_F(Sa, AJoinReturnsAtOnceAndCompletesOnTheDescriptor) {
   SaClient sa_client = client();
   const SaMembership member = sa_client.join(group("239.1.2.3"));
   EXPECT_EQ(member.state(), Membership::State::joining);
-  std::optional<Event> event;
+  std::optional<verbcast::Event> event;
   while (!event && readable(sa_client.fd(), patience)) event = sa_client.next_event();
   EXPECT_EQ(std::pair(event.value().kind, event.value().id),
             std::pair(EventKind::joined, member.id()));
@@ -439,7 +439,7 @@ TEST_F(Sa, AfterARestartAnEndpointMovesItsQueuePairToTheNewMlid) {
   const Membership trigger = endpoint.join(member.group(), {.role = Role::send_only});
   std::map<std::uint64_t, std::vector<EventKind>> seen;
   for (int i = 0; i < 4; ++i) {
-    const Event event = next_event(endpoint);
+    const verbcast::Event event = next_event(endpoint);
     seen[event.id].push_back(event.kind);
   }
   EXPECT_THAT(seen[member.id()], ElementsAre(EventKind::lost, EventKind::joined));
