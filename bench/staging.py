@@ -278,6 +278,7 @@ def staged_sparse_file(report: Report, runs: int) -> None:
             file.truncate(size)
         for piece in range(8):
             change(site.source / "image", piece * size // 8, scaled(MIB))
+        os.utime(site.source / "image")
         seconds, sent = in_turn(1, site.fresh_copy)
         kept = [max((site.copy_on(host, tool) / "image").stat().st_blocks * 512
                     for host in site.hosts) for tool in TOOLS]

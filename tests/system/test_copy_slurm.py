@@ -47,7 +47,7 @@ def test_it_works_in_a_batch_script_while_a_step_has_every_cpu_and_in_a_step(sit
         until test -e running; do sleep 0.05; done
         {copy}
         touch {site.tree}/later
-        srun --overlap --nodes=1 --ntasks=1 {copy}
+        env -u SLURM_MEM_PER_CPU srun --overlap --nodes=1 --ntasks=1 {copy}
         touch finished""")
     site.sender.run(slurm.command(["sbatch", "--nodes=2", "--ntasks-per-node=2",
                                    "--mem-per-cpu=500", "--output=log", "job"]), cwd=tmp_path)
