@@ -20,7 +20,7 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS libssl3)
 # rdma-core is loaded on first use. Not Recommends, which apt installs unasked.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-providers, libibverbs1, librdmacm1, libibumad3, \
-libibverbs-dev, libisal-dev, libmnl-dev")
+libibverbs-dev, libisal-dev, libmnl-dev, libxxhash-dev")
 
 # CPack's own shlibs file would list the preloaded libraries too, which nobody links.
 get_target_property(soversion verbcast SOVERSION)

@@ -24,7 +24,7 @@ block()
   cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX}
              OUTPUT_VARIABLE includedir)
   get_directory_property(cxx_runtime DIRECTORY src DEFINITION cxx_runtime)
-  set(private ${isal_LIBRARIES} ${mnl_LIBRARIES} ${CMAKE_DL_LIBS} ${cxx_runtime})
+  set(private ${isal_LIBRARIES} ${mnl_LIBRARIES} ${xxhash_LIBRARIES} ${CMAKE_DL_LIBS} ${cxx_runtime})
   list(TRANSFORM private PREPEND -l REGEX "^[^/]")
   list(JOIN private " " private)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/verbcast.pc.in ${generated}/verbcast.pc @ONLY)

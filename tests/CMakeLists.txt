@@ -40,14 +40,17 @@ add_executable(unit_tests
   unit/stream_delivery_test.cpp
   unit/stream_faults_test.cpp
   unit/stream_rate_test.cpp
+  unit/stream_rounds_test.cpp
   unit/stream_test.cpp
   unit/team_faults_test.cpp
   unit/team_test.cpp
+  unit/transfer_wire_test.cpp
   unit/tree_test.cpp
 )
 target_include_directories(unit_tests PRIVATE .)
 target_compile_definitions(unit_tests PRIVATE UNIT_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit")
-target_link_libraries(unit_tests PRIVATE fake_rdma simulator verbcast_objects GTest::gmock_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE fake_rdma simulator verbcast_objects verbcast_transfer
+                      GTest::gmock_main rapidcheck)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;DISABLED")
 

@@ -28,19 +28,22 @@ set(sources
   control/claim_protocol.cpp
   control/ping_packet.cpp
   ${envelope_sources}
+  transfer/wire/manifest.cpp
+  transfer/wire/messages.cpp
+  transfer/wire/piece.cpp
   ${protocol_sources}
 )
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzzed STATIC ${sources} stream_rig.cpp)
 unify_by_layer(fuzzed)
 target_include_directories(fuzzed PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fuzzed PUBLIC fmt::fmt-header-only PkgConfig::isal ${CMAKE_DL_LIBS})
+target_link_libraries(fuzzed PUBLIC fmt::fmt-header-only PkgConfig::isal xxhash ${CMAKE_DL_LIBS})
 # For tools/fuzz_coverage.sh.
 target_compile_options(fuzzed PUBLIC -fprofile-instr-generate -fcoverage-mapping)
 target_link_options(fuzzed PUBLIC -fprofile-instr-generate)
 target_precompile_headers(fuzzed PRIVATE <map> <random> <fmt/core.h> <verbcast/stream.hpp>)
 
-foreach(parser claims envelope frame ping sa stream_receiver stream_sender team)
+foreach(parser claims envelope frame manifest ping sa stream_receiver stream_sender team)
   add_executable(fuzz_${parser} ${parser}.cpp)
   target_link_libraries(fuzz_${parser} PRIVATE fuzzed)
   target_precompile_headers(fuzz_${parser} REUSE_FROM fuzzed)

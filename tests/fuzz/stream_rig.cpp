@@ -39,7 +39,8 @@ class Rig final : public PacketSink {
                  .slow_receiver = static_cast<SlowReceiver>(input.ConsumeIntegralInRange(0, 2)),
                  .deadline = 1s,
                  .window = 1},
-                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0, fan) {
+                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0, fan, input.ConsumeBool()) {
+    if (input.ConsumeBool()) sender_.set_patience(400ms);
     for (const std::uint64_t id : {1U, 2U, 3U}) receivers_.emplace_back(ReceiverId{id}, *this);
     sender_.answer_knocks({});
     const bool relays = input.ConsumeBool();
@@ -58,7 +59,7 @@ class Rig final : public PacketSink {
   void step() {
     const auto amount = input_.ConsumeIntegral<std::uint8_t>();
     Receiver& some = receivers_[amount % receivers_.size()];
-    switch (input_.ConsumeIntegralInRange(0, 18)) {
+    switch (input_.ConsumeIntegralInRange(0, 20)) {
       case 0: return append(amount, 1 + (amount % 16));
       case 1:
       case 2: return append(amount * contents().size() / 255, 1);
@@ -75,6 +76,8 @@ class Rig final : public PacketSink {
       case 13:
         for (int round = 0; round < 8; ++round) exchange(60ms);
         return;
+      case 14: return some.protocol.answer(stream, contents().first(std::size_t{amount} * 20));
+      case 15: return sender_.set_aside(ReceiverId(some.address.qpn), amount % 2 == 0);
       default:
         for (int round = 0; round <= amount % 4; ++round) exchange(2ms);
     }

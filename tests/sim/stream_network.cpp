@@ -6,7 +6,7 @@ StreamNetwork::Sender::Sender(StreamNetwork& on, const SenderOptions& options,
                               std::size_t packet_size, std::uint64_t first)
     : Host(on, on.sender_path, on.machine, false),
       id(StreamId{on.random()}),
-      protocol(id, options, packet_size, *this, first, on.fan),
+      protocol(id, options, packet_size, *this, first, on.fan, on.carries_rounds),
       first_message(first) {}
 
 std::size_t StreamNetwork::Sender::count(SenderEvent::Kind kind) const {

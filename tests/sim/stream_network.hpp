@@ -89,6 +89,7 @@ class StreamNetwork : public Network {
   Path sender_path;
   Machine machine;
   detail::Position fan = detail::TreeShape::usual_fan;
+  bool carries_rounds = false;
 
   std::deque<Sender> senders;
   std::deque<Receiver> receivers;

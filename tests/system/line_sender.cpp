@@ -1,6 +1,5 @@
 // `line_sender GROUP INTERFACE` sends each line of its input as a message of a stream, to one
-// receiver. A '|' stands for a newline.
-#include <algorithm>
+// receiver. A line has two hexadecimal digits for each byte.
 #include <iostream>
 
 #include <verbcast/verbcast.hpp>
@@ -12,8 +11,10 @@ int main(int argc, char** argv) try {
   verbcast::StreamSender sender(verbcast::Group::parse(argv[1]),
                                 {.endpoint = {.interface = argv[2]}, .min_receivers = 1});
   for (std::string line; std::getline(std::cin, line);) {
-    std::ranges::replace(line, '|', '\n');
-    while (!sender.send(verbcast::as_bytes(line))) {
+    std::string message;
+    for (std::size_t at = 0; at < line.size(); at += 2)
+      message += static_cast<char>(std::stoi(line.substr(at, 2), nullptr, 16));
+    while (!sender.send(verbcast::as_bytes(message))) {
       if (!sender.wait_writable(60s)) return 1;
     }
   }

@@ -13,7 +13,7 @@ from programs import ROOT, built, sanitizable
 @pytest.mark.parametrize("parser, runs, floor", [
     ("frame", 100_000, 90), ("claims", 1000, 85), ("stream_sender", 400, 75),
     ("stream_receiver", 400, 75), ("team", 200, 80), ("sa", 1000, 70), ("ping", 20_000, 90),
-    ("envelope", 1000, 60)])
+    ("envelope", 1000, 60), ("manifest", 20_000, 70)])
 def test_no_packet_breaks_a_parser_and_most_of_its_lines_are_reached(parser, runs, floor, tmp_path):
     options = ["-seed=1", f"-runs={runs}", "-max_len=512", "-len_control=0", "-malloc_limit_mb=16",
                "-print_funcs=0"]

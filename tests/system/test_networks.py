@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from programs import VERBCAST, json_lines, verbcast
 from surroundings import firewall
 from test_team import run_team
 from testbed import Cluster, wait_until
-from transfers import DATA, GROUP, MIB
+from transfers import DATA, GROUP, MIB, fill
 
 PLAIN_MEMBER = """
 import socket, sys
@@ -45,7 +44,7 @@ def sent_by(node, device="eth0"):
 
 @pytest.mark.parametrize("reached, group", [(0, GROUP), (2, GROUP), (0, "ff15::1:2")])
 def test_those_that_multicast_does_not_reach_are_relayed(run, cluster, source, reached, group):
-    os.truncate(source, 8 * MIB)
+    fill(source, 8 * MIB)
     sender, *hosts = (cluster.add_host() for _ in range(6))
     for host in hosts[reached:]:
         cluster.pass_multicast(host, False)

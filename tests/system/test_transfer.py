@@ -8,14 +8,13 @@ import re
 import signal
 import subprocess
 import tty
-from pathlib import Path
 
 import pytest
 
 from programs import PATIENCE, ROOT, VERBCAST, json_lines, verbcast
 from surroundings import firewall
 from testbed import wait_until
-from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, in_own_mounts, under_way
+from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, fill, in_own_mounts, under_way
 
 
 @pytest.mark.parametrize("first", ["put", "get"])
@@ -98,7 +97,7 @@ def test_loss_in_both_directions_is_repaired(run, cluster, source):
 
 @pytest.mark.parametrize("options", [[], ["--no-udp-offload"]])
 def test_a_stock_kernels_socket_buffers_lose_nothing(run, cluster, source, options):
-    os.truncate(source, 64 * MIB)
+    fill(source, 64 * MIB)
     sender, *hosts = (cluster.add_host() for _ in range(4))
     stock = {"LD_PRELOAD": str(ROOT / "build/release/lib/libstock_buffers.so")}
     gets = [run(host, "get", GROUP, "-o", "/dev/null", env=stock) for host in hosts]
@@ -151,7 +150,7 @@ def test_put_finishes_for_the_rest_and_names_a_killed_receiver(run, host, target
 
 
 def test_under_loss_a_killed_receiver_costs_the_others_nothing(run, cluster, source):
-    os.truncate(source, 12 * MIB)
+    fill(source, 12 * MIB)
     sender, *hosts = (cluster.add_host() for _ in range(6))
     for host in hosts:
         host.shape(100)
@@ -259,28 +258,6 @@ def test_a_receiver_that_comes_too_late_fails_and_harms_nobody(run, host, target
     assert_alone_with(DATA, target)
 
 
-@pytest.mark.parametrize("messages, words", [
-    (["a stream of something else"], "not a whole file"),
-    (["header"], "not a whole file"),
-    (["header", "\2a hash, and a body"], "does not have the sender's hash"),
-    (["header", "\3" + "x" * 24], "does not have the sender's hash"),
-    (["\5" + "x" * 16], "began without this receiver"),
-    (["header", "\2" + "x" * 300_000], "not a whole file"),
-    (["\2a chunk with no offer"], "not a whole file"),
-    (["header", "header"], "not a whole file"),
-    (["header", "\4\4\x1b[2J"], "gave the transfer up: \\x1b[2J")],
-    ids=["other", "short", "chunk", "hash", "repeat", "large", "no offer", "two offers", "abort"])
-def test_a_wrong_transfer_leaves_the_old_file(run, host, target, messages, words):
-    getting = run(host, "get", GROUP, "-o", target)
-    lines = "".join(line.replace("header", "\1verbcast file 2|" + "\xff" * 10) + "\n"
-                    for line in messages)
-    sender = [Path(VERBCAST).with_name("line_sender"), GROUP, host.interface]
-    subprocess.run(host.command(sender), input=lines.encode("latin-1"), timeout=PATIENCE,
-                   check=True)
-    getting.end(1, words)
-    assert_alone_with(OLD, target)
-
-
 def test_a_receiver_comes_back_to_a_sender_that_was_silent_before_the_start(run, host, source):
     putting = run(host, "put", source, GROUP, "--receivers", 2, "--deadline", PATIENCE)
     early = run(host, "get", GROUP, "-o", "/dev/null", "--deadline", 2)
@@ -357,7 +334,7 @@ def test_a_timeout_during_the_transfer_is_status_3_there(run, host, target, who)
 
 
 def test_a_stuck_reader_is_evicted_and_does_not_defeat_the_timeout(run, host, source):
-    os.truncate(source, 32 * MIB)  # more than get can take in before it first writes
+    fill(source, 32 * MIB)  # more than get can take in before it first writes
     getting = run(host, "get", GROUP, "-o", "-")
     putting = run(host, "put", source, GROUP, "--receivers", 1, "--deadline", 2)
     putting.end(1, "failed: it stopped taking messages")
@@ -377,7 +354,7 @@ def test_a_rate_cap_is_never_exceeded(run, host, source):
 
 
 def test_a_put_that_is_cut_short_counts_only_what_arrived(run, host, source, target):
-    os.truncate(source, 8 * MIB)
+    fill(source, 8 * MIB)
     getting = run(host, "get", GROUP, "-o", target)
     putting = run(host, "put", source, GROUP, "--receivers", 1, "--max-rate", "5M", "--json")
     getting.await_written(target.parent)
@@ -432,8 +409,8 @@ def test_bad_arguments_are_named_and_touch_nothing(host, target):
         ([*get, "-o", "/dev/fd/3"], 1, "cannot write '/dev/fd/3': Bad file descriptor"),
         ([*get, "--name", "x" * 129], 2, "name must be from 0 to 128"),
         (["put", "missing", *put[2:]], 1, "cannot read 'missing': No such file"),
-        (["put", target.parent, *put[2:]], 1, "Is a directory"),
-        ([*get, "-o", target.parent], 1, "Is a directory"),
+        ([*put, "--min-receivers", 2], 2, "no more than --receivers"),
+        ([*put, "--label", "x" * 129], 2, "label must be from 0 to 128"),
         ([*get, "-o", target.parent / "missing" / "file"], 1, "No such file"),
         ([*get, "-o", target / "file"], 1, "Not a directory"),
         ([*get, "-o", ""], 1, "cannot write ''"),

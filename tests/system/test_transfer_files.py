@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, in_own_mounts
+from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, fill, in_own_mounts
 
 
 def copy(run, host, source, output, **options):
@@ -29,7 +29,7 @@ def test_a_file_that_changes_its_size_is_not_delivered(run, host, source, target
 
 def held_midway(run, host, source, target):
     """A transfer that has read the start of the source, and cannot read its end yet."""
-    os.truncate(source, 32 * MIB)
+    fill(source, 32 * MIB)
     reading, writing = os.pipe()
     held = run(host, "get", GROUP, "-o", "-", stdout=writing)
     os.close(writing)
@@ -83,7 +83,7 @@ def test_a_source_that_is_replaced_by_another_file_arrives_as_it_was(run, host, 
     let_go()
     putting.end()
     getting.end()
-    assert_alone_with(DATA.ljust(32 * MIB, b"\0"), target)
+    assert_alone_with((32 * DATA)[:32 * MIB], target)
 
 
 @pytest.mark.parametrize("name", ["/dev/fd/3", "/proc/self/fd/3", "/proc/thread-self/fd/3",
@@ -207,7 +207,7 @@ def test_what_could_only_fail_at_the_end_is_refused_at_the_start(disk, source):
 
 def test_a_device_that_is_too_small_is_not_written_also_from_a_device(run, disk, source):
     larger = disk.shell("yes | head -c 9M >disk/larger; losetup --find --show disk/larger").strip()
-    os.truncate(source, 9 * MIB)
+    fill(source, 9 * MIB)
     try:
         for put in (lambda: disk.put(source),
                     lambda: run(disk.guest, "put", larger, *FROM_GUEST, "--receivers", 1)):

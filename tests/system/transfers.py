@@ -50,6 +50,13 @@ class Command:
         wait_until(written, "the first bytes")
 
 
+def fill(path, size):
+    """With data and no holes, which would not travel."""
+    with open(path, "wb") as file:
+        for start in range(0, size, len(DATA)):
+            file.write(DATA[:size - start])
+
+
 def assert_alone_with(data, target):
     assert list(target.parent.iterdir()) == [target]
     assert target.read_bytes() == data

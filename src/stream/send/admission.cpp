@@ -11,12 +11,16 @@ void Admission::set_limits(std::size_t least, std::size_t most) noexcept {
   counts_silent_ = false;
 }
 
-bool Admission::has_place_for(ReceiverId id, bool stream_ended) {
+bool Admission::has_place_for(ReceiverId id, Serial first_heard, bool stream_ended) {
   // A hello that gets no answer is repeated, and by then there may be a place.
   if (is_calling_roll()) return false;
   std::size_t taken = receivers_.size();
   if (!counts_silent_ && taken >= max_receivers_) {
-    for (const Branch& each : receivers_.branches()) taken -= each.silent ? each.members.size() : 0;
+    for (const Branch& each : receivers_.branches()) {
+      // It may be this very receiver, killed a moment ago.
+      if (!each.silent && each.serial < first_heard) return false;
+      taken -= each.silent ? each.members.size() : 0;
+    }
   }
   if (taken < max_receivers_ && !stream_ended) return true;
   const char* const reason =

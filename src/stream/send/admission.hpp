@@ -31,9 +31,10 @@ class Admission {
   /// `most` that answer: one that has died keeps nobody out until its deadline.
   void set_limits(std::size_t least, std::size_t most) noexcept;
 
-  /// For a hello. False if the receiver is refused, or must say hello again later.
-  bool has_place_for(ReceiverId id, bool stream_ended);
-  /// `first_heard` is the first packet that the receiver heard, and `spacing` that of reports.
+  /// For a hello. False if the receiver is refused, or must say hello again later. `first_heard`
+  /// is the first packet that it heard.
+  bool has_place_for(ReceiverId id, Serial first_heard, bool stream_ended);
+  /// `spacing` is that of reports.
   void admit(RosterEntry member, Branch branch, Serial first_heard, Duration spacing, Time now);
   /// Ends the roll call, if all have answered or its time is up. `next` is the next packet.
   void poll(Serial next, Time now);

@@ -155,10 +155,11 @@ void SenderProtocol::on_stranger(const Report& report, const Peer& source, Time 
 }
 
 void SenderProtocol::on_hello(const Report& report, const Peer& source, Time now) {
-  if (!admission_->has_place_for(report.receiver, at_end())) return;
+  const Serial serial = widen(report.serial, emitter_.next_serial());
+  const Serial first_heard = serial - std::min<Serial>(report.heard - 1, serial);
+  if (!admission_->has_place_for(report.receiver, first_heard, at_end())) return;
   // The receiver starts after all that is built, which may be in packets too large for it.
   window_.shrink_packets(report.packet_size);
-  const Serial serial = widen(report.serial, emitter_.next_serial());
   RosterEntry member{report.receiver, source, report.text, welcome_for(report), report.checks_icrc};
   Branch branch{.path = CongestionController(window_.packet_size(), report_period),
                 .acknowledged = member.welcome.first_packet,
@@ -172,7 +173,6 @@ void SenderProtocol::on_hello(const Report& report, const Peer& source, Time now
   const Duration in_relays = relays_.awaits_relay(report.receiver) ? report_period : Duration{};
   member.welcome.window =
       static_cast<std::uint32_t>(fit_window(member.least_round_trip, in_relays));
-  const Serial first_heard = serial - std::min<Serial>(report.heard - 1, serial);
   admission_->admit(std::move(member), std::move(branch), first_heard, rate_.report_spacing(), now);
   if (admission_->is_calling_roll()) heartbeats_.reset_backoff();
 }
