@@ -180,6 +180,7 @@ void Source::withdraw(Index index, int error, const char* how) {
   const bool is_gone = error == ENOENT || error == ENOTDIR || error == ELOOP;
   if (kind_ == Offer::Kind::pipe) return note_flaw(".", error);
   withdrawn_.insert(manifest_[index].chunks());
+  if (is_gone) flawed_.insert(manifest_[index].parent);  // Its time has changed with that.
   note_flaw(manifest_.path(index), is_gone ? 0 : error, how);
 }
 
