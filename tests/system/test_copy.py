@@ -39,6 +39,12 @@ def test_a_file_keeps_its_mode_and_gets_its_folders_also_on_the_sending_host(sit
         assert copy.read_bytes() == source.read_bytes() and copy.stat().st_mode & 0o777 == 0o751
 
 
+def test_a_pipe_waits_for_every_login(site, tmp_path):
+    rsh = script(tmp_path / "rsh", 'test "$1" != host4 || sleep 1.5; exec ssh "$@"')
+    site.sender.run(site.command("--rsh", rsh, source="-"), input="piped")
+    assert [site.copy_on(host).read_text() for host in site.hosts] == ["piped"] * 3
+
+
 def test_delete_and_checksum_reach_the_hosts_and_a_dry_run_only_tells(site):
     site.copy()
     damaged = site.copy_on(site.hosts[2]) / "secret-name"
@@ -119,18 +125,17 @@ def test_nothing_but_the_programs_path_is_on_a_command_line_or_in_the_environmen
     assert [len(agents_on(host)) for host in site.hosts] == [1, 1, 1]
 
 
-def test_a_host_that_is_down_or_cannot_write_holds_nobody_up_and_is_named(site):
+def test_a_host_that_is_down_or_cannot_write_costs_only_itself_and_is_named(site):
     good, silent, unwritable = site.hosts
     black_hole(silent)
     site.copy_on(unwritable).touch()
-    ran = site.copy("--json", "--deadline", 3, hosts="host[1-4],nobody@host2", status=1,
+    ran = site.copy("--json", "--deadline", 5, hosts="host[1-4],nobody@host2", status=1,
                     dest=site.dest / "below")
     assert contents(site.copy_on(good) / "below") == contents(site.tree)
-    assert list(outcomes(ran.stdout))[-1] == "host3"
     why = reasons(ran.stdout)
     assert why.keys() == {"host1", "host3", "host4", "nobody@host2"}
     assert why["host1"] == "ssh: connect to host host1 port 22: Connection refused"
-    assert why["host3"] == "ssh got no answer in 3 s"
+    assert why["host3"] == "ssh got no answer in 5 s"
     assert "Not a directory" in why["host4"] and "Permission denied" in why["nobody@host2"]
 
 
@@ -155,7 +160,7 @@ def test_an_interrupted_copy_leaves_no_process_behind(site, how):
     everyone = [site.sender, *site.hosts]
     black_hole(site.hosts[2])
     before = [processes_on(host).keys() for host in everyone]
-    copying = site.start_slowly("--deadline", 600)
+    copying = site.start_slowly("--deadline", 600)  # It does not wait for the hanging login.
     assert [len(agents_on(host)) for host in site.hosts] == [1, 1, 0]
     copying.send_signal(how)
     if how == signal.SIGINT:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from copies import LOCAL_SHELL, contents, outcomes, reasons, script
+from copies import LOCAL_SHELL, contents, reasons, script
 from programs import VERBCAST
 from testbed import Cluster
 
@@ -82,20 +82,34 @@ def test_a_host_file_that_is_wrong_is_named_with_its_line(copy, tmp_path, text, 
 
 
 def test_only_so_many_logins_are_under_way_at_a_time(copy, tmp_path):
-    # Each login stays until it has seen another, so one at a time would never end.
+    # Each login stays until three have begun, so fewer at a time would not do.
     (tmp_path / "logins").mkdir()
     ran = copy("--hosts", "n[1-6]", "--parallel", "3", rsh="""touch "logins/$1"
-        until test "$(ls logins | wc -l)" -ge 3; do :; done
+        until test "$(ls logins | wc -l)" -ge 3; do sleep 0.01; done
         echo "$(ls logins | wc -l) $(ls | grep -c ended)" >&2; touch "ended-$1"; exit 9""")
     counts = [tuple(map(int, each.split())) for each in reasons(ran.stdout).values()]
     assert len(counts) == 6 and all(begun - ended <= 3 for begun, ended in counts)
 
 
-def test_logins_that_hang_make_way_for_the_rest(copy, tmp_path):
-    ran = copy("--hosts", "dead[1-2],alive", "--parallel", "2", "--deadline", "3",
-               rsh=f'case $1 in dead*) echo waiting >&2; exec sleep 100;; esac; {LOCAL_SHELL}')
-    assert list(outcomes(ran.stdout))[0] == "alive" and (tmp_path / "copy").read_text() == "content"
-    assert set(reasons(ran.stdout).values()) == {f"{tmp_path}/rsh got no answer in 3 s: waiting"}
+def test_logins_that_hang_make_way_for_the_rest(copy):
+    ran = copy("--hosts", "stuck[1-2],alive", "--parallel", "2", "--deadline", "30", rsh=f"""
+        test "$1" = alive && {LOCAL_SHELL}
+        until test -e copy; do sleep 0.05; done; echo alive has it >&2""")
+    assert reasons(ran.stdout) == {"stuck1": "alive has it", "stuck2": "alive has it"}
+
+
+def test_a_host_that_hangs_before_or_after_its_answer_is_given_up(copy, tmp_path):
+    ran = copy("--hosts", "before,after", "--deadline", "0.3", rsh="""
+        test "$1" = before && echo waiting >&2 && exec sleep 100
+        sleep 100 | sh -c "$2" """)
+    assert reasons(ran.stdout) == {"before": f"{tmp_path}/rsh got no answer in 3 s: waiting",
+                                   "after": "it has answered, but then neither came nor said why"}
+
+
+def test_many_hosts_that_fail_alike_are_named_in_few_lines(host):
+    ran = host.run([VERBCAST, "copy", __file__, "x", "--hosts", "n[01-99]", "--rsh", "false",
+                    "--parallel", "1"], check=False)
+    assert ran.stderr.count("\n") == 12 and "n[11-99] failed: false exited with 1" in ran.stderr
 
 
 def test_the_limit_on_descriptors_is_raised_or_named(copy):

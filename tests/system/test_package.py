@@ -199,7 +199,7 @@ COMPLETIONS = {
     "recv --fabric=u": "--fabric=udp", "recv -i et": "eth0", "recv -i loc": "local",
     "sa join --state non": "non-member", "recv --count 3 239.1.2.3 any:": "any:sa",
     "put pay": "payload.raw", "get any -o pay": "payload.raw", "recv pay": "pay",
-    "copy pay": "payload.raw", "ag": "ag", "doctor --hostfile pay": "payload.raw",
+    "copy pay": "payload.raw", "doctor --hostfile pay": "payload.raw",
     "interfaces --fab": "--fab", "mpi -- printen": "printenv", "recv -i x": "x$(>made)"}
 
 

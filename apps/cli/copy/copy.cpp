@@ -10,6 +10,7 @@
 #include "../session.hpp"
 #include "dry_run.hpp"
 #include "outcomes.hpp"
+#include "receiving.hpp"
 
 namespace cli::copy {
 namespace {
@@ -55,6 +56,7 @@ class Copy {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
   using State = Outcome::State;
 
   std::optional<verbcast::TransferSource> open_source() try {
@@ -83,8 +85,8 @@ class Copy {
     sender.run();
 
     // The last of a dry run's paths may still be on their way.
-    const auto end = std::chrono::steady_clock::now() + arguments_.launch.deadline;
-    while (count(State::open) > 0 && std::chrono::steady_clock::now() < end && attend(20ms)) {
+    const auto end = Clock::now() + arguments_.launch.deadline;
+    while (count(State::open) > 0 && Clock::now() < end && attend(20ms)) {
     }
   }
 
@@ -128,12 +130,27 @@ class Copy {
       for (const std::size_t host : std::exchange(awaiting_orders_, {})) {
         order_["name"] = names_[host];
         fleet_.send(host, order_);
+        await_arrival(host);
       }
+      fail_the_overdue();
       outages_.look(sender_->stream(), arguments_, output_);
       const verbcast::TransferProgress progress = sender_->progress();
       if (progress.round > 0) meter_.show(progress.done, progress.total);
     }
     return !stop::requested();
+  }
+
+  // An agent that finds no sender says why, and is given the time for that.
+  void await_arrival(std::size_t host) {
+    due_[host] = Clock::now() + search_time(arguments_.launch.deadline) + 2s;
+  }
+
+  // The stream knows nothing of a host that hangs or is cut off before it comes.
+  void fail_the_overdue() {
+    const Clock::time_point now = Clock::now();
+    for (const auto& [host, due] : due_) {
+      if (now >= due) fail(host, "it has answered, but then neither came nor said why");
+    }
   }
 
   /// How many receivers have come to the stream, or still may. Hosts that have not answered count
@@ -182,8 +199,10 @@ class Copy {
     Outcome& outcome = outcomes_[host];
     if (event.kind == Kind::joined) {
       outcome.address = event.address;
+      due_.erase(host);
     } else if (event.kind == Kind::went) {
       outcome.address.reset();  // Its agent tells why, unless it comes again.
+      await_arrival(host);
     } else if (event.kind == Kind::failed) {
       fail(host, event.text);
     } else if (event.kind == Kind::confirmed && sender_ && !arguments_.dry_run) {
@@ -207,7 +226,21 @@ class Copy {
     if (outcomes_[host].state != State::open) return;
     outcomes_[host].reason = reason;
     settle(host, State::failed);
-    if (!arguments_.json) tell(fmt::format("{} failed: {}", names_[host], reason));
+    constexpr std::size_t told_at_once = 10;  // The rest are told at the end, in fewer lines.
+    if (count(State::failed) > told_at_once) {
+      untold_[reason].push_back(host);
+    } else if (!arguments_.json) {
+      tell(fmt::format("{} failed: {}", names_[host], reason));
+    }
+  }
+
+  void tell_the_untold() {
+    for (auto& [reason, hosts] : untold_) {
+      std::ranges::sort(hosts);
+      std::vector<std::string> names;
+      for (const std::size_t host : hosts) names.push_back(names_[host]);
+      tell(fmt::format("{} failed: {}", launch::folded(names), reason));
+    }
   }
 
   void settle(std::size_t host, State state) {
@@ -231,15 +264,14 @@ class Copy {
   /// Hosts that are still open fail for `trouble`.
   Exit conclude(const std::string& trouble) {
     meter_.clear();
-    std::vector<std::string> unfinished;
+    const bool timed_out = stop::by_timeout() && count(State::open) > 0;
     for (std::size_t host = 0; host < names_.size(); ++host) {
       if (outcomes_[host].state != State::open) continue;
       outcomes_[host].reason = trouble;
       settle(host, State::failed);
-      unfinished.push_back(names_[host]);
+      untold_[trouble].push_back(host);
     }
-    if (!unfinished.empty() && !arguments_.json)
-      say(fmt::format("{} failed: {}", launch::folded(unfinished), trouble));
+    if (!arguments_.json) tell_the_untold();
     if (arguments_.dry_run) {
       dry_run_.print(names_, arguments_.json, output_);
     } else if (!arguments_.json && isatty(STDOUT_FILENO) == 1) {
@@ -248,7 +280,7 @@ class Copy {
     output_.flush();
     summarise();
     if (count(State::failed) == 0) return Exit::done;
-    return stop::by_timeout() && !unfinished.empty() ? Exit::timed_out : Exit::failed;
+    return timed_out ? Exit::timed_out : Exit::failed;
   }
 
   void summarise() {
@@ -283,7 +315,9 @@ class Copy {
   DryRun dry_run_;
   Fleet fleet_;
   std::vector<std::size_t> awaiting_orders_;
-  Json order_;  // Null until the group is known.
+  std::map<std::size_t, Clock::time_point> due_;  // When each host must have come to the stream.
+  std::map<std::string, std::vector<std::size_t>> untold_;  // Failed hosts, by their reason.
+  Json order_;                                              // Null until the group is known.
   bool started_ = false;
   OutageWatch outages_;
   std::optional<verbcast::FileSender>

@@ -56,7 +56,8 @@ class Receiving {
   // Once a sender has taken this receiver, the stream's own deadline notices a silence.
   bool keep_going() {
     launcher_.receive();
-    return !launcher_.is_gone() && (taken_ || Clock::now() - searching_since_ < deadline_);
+    return !launcher_.is_gone() &&
+           (taken_ || Clock::now() - searching_since_ < search_time(deadline_));
   }
 
   void on_event(const TransferEvent& event) {
