@@ -124,7 +124,10 @@ class Copy {
 
   /// Does what is due with the hosts and the terminal. False after a stop.
   bool attend(std::chrono::milliseconds patience) {
-    for (const Fleet::Event& event : fleet_.poll(patience)) on_fleet_event(event);
+    for (const Fleet::Event& event : fleet_.poll(patience)) {
+      if (stop::requested()) return false;
+      on_fleet_event(event);
+    }
     if (sender_ && !order_.is_null()) {
       sender_->expect(expected());
       for (const std::size_t host : std::exchange(awaiting_orders_, {})) {
