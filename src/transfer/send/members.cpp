@@ -156,19 +156,15 @@ void Members::part(Member& member, TransferMember::State state, std::string reas
         std::move(reason));
 }
 
-void Members::set_aside(Member& member, std::string reason) {
-  member.aside = true;
-  with_protocol([&](SenderProtocol& protocol) { protocol.set_aside(member.id, true); });
-  raise(TransferEvent::Kind::deferred, &member, std::move(reason));
+void Members::set_aside(Member& member, bool aside) {
+  member.aside = aside;
+  member.slow_looks = 0;
+  with_protocol([&](SenderProtocol& protocol) { protocol.set_aside(member.id, aside); });
 }
 
 void Members::bring_back() {
   if (std::ranges::any_of(present_, [](const auto& each) { return !each.second->aside; })) return;
-  for (Member* const each : present()) {
-    each->aside = false;
-    each->slow_looks = 0;
-    with_protocol([&](SenderProtocol& protocol) { protocol.set_aside(each->id, false); });
-  }
+  for (Member* const each : present()) set_aside(*each, false);
 }
 
 bool Members::is_over() const noexcept {

@@ -37,8 +37,9 @@ class Members {
   void fail(Member& member, std::string reason);
   /// As in FileSender.
   void give_up(std::string_view name, std::string_view reason);
-  void set_aside(Member& member, std::string reason);
-  /// Does so once only those who are aside are left.
+  /// While it is aside, the stream takes no account of it.
+  void set_aside(Member& member, bool aside);
+  /// Ends that for all, once nobody else is left.
   void bring_back();
 
   [[nodiscard]] bool has_started() const noexcept { return started_at_.has_value(); }

@@ -277,8 +277,11 @@ void Sender::beat() {
   const Time now = Clock::now();
   members_.update(now);
   if (members_.has_present()) progress_.done = arrived;
-  if (progress_.total > arrived && members_.has_started())
-    stragglers_.look(arrived, progress_.total.value_or(0) - arrived, now);
+  if (progress_.total && members_.has_started()) {
+    members_.bring_back();
+    stragglers_.look(stream_.counters().packet_bytes,
+                     *progress_.total - std::min(*progress_.total, arrived), now);
+  }
   for (std::string& warning : source_->take_warnings())
     members_.raise(TransferEvent::Kind::warning, nullptr, std::move(warning));
   if (options_.keep_going && !options_.keep_going()) throw Stopped();

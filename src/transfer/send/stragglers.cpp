@@ -5,11 +5,11 @@
 namespace verbcast::transfer {
 namespace {
 
-// A straggler's later round is at most a third longer than it would have waited anyway.
-constexpr double slower_by = 3;
-constexpr unsigned looks_to_be_sure = 3;
 constexpr Duration look_period = std::chrono::milliseconds(400);
-constexpr double least_seconds_left = 2;
+constexpr unsigned looks_to_suspect = 3;
+constexpr unsigned looks_on_trial = 2;  // The rate needs the first to rise.
+// What a suspect misses on trial is sent again, which a shorter transfer would feel.
+constexpr double least_seconds_left = 4;
 
 double upper_median(std::vector<double> values) {
   if (values.empty()) return 0;
@@ -24,10 +24,22 @@ double write_rate_of(const Member& member) noexcept {
 
 }  // namespace
 
-void StragglerWatch::look(std::uint64_t arrived, std::uint64_t left, Time now) {
+void StragglerWatch::look(std::uint64_t sent, std::uint64_t left, Time now) {
   if (now - looked_at_ < look_period) return;
-  const double rate = static_cast<double>(arrived - std::exchange(arrived_, arrived)) /
+  const double rate = static_cast<double>(sent - std::exchange(sent_, sent)) /
                       detail::in_seconds(now - std::exchange(looked_at_, now));
+  if (!on_trial_.empty()) {
+    if (++trial_looks_ == looks_on_trial || rate > 2 * rate_before_) end_trial(rate, now);
+    return;
+  }
+  if (now < next_trial_ || static_cast<double>(left) < least_seconds_left * rate) return;
+  on_trial_ = find_suspects(rate);
+  trial_looks_ = 0;
+  rate_before_ = rate;
+  for (const Suspect& each : on_trial_) members_.set_aside(*each.member, true);
+}
+
+std::vector<StragglerWatch::Suspect> StragglerWatch::find_suspects(double rate) {
   std::map<ReceiverId, double> links;
   std::vector<double> link_rates;
   members_.with_protocol([&](const detail::SenderProtocol& protocol) {
@@ -41,21 +53,35 @@ void StragglerWatch::look(std::uint64_t arrived, std::uint64_t left, Time now) {
                          [](const Member* each) { return write_rate_of(*each); });
   const double usual = std::min(upper_median(link_rates), upper_median(write_rates));
 
+  std::vector<Suspect> suspects;
   for (Member* const each : members) {
     const auto known = links.find(each->id);
     const double link = known == links.end() ? HUGE_VAL : known->second;
     const double own = std::min(link, write_rate_of(*each));
-    // It must be what limits the stream, and not a cap or the sender's own link.
-    const bool is_slow =
-        slower_by * std::max(own, rate) < usual &&
-        own<slower_by * rate&& static_cast<double>(left)> least_seconds_left * rate;
-    detail::log_line(LogLevel::trace, "{} could take {:.0f} B/s; most {:.0f}; all take {:.0f}",
-                     each->name, own, usual, rate);
-    each->slow_looks = is_slow ? each->slow_looks + 1 : 0;
-    if (each->slow_looks < looks_to_be_sure) continue;
-    members_.set_aside(*each, fmt::format("its {} takes only about {:.1f} Mbit/s",
-                                          own < link ? "disk" : "link", rate * 8 / 1e6));
+    // The controller of a path that has room stays at twice the stream's rate, or above.
+    const bool sets_the_pace = own < 1.75 * rate && usual > std::max(1.75 * rate, 1.5 * own);
+    each->slow_looks = sets_the_pace ? each->slow_looks + 1 : 0;
+    if (each->slow_looks >= looks_to_suspect)
+      suspects.push_back({each, own < link ? "disk" : "link"});
   }
+  return suspects;
+}
+
+void StragglerWatch::end_trial(double rate, Time now) {
+  const bool is_proven = rate > 2 * rate_before_;
+  for (const auto& [member, what] : std::exchange(on_trial_, {})) {
+    detail::log_line(LogLevel::info, "transfer: {:.1f} Mbit/s with {}, and {:.1f} without",
+                     rate_before_ * 8 / 1e6, member->name, rate * 8 / 1e6);
+    if (member->state != TransferMember::State::present || !member->aside) continue;
+    if (!is_proven) {
+      members_.set_aside(*member, false);
+      continue;
+    }
+    members_.raise(
+        TransferEvent::Kind::deferred, member,
+        fmt::format("its {} takes only about {:.1f} Mbit/s", what, rate_before_ * 8 / 1e6));
+  }
+  if (!is_proven) next_trial_ = now + std::exchange(pause_after_acquittal_, 2 * pause_after_acquittal_);
 }
 
 }  // namespace verbcast::transfer

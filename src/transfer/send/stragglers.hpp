@@ -4,19 +4,35 @@
 
 namespace verbcast::transfer {
 
-/// Sets aside receivers whose link or disk is far slower than most others'. They then take a later
-/// round at their own pace, so it must be clear that the others gain by it.
+/// Defers receivers whose link or disk is far slower than most others'.
+///
+/// While they set the pace, the others' paths show that they have room, but not how much. So the
+/// suspects are set aside on trial, and stay so only if the stream then goes twice as fast.
 class StragglerWatch {
  public:
   explicit StragglerWatch(Members& members) noexcept : members_(members) {}
 
-  /// `arrived` counts the bytes so far, and `left` those still to come in this round.
-  void look(std::uint64_t arrived, std::uint64_t left, Time now);
+  /// `sent` counts the stream's bytes so far, and `left` those still to come in this round.
+  void look(std::uint64_t sent, std::uint64_t left, Time now);
 
  private:
+  struct Suspect {
+    Member* member;
+    const char* what;  ///< "link" or "disk".
+  };
+
+  /// Those that have limited the stream to `rate` at each of the last looks.
+  std::vector<Suspect> find_suspects(double rate);
+  void end_trial(double rate, Time now);
+
   Members& members_;
   Time looked_at_{};
-  std::uint64_t arrived_ = 0;
+  std::uint64_t sent_ = 0;
+  std::vector<Suspect> on_trial_;
+  unsigned trial_looks_ = 0;
+  double rate_before_ = 0;
+  Time next_trial_{};
+  Duration pause_after_acquittal_ = std::chrono::seconds(10);
 };
 
 }  // namespace verbcast::transfer
