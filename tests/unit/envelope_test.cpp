@@ -263,6 +263,7 @@ TEST(PacketGuard, SendsALongBatchThroughAQueueThatKeepsFillingUp) {
   GuardedMember receiver(2, key);
   std::vector<std::string> texts(1000);
   std::vector<Message> messages;
+  messages.reserve(texts.size());
   for (std::string& each : texts)
     messages.push_back({as_bytes(each = std::to_string(messages.size()))});
 
