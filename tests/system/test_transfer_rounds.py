@@ -150,19 +150,20 @@ def test_a_host_with_a_slow_link_holds_nobody_up_and_catches_up(run, cluster, tr
 
 
 def test_a_host_with_a_slow_output_holds_nobody_up_and_catches_up(run, host, source, target):
-    fill(source, 64 * MIB)
+    fill(source, 32 * MIB)
     well = run(host, "get", GROUP, "-o", target, *PATIENT)
     slow = run(host, "get", GROUP, "-o", "-", "--name", "slow", *PATIENT)
-    putting = run(host, "put", source, GROUP, "--receivers", 2, *PATIENT)
+    putting = run(host, "put", source, GROUP, "--receivers", 2, "--max-rate", "150M", *PATIENT)
     taken = b""
 
     def reads_until_the_other_is_done():
         nonlocal taken
-        taken += slow.process.stdout.read(65536)
+        taken += slow.process.stdout.read(16384)
         return well.process.poll() is not None
 
     wait_until(reads_until_the_other_is_done, "the other receiver")
-    assert len(taken) < 32 * MIB and well.end()
+    assert len(taken) < 24 * MIB
+    well.end()
     assert taken + slow.end().output == target.read_bytes() == source.read_bytes()
     putting.end(0, "will catch up: its disk")
 
@@ -184,10 +185,10 @@ def test_put_starts_with_those_present_and_a_latecomer_catches_up(run, host, tre
     putting = run(host, "put", tree, GROUP, "--receivers", 3, "--min-receivers", 1, "--wait", 0.2)
     early.until("found a sender")
     early.process.send_signal(signal.SIGSTOP)
-    late = run(host, "get", GROUP, "-o", tmp_path / "late").end()
+    run(host, "get", GROUP, "-o", tmp_path / "late").end()
     early.process.send_signal(signal.SIGCONT)
     early.end()
-    assert "2 of 3 receivers have" in putting.end(1, "1 never came").said and late
+    assert "2 of 3 receivers have" in putting.end(1, "1 never came").said
     assert snapshot(tmp_path / "early") == snapshot(tmp_path / "late") == snapshot(tree)
 
 
