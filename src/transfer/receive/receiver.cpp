@@ -212,8 +212,10 @@ void Receiver::beat() {
     pulse_due_ = now + std::chrono::milliseconds(offer_.pulse_ms);
     const std::uint64_t taken = changes().bytes;
     const auto bytes = static_cast<double>(taken - std::exchange(bytes_at_pulse_, taken));
-    const double seconds = detail::in_seconds(std::exchange(time_writing_, {}) + 1us);
-    answer(serialise(ReceiverPulse{.write_rate = static_cast<std::uint64_t>(bytes / seconds)}));
+    const Duration writing = std::exchange(time_writing_, {});
+    const bool was_busy = 4 * writing > 3 * (now - std::exchange(pulsed_at_, now));
+    const double rate = was_busy ? bytes / detail::in_seconds(writing) : 0;
+    answer(serialise(ReceiverPulse{.write_rate = static_cast<std::uint64_t>(rate)}));
   }
   if (sender_ && !done_) {
     const bool relayed = stream_.is_relayed(*sender_);

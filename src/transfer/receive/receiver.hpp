@@ -65,6 +65,7 @@ class Receiver {
   bool done_ = false;
 
   Time pulse_due_ = detail::never;
+  Time pulsed_at_{};
   Duration time_writing_{};  // Since the last pulse.
   std::uint64_t bytes_at_pulse_ = 0;
 };

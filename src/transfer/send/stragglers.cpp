@@ -35,8 +35,11 @@ void StragglerWatch::look(std::uint64_t sent, std::uint64_t left, Time now) {
   if (now < next_trial_ || static_cast<double>(left) < least_seconds_left * rate) return;
   on_trial_ = find_suspects(rate);
   trial_looks_ = 0;
-  rate_before_ = rate;
-  for (const Suspect& each : on_trial_) members_.set_aside(*each.member, true);
+  rate_before_ = HUGE_VAL;
+  for (const Suspect& each : on_trial_) {
+    rate_before_ = std::min(rate_before_, each.rate);
+    members_.set_aside(*each.member, true);
+  }
 }
 
 std::vector<StragglerWatch::Suspect> StragglerWatch::find_suspects(double rate) {
@@ -51,25 +54,27 @@ std::vector<StragglerWatch::Suspect> StragglerWatch::find_suspects(double rate) 
   std::vector<double> write_rates(members.size());
   std::ranges::transform(members, write_rates.begin(),
                          [](const Member* each) { return write_rate_of(*each); });
-  const double usual = std::min(upper_median(link_rates), upper_median(write_rates));
+  const double usual_link = upper_median(link_rates);
+  const double usual_disk = upper_median(write_rates);
 
   std::vector<Suspect> suspects;
   for (Member* const each : members) {
     const auto known = links.find(each->id);
     const double link = known == links.end() ? HUGE_VAL : known->second;
-    const double own = std::min(link, write_rate_of(*each));
+    const double disk = write_rate_of(*each);
     // The controller of a path that has room stays at twice the stream's rate, or above.
-    const bool sets_the_pace = own < 1.75 * rate && usual > std::max(1.75 * rate, 1.5 * own);
-    each->slow_looks = sets_the_pace ? each->slow_looks + 1 : 0;
+    const bool by_link = link < 1.75 * rate && usual_link > std::max(1.75 * rate, 1.5 * link);
+    const bool by_disk = 2 * disk < usual_disk;
+    each->slow_looks = by_link || by_disk ? each->slow_looks + 1 : 0;
     if (each->slow_looks >= looks_to_suspect)
-      suspects.push_back({each, own < link ? "disk" : "link"});
+      suspects.push_back({each, by_disk ? "disk" : "link", by_disk ? disk : rate});
   }
   return suspects;
 }
 
 void StragglerWatch::end_trial(double rate, Time now) {
   const bool is_proven = rate > 2 * rate_before_;
-  for (const auto& [member, what] : std::exchange(on_trial_, {})) {
+  for (const auto& [member, what, its_rate] : std::exchange(on_trial_, {})) {
     detail::log_line(LogLevel::info, "transfer: {:.1f} Mbit/s with {}, and {:.1f} without",
                      rate_before_ * 8 / 1e6, member->name, rate * 8 / 1e6);
     if (member->state != TransferMember::State::present || !member->aside) continue;
@@ -79,7 +84,7 @@ void StragglerWatch::end_trial(double rate, Time now) {
     }
     members_.raise(
         TransferEvent::Kind::deferred, member,
-        fmt::format("its {} takes only about {:.1f} Mbit/s", what, rate_before_ * 8 / 1e6));
+        fmt::format("its {} takes only about {:.1f} Mbit/s", what, its_rate * 8 / 1e6));
   }
   if (!is_proven) next_trial_ = now + std::exchange(pause_after_acquittal_, 2 * pause_after_acquittal_);
 }

@@ -99,7 +99,7 @@ struct ReceiverPulse {
   static constexpr MessageType type = MessageType::pulse;
 
   bool syncing = false;  ///< The next may be long in coming.
-  /// The bytes that it has lately written in a second of writing; 0 if it has written none.
+  /// The bytes that it has lately written in a second of writing; 0 if it had time to spare.
   std::uint64_t write_rate = 0;
 
   static void fields(auto& wire, auto& self) { wire(self.syncing, self.write_rate); }
