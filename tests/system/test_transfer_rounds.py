@@ -13,7 +13,7 @@ from testbed.faults import cable_pulled
 from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, fill
 from trees import make, small_files, snapshot, transfer
 
-CHUNK = 120 * 1024
+CHUNK = 116 * 1024
 PATIENT = ("--deadline", 10 * PATIENCE)
 
 

@@ -13,7 +13,7 @@ from testbed import wait_until
 from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, fill, in_own_mounts
 from trees import make, small_files, snapshot, transfer
 
-CHUNK = 120 * 1024
+CHUNK = 116 * 1024
 # Root without its right to write everywhere.
 AS_OWNER = 'exec setpriv --bounding-set -dac_override,-dac_read_search,-fowner "$@"'
 

@@ -42,13 +42,13 @@ void IncomingFile::close() noexcept {
   old_ = {};
 }
 
-// A file that is to replace another stays private until it is complete. For a new lone file, the
-// kernel applies the umask or the folder's default ACL.
+// An output that is to replace another stays private until it has that one's access. For a new one,
+// the kernel applies the umask or the folder's default ACL.
 int IncomingFile::partial() {
   if (partial_) return partial_.get();
-  const bool is_new_output = index_ == 0 && !context_.options.mirror &&
-                             faccessat(folder_, tree_.name(0), F_OK, AT_SYMLINK_NOFOLLOW) < 0;
-  const mode_t mode = (is_new_output ? entry_.mode : 0U) | S_IRUSR | S_IWUSR;
+  const bool inherits = index_ == 0 && !context_.options.mirror &&
+                        faccessat(folder_, tree_.name(0), F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+  const mode_t mode = (inherits ? 0U : entry_.mode) | S_IRUSR | S_IWUSR;
   const std::string name = tree_.partial_name(index_);
   const auto create = [&] {
     return openat(folder_, name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
@@ -169,7 +169,11 @@ Descriptor IncomingFile::complete() {
     set_access_of_new_output(fd);
   } else {
     const std::array times{timespec{0, UTIME_OMIT}, entry_.time()};
-    require(fchmod(fd, entry_.mode) == 0 && futimens(fd, times.data()) == 0);
+    // The mode is mostly right already, and to look costs a tenth of setting it.
+    struct stat status{};
+    require(fstat(fd, &status) == 0 &&
+            ((status.st_mode & ALLPERMS) == entry_.mode || fchmod(fd, entry_.mode) == 0) &&
+            futimens(fd, times.data()) == 0);
   }
   return std::move(partial_);
 }

@@ -13,8 +13,8 @@ namespace verbcast::transfer {
 /// Holes are kept to this grain, whatever the page size of either host.
 inline constexpr std::size_t page_size = 4096;
 /// Large enough to share the cost of a read and a write, and small enough to stay in the cache. It
-/// just fills two offloaded sends of Ethernet frames.
-inline constexpr std::size_t chunk_size = 30 * page_size;
+/// just fills two offloaded sends of encrypted Ethernet frames.
+inline constexpr std::size_t chunk_size = 29 * page_size;
 
 constexpr std::uint64_t chunks_in(std::uint64_t bytes) noexcept {
   return (bytes + chunk_size - 1) / chunk_size;
