@@ -13,6 +13,7 @@ import infiniband
 import jobs
 import librdmacm
 import operation
+import python_datagrams
 import relays
 import simulator
 import staging
@@ -29,7 +30,7 @@ def cpu_ticks() -> tuple[int, int]:
 
 def main() -> int:
     subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, relays, staging,
-                collectives, jobs, infiniband, operation, librdmacm)
+                collectives, jobs, infiniband, operation, librdmacm, python_datagrams)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")

@@ -1,4 +1,6 @@
 // File transfers. The library's run() blocks, and its callbacks stand in for a wait's slices.
+#include <deque>
+
 #include "errand.hpp"
 #include "module.hpp"
 #include "stream_end.hpp"
@@ -6,18 +8,19 @@
 namespace verbcast::python {
 namespace {
 
-/// The library takes its callbacks at the opening, and Python gives them to run().
+/// The library takes its callbacks at the opening, and Python gives them to run(). Events wait here
+/// for the thread in run(), since another thread's give_up() may raise one.
 struct Callbacks {
-  std::function<void(const TransferEvent&)> on_event;
-  KeepGoing keep_going;
+  std::deque<TransferEvent> events;
+  const KeepGoing* keep_going = nullptr;
 };
 
 template <typename Options>
 void connect(Options& options, const std::shared_ptr<Callbacks>& callbacks) {
-  options.on_event = [callbacks](const TransferEvent& event) {
-    if (callbacks->on_event) callbacks->on_event(event);
+  options.on_event = [callbacks](const TransferEvent& each) { callbacks->events.push_back(each); };
+  options.keep_going = [callbacks] {
+    return callbacks->keep_going == nullptr || (*callbacks->keep_going)();
   };
-  options.keep_going = [callbacks] { return !callbacks->keep_going || callbacks->keep_going(); };
 }
 
 class TransferHandle : public StreamEnd {
@@ -33,36 +36,35 @@ class TransferHandle : public StreamEnd {
     if (std::exchange(has_run_, true))
       throw Error(Status::closed, "a transfer runs only once; open another");
 
-    // Exceptions must not pass through the library, so the first one waits here for it to stop.
+    const auto report = [&](const std::deque<TransferEvent>& events) {
+      if (on_event.is_none()) return;
+      for (const TransferEvent& each : events) call_python(on_event, to_python(each));
+    };
+    // Python's exceptions must not pass through the library, so they wait for it to stop.
     std::exception_ptr raised;
+    std::exception_ptr failure;
     bool done = false;
-    try {
+    {
       NoGil released;
-      const auto in_python = [&](const std::function<void()>& function) {
-        if (!raised) turn.pause([&] { released.with_gil([&] { raised = attempt(function); }); });
-      };
-      callbacks_->on_event = [&](const TransferEvent& event) {
-        if (!on_event.is_none()) in_python([&] { call_python(on_event, to_python(event)); });
-      };
-      callbacks_->keep_going = [&] {
-        in_python([&] {
+      const KeepGoing keep_going = [&] {
+        const std::deque events = std::exchange(callbacks_->events, {});
+        const auto in_python = [&] {
           check_signals();
+          report(events);
           require_open();
           if (!on_progress.is_none()) call_python(on_progress, progress());
-        });
+        };
+        if (!raised) turn.pause([&] { released.with_gil([&] { raised = attempt(in_python); }); });
         return !raised && !deadline.has_passed();
       };
-      done = run_library();
-    } catch (const Error& error) {
-      *callbacks_ = {};
-      // queue_full is a stop, while nothing read the output.
-      if (!raised && error.status() != Status::queue_full) {
-        after_failure();
-        throw;
-      }
+      callbacks_->keep_going = &keep_going;
+      failure = attempt([&] { done = run_to_end_or_stop(); });
+      callbacks_->keep_going = nullptr;
     }
-    *callbacks_ = {};
+    if (failure) after_failure();
     if (raised) std::rethrow_exception(raised);
+    report(std::exchange(callbacks_->events, {}));
+    if (failure) std::rethrow_exception(failure);
     return done;
   }
 
@@ -78,6 +80,15 @@ class TransferHandle : public StreamEnd {
  private:
   virtual bool run_library() = 0;
   virtual void after_failure() {}
+
+  bool run_to_end_or_stop() {
+    try {
+      return run_library();
+    } catch (const Error& error) {
+      if (error.status() != Status::queue_full) throw;
+      return false;  // It was stopped while nothing read the output.
+    }
+  }
 
   static std::exception_ptr attempt(const std::function<void()>& function) {
     try {
