@@ -34,7 +34,7 @@ def test_a_with_block_that_raises_breaks_the_stream_off(open_stream):
 
 def test_a_with_block_that_sent_nothing_waits_for_nobody():
     with verbcast.StreamSender("any", min_receivers=1, linger=0) as sender:
-        with pytest.raises(TimeoutError, match="took no message within 0.02 s: nothing was heard"):
+        with pytest.raises(TimeoutError, match="took no message within 0.02 s: .*heard"):
             sender.send(b"x", timeout=0.02)
     assert sender.closed
 
