@@ -79,7 +79,7 @@ py::object copy_of(Bytes bytes) {
   constexpr std::size_t worth_releasing_the_gil = std::size_t{1} << 20;
   const auto size = static_cast<Py_ssize_t>(bytes.size());
   if (bytes.size() < worth_releasing_the_gil)
-    return checked(PyBytes_FromStringAndSize(as_text(bytes).data(), size));
+    return checked(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(bytes.data()), size));
   py::object copy = checked(PyBytes_FromStringAndSize(nullptr, size));
   char* const place = PyBytes_AS_STRING(copy.ptr());
   without_gil([&] { std::memcpy(place, bytes.data(), bytes.size()); });

@@ -61,7 +61,7 @@ class NoGil {
 };
 
 template <typename Function>
-auto without_gil(Function function) {
+auto without_gil(const Function& function) {
   const NoGil released;
   return function();
 }

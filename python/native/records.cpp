@@ -13,10 +13,9 @@ struct Imported {
   py::handle invalid_argument;
 } imported;
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is pybind11's
 void translate_exception(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const Timeout& timeout) {
     PyErr_SetObject(PyExc_TimeoutError, to_python(std::string(timeout.what())).ptr());
   } catch (const Error& error) {

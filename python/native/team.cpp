@@ -153,7 +153,7 @@ class TeamHandle final : public Member {
 
   bool noting_failure(const std::function<bool()>& function) {
     try {
-      return without_gil(std::cref(function));
+      return without_gil(function);
     } catch (const Error&) {
       failed_ = true;
       throw;

@@ -5,7 +5,7 @@ import re
 from helpers import run_program
 
 LOG = """
-    import logging, os, sys, threading, verbcast
+    import logging, os, sys, threading, time, verbcast
     logging.basicConfig(stream=sys.stdout, format="%(name)s %(levelno)s %(message)s")
     logger = logging.getLogger("verbcast")
 """
@@ -19,16 +19,22 @@ def test_lines_go_to_logging_at_its_level_up_to_the_very_exit():
     told = threading.Event()
     logger.addFilter(lambda record: "239.7.0.3" in record.getMessage() and told.set() or True)
     sender = verbcast.StreamSender("239.7.0.2")
-    verbcast.StreamReceiver("239.7.0.2").receive(60)
-    verbcast.Endpoint().join("239.7.0.3")
+    receiver = verbcast.StreamReceiver("239.7.0.2")
+    receiver.receive(60)
+    endpoint = verbcast.Endpoint()
+    endpoint.join("239.7.0.3")
     assert told.wait(60)
     logger.warning("---")
     logger.setLevel(verbcast.TRACE)
     verbcast.update_log_level()
     sender.finish()
+    receiver.receive(60)
+    logger.addFilter(lambda _: time.sleep(0.005) or True)
+    endpoint.join("239.7.0.9")
     """).split("verbcast 30 ---\n")
     assert before == "" and re.search("^verbcast 20 .*239.7.0.2", at_info, re.M)
     assert "verbcast 5 " in at_trace and "verbcast 5 " not in at_info
+    assert "239.7.0.9" in at_trace
 
 
 def test_a_handler_that_blocks_or_calls_the_library_holds_nothing_up():
