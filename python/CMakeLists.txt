@@ -25,7 +25,9 @@ set_target_properties(verbcast_python PROPERTIES OUTPUT_NAME _native
 # Its copy of the library is hidden, so that it cannot mix with another in the same process.
 target_link_libraries(verbcast_python
   PRIVATE verbcast::static pybind11::headers fmt::fmt-header-only)
-target_link_options(verbcast_python PRIVATE LINKER:--exclude-libs,ALL)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
+target_link_options(verbcast_python PRIVATE LINKER:--version-script=${exports})
+set_target_properties(verbcast_python PROPERTIES LINK_DEPENDS ${exports})
 
 if(SKBUILD)
   install(TARGETS verbcast_python LIBRARY DESTINATION verbcast COMPONENT python)

@@ -85,6 +85,11 @@ def test_a_registered_buffer_is_sent_on_an_rdma_device(roce):
         """), env=ON_ETHERNET, timeout=180).stdout == "verbs roce_v2 True\n"
 
 
+def test_the_extension_hides_its_copy_of_the_library():
+    extension, = (ROOT / "build/release/python/verbcast").glob("_native.*.so")
+    assert run(["nm", "-D", "--defined-only", "-j", extension]).stdout == "PyInit__native\n"
+
+
 def test_mypy_finds_the_mistakes_in_a_users_program_and_no_others(tmp_path):
     program = textwrap.dedent("""\
         import mmap, verbcast
