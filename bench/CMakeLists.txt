@@ -25,6 +25,9 @@ target_link_libraries(stream_job PRIVATE verbcast::verbcast)
 add_executable(simulate simulate.cpp)
 target_link_libraries(simulate PRIVATE simulator verbcast_objects)
 
+add_executable(stream_bulk stream_bulk.cpp)
+target_link_libraries(stream_bulk PRIVATE verbcast::verbcast)
+
 add_executable(team_job team_job.cpp)
 target_link_libraries(team_job PRIVATE verbcast::verbcast)
 add_executable(simulate_team simulate_team.cpp)

@@ -17,6 +17,7 @@ import relays
 import simulator
 import staging
 import streams
+import weights
 from report import Report
 
 
@@ -29,7 +30,7 @@ def cpu_ticks() -> tuple[int, int]:
 
 def main() -> int:
     subjects = (datagrams, streams, fast_links, feeds, simulator, crowds, relays, staging,
-                collectives, jobs, infiniband, operation, librdmacm)
+                collectives, jobs, infiniband, operation, librdmacm, weights)
     parts = {part.__name__: part for subject in subjects for part in subject.PARTS}
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=9, help="runs behind each median")
