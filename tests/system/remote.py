@@ -34,11 +34,11 @@ class Remote(Program):
         super().__init__(node, [python, script], {**ENV, **(env or {})})
         self.node = node
 
-    def begin(self, name, *arguments, **keywords):
+    def begin(self, name, /, *arguments, **keywords):
         self.type(json.dumps([name, arguments, keywords]))
         return self
 
-    def call(self, name, *arguments, **keywords):
+    def call(self, name, /, *arguments, **keywords):
         return self.begin(name, *arguments, **keywords).value()
 
     def value(self):

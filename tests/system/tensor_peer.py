@@ -1,7 +1,8 @@
 """A publisher or a subscriber of NumPy arrays, which test_tensors_network.py drives."""
 
-import resource
+import re
 import zlib
+from pathlib import Path
 
 import numpy
 
@@ -27,7 +28,7 @@ def digest(state):
 
 
 def peak_mib():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 class Peer:

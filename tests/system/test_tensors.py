@@ -166,7 +166,8 @@ def test_versions_that_wait_outlast_their_publisher_and_come_before_the_next_one
     pair.out.close()
     with tensors.Publisher(pair.out.group, interface="local", min_receivers=1) as successor:
         successor.publish({"w": numpy.full(3, 3)}, 3, timeout=PATIENCE)
-    got = [(each.version, each.tensors["w"][0]) for each in itertools.islice(pair.feed, 3)]
+    updates = [pair.feed.receive(PATIENCE) for _ in range(3)]
+    got = [(each.version, each.tensors["w"][0]) for each in updates]
     assert got == [(1, 1), (2, 2), (3, 3)]
 
 

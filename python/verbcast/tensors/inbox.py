@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 from typing import Any
 
 from .._deadline import Deadline
@@ -31,11 +32,11 @@ class Inbox:
 
     def peek(self, deadline: Deadline) -> Delivery:
         """The next delivery, which stays until pop(). Raises TimeoutError."""
-        self.rejoin_if_due()
+        self._rejoin_if_due()
         if not self._ready:
             if deadline.passed(_GRACE):
                 raise TimeoutError
-            self._ready += self.receiver.receive_batch(deadline.left())
+            self._ready += _oldest_stream_first(self.receiver.receive_batch(deadline.left()))
         return self._ready[0]
 
     def pop(self) -> None:
@@ -57,7 +58,7 @@ class Inbox:
             while not any(each.stream == stream and each.is_last for each in self._ready):
                 if not (batch := self.receiver.poll()):
                     break
-                self._ready += batch
+                self._ready += _oldest_stream_first(batch)
         return next((each for each in self._ready
                      if each.stream == stream and each.is_last and each.number < end), None)
 
@@ -70,11 +71,11 @@ class Inbox:
         if stream in self._streams:
             self._forget(stream, all(map(_may_go_on, ends)))
 
-    def rejoin_if_due(self) -> None:
+    def _rejoin_if_due(self) -> None:
         """A stream never takes a receiver back, so this opens a new one, once all is read."""
         if not self._must_rejoin or self._ready or self.receiver.closed:
             return
-        self._ready += self.receiver.poll()
+        self._ready += _oldest_stream_first(self.receiver.poll())
         if self._ready:
             return
         self._close_receiver()
@@ -97,6 +98,15 @@ class Inbox:
             for stream, end in list(self._streams.items()):
                 self.receiver.leave(stream, wire.encode_farewell(end))
             self.receiver.flush(_FAREWELL_TIME)
+
+
+def _oldest_stream_first(batch: list[Delivery]) -> list[Delivery]:
+    """Puts what a publisher has left behind ahead of what its successor has sent."""
+    ages: dict[int, float] = {}
+    for each in batch:
+        if each.kind == "message" or each.is_last:
+            ages.setdefault(each.stream, each.arrived)
+    return sorted(batch, key=lambda each: ages.get(each.stream, math.inf))
 
 
 def _may_go_on(last: Delivery) -> bool:

@@ -99,17 +99,11 @@ class Subscriber(Closing):
             except TimeoutError:
                 raise timed_out("no version began", timeout,
                                 self._inbox.receiver.diagnosis() if timeout else "") from None
-            try:
-                reception = self._prepare(version, into, arrays, deadline)
-                if into is None or version.reception:
-                    self._fill_new(version, reception, deadline)
-                else:
-                    self._fill_existing(version, reception, deadline)
-            except Error:
-                # So as to be subscribed while the program deals with the failure.
-                with contextlib.suppress(Error, TimeoutError):
-                    self._inbox.rejoin_if_due()
-                raise
+            reception = self._prepare(version, into, arrays, deadline)
+            if into is None or version.reception:
+                self._fill_new(version, reception, deadline)
+            else:
+                self._fill_existing(version, reception, deadline)
             self._pending = None
             self._inbox.note_version(version.stream, version.end)
             return Update(version.header.version, reception.target.tensors)

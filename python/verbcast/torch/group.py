@@ -29,7 +29,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     """
 
     def __init__(self, store: Any, gloo: Any, team: Team, mode: str, timeout: timedelta) -> None:
-        super().__init__(store, team.rank, team.size)
+        super().__init__(team.rank, team.size)  # A subclass cannot pass the store.
         internals.serve_with(self, gloo)
         self.team = team
         # How many calls of each method went by multicast.
@@ -44,6 +44,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def getBackendName(self) -> str:
         return NAME
+
+    def get_group_store(self) -> Any:
+        return self._gloo.get_group_store()
 
     def broadcast(self, tensors: Any, *rest: Any, **keywords: Any) -> Any:
         options = internals.options_in(rest, keywords, "BroadcastOptions")
