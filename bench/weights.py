@@ -53,7 +53,7 @@ def torch_broadcasts(report: Report, runs: int) -> None:
 def torch_choices(report: Report, runs: int) -> None:
     """What the backend's choice between the team and Gloo rests on."""
     works = [("barrier", 0), ("broadcast", 8), ("broadcast", 16 << 10),
-             *(("all_gather", size) for size in (8, 1 << 10, 16 << 10, 256 << 10))]
+             *(("all_gather", size) for size in (8, 1 << 10, 16 << 10, 64 << 10, 256 << 10))]
     report.table("Other collectives: Gloo's time ÷ the team's, and the team's in ms", "hosts",
                  "Mbit/s", *(f"{work} {size:,} B" if size else work for work, size in works))
     for count in (4, 8):
@@ -62,7 +62,7 @@ def torch_choices(report: Report, runs: int) -> None:
                 for host in hosts:
                     host.shape(mbit)
                 times = [medians(runs, WAYS,
-                                 lambda way: seconds(work, way, size, 2 if size > 1e5 else 20))
+                                 lambda way: seconds(work, way, size, 3 if size > 2e4 else 20))
                          for work, size in works]
                 report.row(count, mbit or "unshaped",
                            *(f"{gloo / ours:.2f} ({ours * 1e3:.3g})" for gloo, ours in times))
@@ -106,4 +106,9 @@ def publishing(report: Report, runs: int) -> None:
                report.at_most(max(grown), 64))
 
 
-PARTS = (torch_broadcasts, torch_choices, state_dicts, publishing)
+def without_pytorch(report: Report, runs: int) -> None:
+    print("\nNothing was measured with PyTorch, which takes micromamba to install.")
+
+
+WITH_PYTORCH = (torch_broadcasts, torch_choices, state_dicts)
+PARTS = (*(WITH_PYTORCH if TORCH_PYTHON.exists() else [without_pytorch]), publishing)

@@ -17,6 +17,7 @@ from testbed import Cluster
 PYTHON = os.environ.get("VERBCAST_TORCH_PYTHON", ROOT / "build/current/pytorch-cpu/bin/python")
 ALWAYS = {"VERBCAST_TORCH": "always"}
 HAS_TEAM = [[True, []]] * 3
+pytestmark = pytest.mark.xdist_group("torch")
 
 
 class Job:
@@ -85,6 +86,13 @@ def test_a_broadcast_leaves_its_root_once_and_needs_no_setting(job):
     assert 8 << 20 < sent() - before < 12 << 20
 
 
+def test_small_allgathers_and_barriers_go_to_the_team_and_large_allgathers_to_gloo(job):
+    job.start()
+    job.all("allgathers")
+    job.all("barrier")
+    assert job.all("multicast_calls") == [{"allgather": 2 * 3, "barrier": 1}] * 3
+
+
 def test_collectives_on_one_tensor_keep_their_order_between_the_team_and_gloo(job):
     job.start()
     for rank in job.ranks:  # In turn, so that the root is far ahead of the sum.
@@ -100,6 +108,16 @@ def test_a_timeout_of_one_wait_leaves_the_collective_running(job):
         rank.begin("wait_broadcast", 0.05).failure("TimeoutError", "RuntimeError")
     root.call("begin_broadcast", 0)
     assert job.all("wait_broadcast") == [0] * 3
+
+
+def test_a_callback_that_waits_for_a_later_collective_fails_and_does_not_hang(job):
+    job.start()
+    root, *others = job.ranks
+    call_all(others, "begin_impatient_callback")
+    for _ in range(2):
+        root.call("broadcast", 0)
+    for rank in others:
+        assert "callback cannot wait" in rank.begin("wait_callback").failure("RuntimeError")[0]
 
 
 def test_the_groups_timeout_fails_a_collective_and_all_after_it(job):
@@ -151,8 +169,9 @@ def test_a_root_that_exits_at_once_still_repairs_what_was_lost(job):
 def test_gloo_does_everything_after_one_warning_if_one_rank_cannot_join(job, options, reason):
     *others, odd = job.ranks
     job.cluster.pass_multicast(odd.node, bool(options))
-    odd.begin("start", job.store, **options)
-    formed, warned = zip(*call_all(others, "start", job.store), odd.value())
+    groups = 2 if options else 1  # To find that multicast does not arrive takes seconds.
+    odd.begin("start", job.store, groups=groups, **options)
+    formed, warned = zip(*call_all(others, "start", job.store, groups=groups), odd.value())
     job.cluster.pass_multicast(odd.node, True)
     assert not any(formed) and [len(each) for each in warned] == [bool(reason), 0, 0]
     assert not reason or re.search(reason, warned[0][0].partition("cannot use multicast")[2])

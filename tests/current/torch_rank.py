@@ -21,7 +21,7 @@ from verbcast.torch import formation
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
-def start(store, timeout=60, env=None, torch_version=torch.__version__):
+def start(store, timeout=60, env=None, groups=1, torch_version=torch.__version__):
     """Whether the group has a team, and the backend's warnings."""
     with (mock.patch.dict(os.environ, env or {}), warnings.catch_warnings(record=True) as caught,
           mock.patch("torch.__version__", torch_version),
@@ -29,8 +29,8 @@ def start(store, timeout=60, env=None, torch_version=torch.__version__):
         warnings.simplefilter("always")
         dist.init_process_group("verbcast", f"file://{store}", timedelta(seconds=timeout),
                                 SIZE, RANK)
-        if not has_team():
-            dist.new_group()  # It must not warn again.
+        for _ in range(groups - 1):
+            dist.new_group()
     assert dist.get_backend() == "verbcast"
     return has_team(), [str(each.message) for each in caught
                         if each.category is verbcast.torch.FallbackWarning]
@@ -162,7 +162,7 @@ def asynchronous_calls():
 
 
 def begin_chain():
-    """Three collectives on one tensor, none of which is waited for. The second is on the team."""
+    """With end_chain(), three collectives on one tensor that are not waited for one by one."""
     global chained, chain
     chained = torch.full((500_000,), RANK + 1)
     chain = [dist.all_reduce(chained, async_op=True), dist.broadcast(chained, 0, async_op=True)]
@@ -188,6 +188,16 @@ def wait_broadcast(seconds=0):
 
 def wait_future():
     pending.get_future().wait()
+
+
+def begin_impatient_callback():
+    global callback
+    first, second = (dist.broadcast(torch.tensor(RANK), 0, async_op=True) for _ in range(2))
+    callback = first.get_future().then(lambda _: second.wait())
+
+
+def wait_callback():
+    callback.wait()
 
 
 def broadcast(root, count=1):

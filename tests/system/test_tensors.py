@@ -12,6 +12,7 @@ import pytest
 import verbcast
 from programs import PATIENCE
 from tensor_pair import Pair
+from testbed import wait_until
 from verbcast import tensors
 from verbcast.tensors import layout, staging, wire
 from verbcast.tensors.array import slabs
@@ -169,6 +170,11 @@ def test_versions_that_wait_outlast_their_publisher_and_come_before_the_next_one
     updates = [pair.feed.receive(PATIENCE) for _ in range(3)]
     got = [(each.version, each.tensors["w"][0]) for each in updates]
     assert got == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_subscriber_that_is_busy_between_versions_owes_the_publisher_nothing(pair):
+    pair.carry({"w": noise((MIB,))})
+    wait_until(lambda: pair.out.receivers()[0].packets_behind == 0, "the last packets to be freed")
 
 
 def test_closing_ends_another_threads_wait_and_every_later_call(pair):

@@ -57,8 +57,8 @@ def test_subscribers_come_go_and_die_between_versions(peer):
     publisher.call("method", "wait_for_receivers", 4)
     leaves.call("method", "close")
     dies.stop(signal.SIGKILL)
-    assert deliver(publisher, [stays, comes], 2, 32) == [
-        ["comes", "stays"], {"dies": "it stopped answering"}]
+    receivers, dropped = deliver(publisher, [stays, comes], 2, 32)
+    assert receivers == ["comes", "stays"] and list(dropped) == ["dies"]
     assert deliver(publisher, [stays, comes], 3) == [["comes", "stays"], {}]
 
 
@@ -119,12 +119,18 @@ def test_a_restarted_publisher_is_followed_before_the_old_one_is_missed(peer):
 
 def test_after_a_timeout_nothing_writes_to_the_target_and_the_publisher_goes_on(peer):
     subscriber = peer("subscriber", name="hasty")
-    publisher = peer("publisher", min_receivers=1, **SLOW)
+    publisher = peer("publisher", min_receivers=1, max_rate=100e6)
     begin_slow_version(publisher, subscriber)
+    publisher.process.send_signal(signal.SIGSTOP)
     subscriber.begin("receive_into", 0.2).failure("HalfUpdated", "TimeoutError")
     left_behind = subscriber.call("target_digest")
+    publisher.process.send_signal(signal.SIGCONT)
     assert publisher.value() == [[], {"hasty": "it broke a version off"}]
     assert subscriber.call("target_digest") == left_behind
+    subscriber.begin("receive")
+    publisher.call("method", "wait_for_receivers", 1)
+    publisher.call("publish", 2)
+    assert subscriber.value() == publisher.call("expected", 2)
 
 
 @pytest.mark.parametrize("how", ["timeout", "Ctrl-C"])

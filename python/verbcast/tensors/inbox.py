@@ -51,6 +51,13 @@ class Inbox:
 
     def note_version(self, stream: int, end: int) -> None:
         self._streams[stream] = end
+        self.release()
+
+    def release(self) -> None:
+        """Frees the last batch. Until then, a publisher counts the time as spent holding it up."""
+        with contextlib.suppress(Error):
+            if not self._ready:
+                self._ready += _oldest_stream_first(self.receiver.poll())
 
     def eviction_before(self, stream: int, end: int) -> Delivery | None:
         """The stream's last delivery, if it is known already to come before message `end`."""

@@ -172,6 +172,7 @@ class Subscriber(Closing):
         with contextlib.suppress(Error, TimeoutError):
             while number < version.end:
                 number = self._next_message(version, deadline).number + 1
+            self._inbox.release()
 
     def _fill_new(self, version: _Version, wanted: Reception, deadline: Deadline) -> None:
         """Fills the version's own tensors, and copies them if a paused call has got `into`."""

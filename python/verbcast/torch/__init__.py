@@ -3,8 +3,8 @@
     import verbcast.torch
     torch.distributed.init_process_group("verbcast", ...)
 
-Broadcasts go by multicast, and so do the allgathers that gain from it. Gloo does the rest, and all
-of it, after one FallbackWarning, where a group's ranks cannot form a team.
+Broadcasts go by multicast, and so do barriers and small allgathers. Gloo does the rest, and all of
+it, after one FallbackWarning, where a group's ranks cannot form a team.
 """
 
 from .errors import CollectiveError, CollectiveTimeout, FallbackWarning

@@ -19,6 +19,9 @@ from .errors import FallbackWarning
 from .sequencer import Collective, Sequencer
 
 NAME = "verbcast"
+# An allgather on the team takes fewer round trips than Gloo's ring, but puts as many bytes on each
+# link. docs/benchmarks.md has the times by size.
+_LARGEST_BLOCK_THAT_GAINS = 64 << 10
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
@@ -97,7 +100,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         return self._on_team("allgather", run, [mine], [output], options)
 
     def _allgather_gains(self, block: Any) -> bool:
-        return self._always
+        return self._always or bool(block.nbytes <= _LARGEST_BLOCK_THAT_GAINS)
 
     def _on_team(self, name: str, collective: Collective, inputs: Sequence[Any],
                  results: Sequence[Any], options: Any) -> Any:

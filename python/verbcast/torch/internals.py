@@ -7,6 +7,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+if not dist.is_available() or not dist.is_gloo_available():
+    raise ImportError("verbcast.torch needs a PyTorch that was built with Gloo")
+
 # The releases that the tests have passed with. On any other, Gloo does everything.
 TESTED_VERSIONS = ("2.7", "2.13")
 DEVICES = ("cpu", "cuda")

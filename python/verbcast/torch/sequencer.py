@@ -105,6 +105,7 @@ class Sequencer:
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="verbcast.torch", daemon=True)
             self._thread.start()
+        job.work.thread = self._thread
         self._queue.put(job)
 
     def _serve(self) -> None:

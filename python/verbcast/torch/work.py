@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from . import internals
-from .errors import CollectiveTimeout
+from .errors import CollectiveError, CollectiveTimeout
 
 
 class Work(dist.Work):  # type: ignore[misc]
@@ -20,6 +20,7 @@ class Work(dist.Work):  # type: ignore[misc]
         self._done = threading.Event()
         self._future: Any = None  # Made only on request, since most callers only wait.
         self._lock = threading.Lock()
+        self.thread: threading.Thread | None = None  # The one that will run it, if not the caller.
 
     def finish(self, error: Exception | None) -> None:
         with self._lock:
@@ -31,6 +32,9 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def wait(self, timeout: timedelta = timedelta()) -> bool:
         """Raises what the collective failed with. A timeout here leaves it running."""
+        if self.thread is threading.current_thread() and not self._done.is_set():
+            raise CollectiveError("a future's callback cannot wait for a later collective, which "
+                                  "starts only after the callback", "invalid_argument")
         seconds = timeout.total_seconds()
         if not self._done.wait(seconds if seconds > 0 else None):
             raise CollectiveTimeout(f"the collective did not complete within {seconds:g} s")
