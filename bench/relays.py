@@ -41,6 +41,9 @@ def relayed_copy(source: Path, sender: Node, receivers: Sequence[Node], kill: bo
     seconds = time.monotonic() - start
     intact = all(get.wait(5) == 0 and filecmp.cmp(source, source.with_name(node.name), False)
                  for node, get in gets.items())
+    # The next run would have nothing to send, or would resume.
+    for each in set(source.parent.iterdir()) - {source}:
+        each.unlink()
     return seconds if intact else math.inf
 
 

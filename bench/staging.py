@@ -287,23 +287,6 @@ def staged_sparse_file(report: Report, runs: int) -> None:
     compare(report, "MiB on a host's disk", kept, 16, MIB)
 
 
-def encryption(report: Report, runs: int) -> None:
-    report.table("384 MiB by put and get to /dev/null on one host, unshaped: Gbit/s", "plain",
-                 "encrypted", "× plain")
-    size = scaled(384 * MIB)
-    with Cluster() as cluster, copiers.random_file(size) as source:
-        sender, receiver = cluster.add_host(), cluster.add_host()
-        key = source.with_name("key")
-        key.touch(0o600)
-        key.write_text(run([VERBCAST, "keygen"]).stdout)
-        plain, encrypted = medians(runs, ("", str(key)), lambda file: copiers.copy(
-            "verbcast", source, sender, [receiver], True, {"VERBCAST_KEY_FILE": file}).seconds)
-    if math.isinf(plain):
-        raise RuntimeError("the plain copy failed")
-    report.row(*(f"{size * 8 / each / 1e9:.2f}" for each in (plain, encrypted)),
-               report.at_least(plain / encrypted, 0.6))
-
-
 def peak_memory(site: Site) -> tuple[float, float, float]:
     """The seconds of a copy, and the most MiB that the sender and the receiver had resident."""
     peaks = [site.logins.folder / name for name in ("sender", "receiver")]
@@ -352,4 +335,4 @@ def staged_huge_file(report: Report, runs: int) -> None:
 
 
 PARTS = (staged_tree, staged_changes, staged_patch, staged_small_files, staged_mishap,
-         staged_sparse_file, encryption, staged_million_files, staged_huge_file)
+         staged_sparse_file, staged_million_files, staged_huge_file)

@@ -39,7 +39,8 @@ class Rig final : public PacketSink {
                  .slow_receiver = static_cast<SlowReceiver>(input.ConsumeIntegralInRange(0, 2)),
                  .deadline = 1s,
                  .window = 1},
-                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0, fan, input.ConsumeBool()) {
+                packet_size, *this, input.ConsumeBool() ? 0xfffffff0 : 0, fan,
+                input.ConsumeBool()) {
     if (input.ConsumeBool()) sender_.set_patience(400ms);
     for (const std::uint64_t id : {1U, 2U, 3U}) receivers_.emplace_back(ReceiverId{id}, *this);
     sender_.answer_knocks({});

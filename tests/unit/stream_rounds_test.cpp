@@ -25,7 +25,7 @@ class StreamOfRounds : public testing::TestWithParam<std::size_t> {
   /// Returns how long all but the last receiver take to get the rest.
   Duration serve_the_others(const StreamNetwork::Sender& sender) {
     const Time from = network.now;
-    
+
     EXPECT_TRUE(network.run_until([&] {
       return std::all_of(network.receivers.begin(), network.receivers.end() - 1, [&](auto& each) {
         return each.accounts[sender.id].delivered == sender.sizes.size();

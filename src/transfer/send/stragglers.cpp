@@ -82,11 +82,11 @@ void StragglerWatch::end_trial(double rate, Time now) {
       members_.set_aside(*member, false);
       continue;
     }
-    members_.raise(
-        TransferEvent::Kind::deferred, member,
-        fmt::format("its {} takes only about {:.1f} Mbit/s", what, its_rate * 8 / 1e6));
+    members_.raise(TransferEvent::Kind::deferred, member,
+                   fmt::format("its {} takes only about {:.1f} Mbit/s", what, its_rate * 8 / 1e6));
   }
-  if (!is_proven) next_trial_ = now + std::exchange(pause_after_acquittal_, 2 * pause_after_acquittal_);
+  if (!is_proven)
+    next_trial_ = now + std::exchange(pause_after_acquittal_, 2 * pause_after_acquittal_);
 }
 
 }  // namespace verbcast::transfer

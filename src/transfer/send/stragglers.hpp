@@ -19,7 +19,7 @@ class StragglerWatch {
   struct Suspect {
     Member* member;
     const char* what;  ///< "link" or "disk".
-    double rate;  ///< The stream's, or the disk's, which takes the stream in bursts.
+    double rate;       ///< The stream's, or the disk's, which takes the stream in bursts.
   };
 
   /// Those that have limited the stream to `rate` at each of the last looks.
