@@ -100,7 +100,7 @@ def test_old_data_in_a_partial_file_does_not_show_in_a_hole(run, host, tmp_path)
 class Three:
     """A folder on its way to two hosts that are well, and to one that the test troubles."""
 
-    def __init__(self, run, cluster, tree, *options, rate=100):
+    def __init__(self, run, cluster, tree, rate=100):
         sender, *hosts = (cluster.add_host() for _ in range(4))
         self.tree, self.host = tree, hosts[2]
         self.copies = [tree.with_name(host.name) for host in hosts]
@@ -110,7 +110,7 @@ class Three:
         *self.well, self.troubled = (
             run(host, "get", GROUP, "-o", copy, *PATIENT)
             for host, copy in zip(hosts, self.copies))
-        self.putting = run(sender, "put", tree, GROUP, "--receivers", 3, "--json", *PATIENT, *options)
+        self.putting = run(sender, "put", tree, GROUP, "--receivers", 3, "--json", *PATIENT)
         partial_in(self.copies[2])
 
     def await_the_others(self):

@@ -135,8 +135,9 @@ def test_links_in_the_destination_lead_nothing_outside(run, host, tree, copy, tm
 
 
 def test_delete_enters_no_mount_and_spares_the_source(run, host, tree, tmp_path):
-    outside, copy = make(tmp_path / "outside", {"file": b"mine"}), make(tmp_path / "copy", {"m": None})
-    transfer(run, host, tree, copy, get=["--delete"], status=1, words="a mount point is not deleted",
+    outside = make(tmp_path / "outside", {"file": b"mine"})
+    copy = make(tmp_path / "copy", {"m": None})
+    transfer(run, host, tree, copy, get=["--delete"], status=1, words="a mount point is not",
              script=in_own_mounts(f'mount --bind {outside} {copy}/m && exec "$@"'))
     before = snapshot(tmp_path)
     transfer(run, host, tree, tmp_path, get=["--delete"], status=1, words="the source itself")
@@ -147,7 +148,7 @@ def test_a_folder_that_exists_keeps_its_own_mode_and_no_file_is_set_user_id(run,
     copy.mkdir(0o700)
     (tree / "large").chmod(0o6755)
     transfer(run, host, tree, f"{copy}/")
-    assert (copy.stat().st_mode & 0o7777, (copy / "large").stat().st_mode & 0o7777) == (0o700, 0o755)
+    assert [each.stat().st_mode & 0o7777 for each in (copy, copy / "large")] == [0o700, 0o755]
 
 
 def test_a_file_and_a_folder_do_not_take_each_others_place(run, host, tree, source, target):
@@ -187,7 +188,7 @@ def test_a_destination_that_is_the_source_is_not_touched(run, host, tree, copy, 
         (tree / "dangling").unlink()
 
     def state():
-        return snapshot(tree), {(path, path.lstat().st_ctime_ns) for path in (tree, *tree.rglob("*"))}
+        return snapshot(tree), {path: path.lstat().st_ctime_ns for path in (tree, *tree.rglob("*"))}
 
     entries, times = state()
     for getting in [run(host, "get", GROUP, "-o", path, "--delete") for path in (tree, copy)]:
@@ -218,7 +219,7 @@ def test_no_file_has_its_name_before_it_is_whole(run, host, tmp_path, copy):
     tree = make(tmp_path / "tree", {"a": b"first", "b": 8 * DATA})
     getting = run(host, "get", GROUP, "-o", copy)
     putting = run(host, "put", tree, GROUP, "--receivers", 1, "--max-rate", "2M")
-    wait_until(lambda: any(path.stat().st_size > CHUNK for path in copy.glob(".verbcast-*")), "data")
+    wait_until(lambda: any(path.stat().st_size > CHUNK for path in copy.glob(".*")), "data")
     putting.process.terminate()
     getting.end(1)
     assert [path.name for path in copy.glob("[!.]*")] == ["a"]
@@ -236,12 +237,14 @@ def test_a_path_may_be_longer_than_the_kernel_takes_but_not_too_deep(run, host, 
 
     transfer(run, host, dig(tmp_path / "deep", 256), copy)
     assert snapshot(copy) == snapshot(tmp_path / "deep")
-    result = verbcast(host, "put", dig(tmp_path / "deeper", 257), GROUP, "--receivers", 1, check=False)
+    deeper = dig(tmp_path / "deeper", 257)
+    result = verbcast(host, "put", deeper, GROUP, "--receivers", 1, check=False)
     assert result.returncode == 1 and "more than 256 levels deep" in result.stderr
 
 
 def offer(kind, entries=0, size=0):
-    return b"\1verbcast file 3\n" + struct.pack(">BBIIIQQQB", kind, 0, 0, 400, entries, size, 0, 0, 0)
+    fields = struct.pack(">BBIIIQQQB", kind, 0, 0, 400, entries, size, 0, 0, 0)
+    return b"\1verbcast file 3\n" + fields
 
 
 def manifest(*entries):

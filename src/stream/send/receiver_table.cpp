@@ -192,7 +192,11 @@ void ReceiverTable::pass_stragglers(Duration patience, Time now) {
   for (Branch& each : branches_.all()) {
     const bool holds_up = (each.silent && now - each.last_report >= for_silence) ||
                           (each.stuck && now - each.last_consumed >= patience);
-    each.passed = each.aside || (any_healthy && holds_up);
+    const bool was_passed = std::exchange(each.passed, each.aside || (any_healthy && holds_up));
+    if (each.passed && !was_passed) {
+      log_line(LogLevel::info, "stream {}: it goes on without {} for now", stream_,
+               name_of(each.members.ranges().front().first));
+    }
   }
   summary_.reset();
 }
