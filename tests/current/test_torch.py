@@ -120,10 +120,13 @@ def test_a_callback_that_waits_for_a_later_collective_fails_and_does_not_hang(jo
         assert "callback cannot wait" in rank.begin("wait_callback").failure("RuntimeError")[0]
 
 
-def test_the_groups_timeout_fails_a_collective_and_all_after_it(job):
-    job.start()
+@pytest.mark.parametrize("is_set_later", [False, True])
+def test_the_groups_timeout_fails_a_collective_and_all_after_it(job, is_set_later):
     waiter = job.ranks[1]
-    waiter.call("set_timeout", 0.2)
+    job.all("stop")  # The timeout is for the start too, so all must have imported PyTorch.
+    job.start(timeout=600 if is_set_later else 4)
+    if is_set_later:
+        waiter.call("set_timeout", 0.2)
     for call in (("broadcast", 0), ("barrier",)):
         text, _ = waiter.begin(*call).failure("TimeoutError", "RuntimeError")
         assert "broadcast failed at rank 1" in text and "rank 0" in text
@@ -177,6 +180,15 @@ def test_gloo_does_everything_after_one_warning_if_one_rank_cannot_join(job, opt
     assert not reason or re.search(reason, warned[0][0].partition("cannot use multicast")[2])
     job.all("objects")
     job.all("data_parallel")
+
+
+@pytest.mark.parametrize("interface, fabric", [("", "shm"), ("eth0", "udp")])
+def test_ranks_on_one_host_share_memory_unless_an_interface_is_named(job, interface, fabric):
+    host, env = job.ranks[0], {"VERBCAST_INTERFACE": interface}
+    for rank in (0, 1):
+        host.call("in_a_child", job.store, "exits", rank, env)
+    assert host.call("start", job.store, env=env, rank=2) == HAS_TEAM[0]
+    assert host.call("fabric") == fabric and host.call("broadcast", 0, 200_000) == [0]
 
 
 def test_the_network_is_a_subnet_that_all_hosts_share(job):

@@ -21,14 +21,14 @@ from verbcast.torch import formation
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
-def start(store, timeout=60, env=None, groups=1, torch_version=torch.__version__):
+def start(store, timeout=60, env=None, groups=1, rank=RANK, torch_version=torch.__version__):
     """Whether the group has a team, and the backend's warnings."""
     with (mock.patch.dict(os.environ, env or {}), warnings.catch_warnings(record=True) as caught,
           mock.patch("torch.__version__", torch_version),
           mock.patch("verbcast.torch.group._has_warned", False)):
         warnings.simplefilter("always")
         dist.init_process_group("verbcast", f"file://{store}", timedelta(seconds=timeout),
-                                SIZE, RANK)
+                                SIZE, rank)
         for _ in range(groups - 1):
             dist.new_group()
     assert dist.get_backend() == "verbcast"
@@ -47,6 +47,10 @@ def has_team():
 
 def set_timeout(seconds):
     dist.group.WORLD.set_timeout(timedelta(seconds=seconds))
+
+
+def fabric():
+    return dist.group.WORLD.team.fabric
 
 
 def multicast_calls():
@@ -201,7 +205,7 @@ def wait_callback():
 
 
 def broadcast(root, count=1):
-    tensor = torch.full((count,), RANK)
+    tensor = torch.full((count,), dist.get_rank())
     dist.broadcast(tensor, root)
     return tensor.unique().tolist()
 
@@ -233,14 +237,14 @@ def data_parallel():
     like_gloo(work)
 
 
-def in_a_child(store, then):
-    """A child of multiprocessing takes this rank's place, and never destroys its group."""
+def in_a_child(store, then, rank=RANK, env=None):
+    """A child of multiprocessing takes a rank's place, and never destroys its group."""
     def child():
-        start(store)
+        start(store, env=env, rank=rank)
         if then == "dies":
             dist.barrier()
             signal.pause()
-        broadcast(RANK, 200_000)
+        broadcast(0, 200_000)
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()

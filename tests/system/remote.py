@@ -1,6 +1,7 @@
 """Calls the functions of a Python script that runs on a node of the test bed."""
 
 import json
+import os
 import sys
 import traceback
 import unittest
@@ -16,7 +17,8 @@ raises = unittest.TestCase().assertRaisesRegex
 
 def serve(functions):
     """The script's main loop: a line with a call comes in, and a line with its outcome goes out."""
-    answers, sys.stdout = sys.stdout, sys.stderr
+    answers = open(os.dup(1), "w")
+    os.dup2(2, 1)  # What a library prints must not pass for an answer.
     for line in sys.stdin:
         name, arguments, keywords = json.loads(line)
         try:

@@ -71,7 +71,7 @@ def own_offer() -> Offer:
             raise InvalidArgument(f"VERBCAST_TORCH is {mode!r}, and not auto, always or never")
         if mode != "always" and internals.release() not in internals.TESTED_VERSIONS:
             raise Error(f"it has PyTorch {torch.__version__}, and the backend was tested with "
-                        f"{' and '.join(internals.TESTED_VERSIONS)}; VERBCAST_TORCH=always tries "
+                        f"{', '.join(internals.TESTED_VERSIONS)}; VERBCAST_TORCH=always tries "
                         "it all the same")
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         addresses = [(address, interface.fabric)

@@ -11,7 +11,7 @@ if not dist.is_available() or not dist.is_gloo_available():
     raise ImportError("verbcast.torch needs a PyTorch that was built with Gloo")
 
 # The releases that the tests have passed with. On any other, Gloo does everything.
-TESTED_VERSIONS = ("2.7", "2.13")
+TESTED_VERSIONS = ("2.10", "2.12", "2.13", "2.14")
 DEVICES = ("cpu", "cuda")
 
 # The methods of a process group that torch.distributed calls for collectives, under their names in
