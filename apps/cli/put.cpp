@@ -123,6 +123,17 @@ class Put {
     }
   }
 
+  /// By the same receiver, started again, and not by another that took its place.
+  [[nodiscard]] bool all_failures_are_made_good() const {
+    const std::vector<TransferMember> all = sender_.members();
+    return std::ranges::all_of(all, [&](const TransferMember& each) {
+      return std::ranges::any_of(all, [&](const TransferMember& other) {
+        return other.state == TransferMember::State::confirmed &&
+               other.is_namesake_of(each.name, each.address);
+      });
+    });
+  }
+
   [[nodiscard]] std::uint64_t bytes() const {
     return confirmed_ > 0 && size_ ? *size_ : sender_.progress().done;
   }
@@ -164,7 +175,7 @@ class Put {
           ever_relayed_ > 0 ? fmt::format("; {} by relay", ever_relayed_) : "",
           came_ < receivers_ ? fmt::format("; {} never came", receivers_ - came_) : ""));
     }
-    if (confirmed_ >= receivers_) return Exit::done;
+    if (confirmed_ >= receivers_ && all_failures_are_made_good()) return Exit::done;
     return stop::by_timeout() ? Exit::timed_out : Exit::failed;
   }
 

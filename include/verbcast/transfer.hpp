@@ -66,6 +66,11 @@ struct TransferChanges {
 struct TransferMember {
   enum class State : std::uint8_t { present = 0, confirmed = 1, failed = 2 };
 
+  /// Whether one with this name and address may be the same receiver, started again.
+  [[nodiscard]] bool is_namesake_of(std::string_view other, const Peer& peer) const noexcept {
+    return name == other && address.gid == peer.gid;
+  }
+
   std::string name{};
   Peer address{};
   State state = State::present;

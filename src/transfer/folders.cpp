@@ -44,15 +44,16 @@ std::optional<std::string> read_link(int folder, const char* name) {
   return std::string(target.data(), static_cast<std::size_t>(size));
 }
 
-// A device's number differs between hosts, and an inode's is often the same on disks that were made
-// alike. So the time of birth goes with it, where the file system has one.
-std::uint64_t identity_of(int folder) noexcept {
+FolderIdentity identity_of(int folder) noexcept {
   struct statx status{};
   statx(folder, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME | STATX_MTIME, &status);
-  const statx_timestamp time =
-      (status.stx_mask & STATX_BTIME) != 0 ? status.stx_btime : status.stx_mtime;
-  const std::array<std::uint64_t, 2> fields{static_cast<std::uint64_t>(time.tv_sec), time.tv_nsec};
-  return hash_of(as_text(detail::encode(fields)), status.stx_ino);
+  const auto with = [&](const statx_timestamp& time) {
+    const std::array<std::uint64_t, 2> fields{static_cast<std::uint64_t>(time.tv_sec),
+                                              time.tv_nsec};
+    return hash_of(as_text(detail::encode(fields)), status.stx_ino);
+  };
+  return {(status.stx_mask & STATX_BTIME) != 0 ? with(status.stx_btime) : 0,
+          with(status.stx_mtime)};
 }
 
 bool is_partial_name(std::string_view name) noexcept {

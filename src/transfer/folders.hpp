@@ -25,8 +25,7 @@ std::optional<std::vector<std::string>> list_folder(int folder, std::size_t most
 /// Empty, with errno set, if `name` is no symbolic link.
 std::optional<std::string> read_link(int folder, const char* name);
 
-/// Is the same for a folder on every host that mounts it, and very likely differs for any other.
-std::uint64_t identity_of(int folder) noexcept;
+FolderIdentity identity_of(int folder) noexcept;
 
 /// Whether a receiver would give a partial file this name. Those are never copied.
 bool is_partial_name(std::string_view name) noexcept;
@@ -43,6 +42,8 @@ class FolderCursor {
 
   /// Valid until the next call; or -1, with errno set.
   int open(Index folder);
+  /// The next call finds each folder by its name again.
+  void reset() noexcept { held_ = 0; }
 
  private:
   const Manifest& manifest_;

@@ -11,9 +11,8 @@ from programs import PATIENCE, json_lines
 from testbed import wait_until
 from testbed.faults import cable_pulled
 from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, fill
-from trees import make, small_files, snapshot, transfer
+from trees import CHUNK, make, small_files, snapshot, transfer
 
-CHUNK = 116 * 1024
 PATIENT = ("--deadline", 10 * PATIENCE)
 
 
@@ -211,6 +210,31 @@ def test_the_place_of_one_that_has_confirmed_is_not_given_again(run, host, sourc
     assert stopped.end().output == DATA
     putting.end()
     assert_alone_with(OLD, target)
+
+
+def test_a_failed_receivers_place_is_not_for_a_loop_and_hides_no_failure(run, host, source, target):
+    get = (host, "get", GROUP, *PATIENT, "--name")
+    slow, failing = (run(*get, name, "-o", "-") for name in ("slow", "failing"))
+    putting = run(host, "put", source, GROUP, "--receivers", 3, *PATIENT)
+    run(*get, "looping", "-o", "/dev/null").end()
+    failing.process.stdout.close()
+    putting.until("failed")
+    run(*get, "looping", "-o", target).end(1, "has had this transfer")
+    run(*get, "surplus", "-o", "/dev/null").end()
+    slow.end()
+    putting.end(1, "3 of 3")
+    assert_alone_with(OLD, target)
+
+
+def test_a_latecomer_outlasts_a_window_that_takes_longer_than_the_deadline(run, host, source):
+    early = run(host, "get", GROUP, "-o", source.with_name("early"))
+    putting = run(host, "put", source, GROUP, "--receivers", 2, "--wait", 0, "--max-rate", "2M",
+                  "--deadline", 2)
+    partial_in(source.parent)
+    late = run(host, "get", GROUP, "-o", "-", "--name", "late")
+    assert late.end().output == DATA
+    early.end()
+    putting.end()
 
 
 def test_a_label_picks_its_transfer_and_takes_no_place_in_another(run, host, source, target):

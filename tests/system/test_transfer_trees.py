@@ -2,18 +2,14 @@
 
 import os
 import shutil
-import struct
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from programs import PATIENCE, VERBCAST, verbcast
+from programs import verbcast
 from testbed import wait_until
 from transfers import DATA, GROUP, MIB, OLD, assert_alone_with, fill, in_own_mounts
-from trees import make, small_files, snapshot, transfer
+from trees import CHUNK, make, small_files, snapshot, transfer
 
-CHUNK = 116 * 1024
 # Root without its right to write everywhere.
 AS_OWNER = 'exec setpriv --bounding-set -dac_override,-dac_read_search,-fowner "$@"'
 
@@ -179,13 +175,39 @@ def test_what_has_changed_or_cannot_be_read_is_named_and_the_rest_arrives(run, h
     assert (copy / "d1/f1").read_bytes() == OLD
 
 
-@pytest.mark.parametrize("changes", [False, True])
-def test_a_destination_that_is_the_source_is_not_touched(run, host, tree, copy, changes):
+LAST = os.fsdecode(b"\xff\xff")  # The folder that the sender has open after its listing.
+
+
+def change_entries(tree):
+    make(tree, {"d0/new": b"new", "empty": b"no longer", "d1/f1": b"newer"})
+    (tree / "d2/f2").chmod(0o600)
+    (tree / "dangling").unlink()
+
+
+def relink(tree):
+    """The new entries are likely to get the old inodes."""
+    (tree / "relative").unlink()
+    (tree / "relative").write_bytes(b"a file now")
+    (tree / "dangling").unlink()
+    (tree / "dangling").symlink_to("elsewhere")
+
+
+def swap(folder):
+    shutil.copytree(folder.rename(folder.with_name("before")), folder, symlinks=True)
+    make(folder, {"-rf": b"newer", "new": b"new"})
+
+
+@pytest.mark.parametrize("change", [
+    None, change_entries, relink, swap, lambda tree: swap(tree / LAST),
+    lambda tree: (tree / LAST).rename(tree / "moved")],
+    ids=["none", "entries", "links", "top", "folder", "renamed"])
+def test_a_destination_that_is_the_source_is_not_touched(run, host, tree, copy, change):
+    os.mkfifo(tree / "pipe")
+    make(tree, {LAST + "/-rf": b"old"})
+    changes = change is not None
     putting = run(host, "put", tree, GROUP, "--receivers", 2, "--checksum")
     if changes:
-        make(tree, {"d0/new": b"new", "empty": b"no longer", "d1/f1": b"newer"})
-        (tree / "d2/f2").chmod(0o600)
-        (tree / "dangling").unlink()
+        change(tree)
 
     def state():
         return snapshot(tree), {path: path.lstat().st_ctime_ns for path in (tree, *tree.rglob("*"))}
@@ -198,9 +220,38 @@ def test_a_destination_that_is_the_source_is_not_touched(run, host, tree, copy, 
     assert state()[1] == times
 
 
+def test_a_lone_source_that_is_replaced_is_not_overwritten_with_its_past(run, host, source):
+    putting = run(host, "put", source, GROUP, "--receivers", 1)
+    source.with_name("new").write_bytes(b"newer")
+    source.with_name("new").replace(source)
+    run(host, "get", GROUP, "-o", source).end(1, "it is the source itself")
+    putting.end(1)
+    assert_alone_with(b"newer", source)
+
+
+def test_a_source_folder_that_was_locked_does_not_lock_the_copy(run, host, tmp_path, copy):
+    tree = make(tmp_path / "tree", {"folder/file": b"x"})
+    for mode, status in ((0o600, 1), (0o700, 0)):
+        (tree / "folder").chmod(mode)
+        getting = run(host, "get", GROUP, "-o", copy, script=AS_OWNER)
+        run(host, "put", tree, GROUP, "--receivers", 1, script=AS_OWNER).end(status)
+        getting.end(status)
+    assert snapshot(copy) == snapshot(tree)
+
+
+def test_the_folder_around_a_lone_file_is_never_unlocked(run, host, source, target):
+    getting = run(host, "get", GROUP, "-o", target, script=AS_OWNER)
+    target.parent.chmod(0o555)
+    run(host, "put", source, GROUP, "--receivers", 1).end(1, "Permission denied")
+    getting.end(1)
+    assert target.parent.stat().st_mode & 0o777 == 0o555 and target.read_bytes() == OLD
+
+
 def test_hosts_and_namesakes_that_share_a_folder_do_no_harm(run, cluster, tree, copy):
     sender, first, second = (cluster.add_host() for _ in range(3))
     fill(tree / "large", 8 * MIB)
+    for folder in tree.glob("d?"):
+        folder.chmod(0o555)
     for _ in range(2):
         make(copy, {f"extra/{number}": b"" for number in range(200)})
         gets = [run(host, "get", GROUP, "-o", copy, "--delete", script=AS_OWNER)
@@ -240,39 +291,3 @@ def test_a_path_may_be_longer_than_the_kernel_takes_but_not_too_deep(run, host, 
     deeper = dig(tmp_path / "deeper", 257)
     result = verbcast(host, "put", deeper, GROUP, "--receivers", 1, check=False)
     assert result.returncode == 1 and "more than 256 levels deep" in result.stderr
-
-
-def offer(kind, entries=0, size=0):
-    fields = struct.pack(">BBIIIQQQB", kind, 0, 0, 400, entries, size, 0, 0, 0)
-    return b"\1verbcast file 3\n" + fields
-
-
-def manifest(*entries):
-    """Each is a kind, its parent, its name, and a link's target."""
-    return b"\3" + bytes(4) + b"".join(
-        struct.pack(">BIHqIQQB", kind, parent, 0o755, 0, 0, len(link), 0, len(name)) + name + link
-        for kind, parent, name, link in ((2, 0, b"", b""), *entries))
-
-
-@pytest.mark.parametrize("messages, words", [
-    ([b"a stream of something else"], "not a whole file"),
-    ([offer(1).replace(b"3\n", b"2\n")], "this version of 'verbcast put'"),
-    ([offer(1)], "not a whole file"),
-    ([offer(1), b"\2" + 100 * b"x"], "does not have the sender's hash"),
-    ([offer(1), b"\2" + 300_000 * b"x"], "not a whole file"),
-    ([b"\2pieces with no offer"], "not a whole file"),
-    ([offer(3, 10_000_001)], "not a whole file"),
-    ([offer(3, 2), manifest((1, 0, b"..", b""))], "a name is not that of a file"),
-    ([offer(3, 2), manifest((1, 0, b"../target", b""))], "a name is not that of a file"),
-    ([offer(3, 3), manifest((3, 0, b"l", b".."), (1, 1, b"target", b""))], "in no folder"),
-    ([offer(3, 3), manifest((3, 0, b"l", b".."), (2, 0, b"l", b""))], "repeated"),
-    ([offer(3, 2), manifest((4, 0, b"l", b""))], "a hard link leads to no file")],
-    ids=["other", "older", "short", "hash", "large", "no offer", "many", "dots", "slash",
-         "below a link", "twice", "hard link"])
-def test_a_wrong_transfer_changes_nothing(run, host, target, messages, words):
-    getting = run(host, "get", GROUP, "-o", target.with_name("new"))
-    sender = [Path(VERBCAST).with_name("line_sender"), GROUP, host.interface]
-    subprocess.run(host.command(sender), input="".join(each.hex() + "\n" for each in messages),
-                   text=True, timeout=PATIENCE, check=True)
-    getting.end(1, words)
-    assert_alone_with(OLD, target)

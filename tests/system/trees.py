@@ -7,6 +7,8 @@ from types import SimpleNamespace
 from programs import json_lines
 from transfers import DATA, GROUP
 
+CHUNK = 116 * 1024
+
 
 def make(root, files):
     """Of each path, its bytes; or None for a folder."""

@@ -89,17 +89,18 @@ class Completion {
     };
     const auto remove = [&] { return unlinkat(folder, name, 0); };
     // It has no name for a moment if another host, which shares the folder, replaces the original.
-    if (change_in(folder, make) < 0 &&
-        ((errno != ENOENT && (errno != EEXIST || change_in(folder, remove) < 0)) || make() < 0))
+    if (tree_.change_in(folder, make) < 0 &&
+        ((errno != ENOENT && (errno != EEXIST || tree_.change_in(folder, remove) < 0)) ||
+         make() < 0))
       tree_.fail(index, errno);
     if (entry.kind == Entry::Kind::symlink)
       utimensat(folder, name, times_of(entry).data(), AT_SYMLINK_NOFOLLOW);
     if (action == Action::displace) changes_.deleted += clear_way(tree_, context_, index, folder);
     const int result =
-        change_in(folder, [&] { return renameat(folder, name, folder, tree_.name(index)); });
+        tree_.change_in(folder, [&] { return renameat(folder, name, folder, tree_.name(index)); });
     const int error = errno;
     // Renaming one name of a file over another does nothing.
-    if (result < 0 || entry.kind == Entry::Kind::hard_link) change_in(folder, remove);
+    if (result < 0 || entry.kind == Entry::Kind::hard_link) tree_.change_in(folder, remove);
     if (result < 0) tree_.fail(index, error);
   }
 
@@ -161,7 +162,8 @@ std::uint64_t clear_way(const TargetTree& tree, const StoreContext& context, Ind
       removal.run(tree.manifest()[index].parent, parent, tree.name(index));
     return removal.count();
   }
-  if (!is_dry) change_in(parent, [&] { return unlinkat(parent, tree.name(index), AT_REMOVEDIR); });
+  if (!is_dry)
+    tree.change_in(parent, [&] { return unlinkat(parent, tree.name(index), AT_REMOVEDIR); });
   return 0;
 }
 

@@ -116,6 +116,10 @@ void Destination::require_to_take(Offer::Kind kind) const {
 void Destination::begin(std::optional<std::uint64_t> size) {
   // The kernel applies the umask or the folder's default ACL, as for any new file. A file that
   // replaces another stays private until commit().
+  std::error_code error;
+  if (!is_direct() && options_.mirror)
+    std::filesystem::create_directories(target_.parent_path(), error);
+  if (error) fail(error.value());
   if (!is_direct()) open_temporary(access(target_.c_str(), F_OK) < 0 ? 0666 : 0600);
   if (on_disk_ && size) require_room(*size);
 }

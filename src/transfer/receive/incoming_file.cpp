@@ -53,9 +53,9 @@ int IncomingFile::partial() {
   const auto create = [&] {
     return openat(folder_, name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   };
-  int fd = change_in(folder_, create);
+  int fd = tree_.change_in(folder_, create);
   if (fd < 0 && errno == EEXIST &&
-      change_in(folder_, [&] { return unlinkat(folder_, name.c_str(), 0); }) == 0)
+      tree_.change_in(folder_, [&] { return unlinkat(folder_, name.c_str(), 0); }) == 0)
     fd = create();
   partial_ = Descriptor(fd);
   require(fd >= 0);

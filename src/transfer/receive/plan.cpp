@@ -31,6 +31,7 @@ class Comparison {
  private:
   Action compare(Index index) {
     const Entry& entry = manifest_[index];
+    if (entry.kind == Entry::Kind::special) return Action::leave;
     const bool has_folder =
         tree_.root() >= 0 && (index == 0 || plan_.actions[entry.parent] < Action::replace);
     const int folder = has_folder ? cursor_.open(entry.parent) : -1;

@@ -11,7 +11,7 @@ inline constexpr std::uint64_t least_to_resume = std::uint64_t{4} << 20;
 
 struct Plan {
   enum class Action : std::uint8_t {
-    leave,  ///< The source has failed it, so it is not touched.
+    leave,  ///< It is not touched, since the source has failed it, or it is not copied.
     keep,
     verify,   ///< A file that stays as it is, if its content turns out to be right.
     retime,   ///< A folder that is right but for its time, which is not worth telling of.

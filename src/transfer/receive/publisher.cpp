@@ -41,8 +41,9 @@ void Publisher::publish() {
   for (const Index file : batch_) {
     const int folder = cursor.open(tree_.manifest()[file].parent);
     const std::string partial = tree_.partial_name(file);
-    if (change_in(folder,
-                  [&] { return renameat(folder, partial.c_str(), folder, tree_.name(file)); }) < 0)
+    if (tree_.change_in(folder, [&] {
+          return renameat(folder, partial.c_str(), folder, tree_.name(file));
+        }) < 0)
       tree_.fail(file, errno);
   }
   batch_.clear();
@@ -67,8 +68,7 @@ void Publisher::discard() noexcept try {
   if (publishing_.valid()) publishing_.wait();
   FolderCursor cursor(tree_.manifest(), tree_.root());
   for (const std::vector<Index>* const files : {&batch_, &waiting_}) {
-    for (const Index file : *files)
-      unlinkat(cursor.open(tree_.manifest()[file].parent), tree_.partial_name(file).c_str(), 0);
+    for (const Index file : *files) tree_.remove_partial(cursor, file);
   }
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next run replaces them
 }

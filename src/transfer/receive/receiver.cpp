@@ -37,8 +37,9 @@ Receiver::Receiver(const std::string& path, const Group& group, FileReceiverOpti
           [this](TransferEvent::Kind kind, std::string text) { raise(kind, std::move(text)); }} {}
 
 bool Receiver::run() try {
-  while (!done_) receive();
-  await_dismissal();
+  // The stream repeats our last answer only while it is open. It ends at the deadline if the sender
+  // has died.
+  while (!is_dismissed_) receive();
   return true;
 } catch (const Stopped&) {
   if (store_ && !done_) store_->abandon(true);
@@ -56,6 +57,7 @@ bool Receiver::run() try {
 void Receiver::receive() {
   for (const Delivery& delivery : stream_.receive(Pulse::period)) {
     if (!done_) on_delivery(delivery);
+    is_dismissed_ = done_ && delivery.kind >= Delivery::Kind::ended;
   }
   pulse_();
   // A StreamReceiver never goes back to a sender that it has given up, but a new one may. It
@@ -66,13 +68,6 @@ void Receiver::receive() {
     stream_ = detail::Rounds::open_receiver(group, options_.stream, hash_label(options_.label));
     must_reopen_ = false;
   }
-}
-
-// The stream repeats our last answer only while it is open. It ends at the deadline if the sender
-// has died.
-void Receiver::await_dismissal() {
-  const auto is_last = [](const Delivery& each) { return each.kind >= Delivery::Kind::ended; };
-  while (std::ranges::none_of(stream_.receive(Pulse::period), is_last)) pulse_();
 }
 
 void Receiver::leave(std::string_view reason) {
@@ -86,7 +81,8 @@ void Receiver::on_delivery(const Delivery& delivery) {
   switch (delivery.kind) {
     case Kind::started:
       sender_ = delivery.stream;
-      has_missed_some_ = delivery.number != 0;
+      has_missed_some_ = false;
+      if (delivery.number != 0) note_gap();
       lent_until_ = 0;
       return raise(TransferEvent::Kind::joined);
     case Kind::message: {
@@ -99,9 +95,7 @@ void Receiver::on_delivery(const Delivery& delivery) {
     }
     case Kind::gap:
       if (delivery.status != Status::ok) fail_as_foreign();
-      has_missed_some_ = true;
-      answered_ = 0;
-      return;
+      return note_gap();
     case Kind::ended: fail_as_foreign();
     case Kind::refused:
       fail(delivery.status == Status::no_resources ? too_late : "cannot take the transfer",
@@ -110,6 +104,14 @@ void Receiver::on_delivery(const Delivery& delivery) {
     case Kind::lost: return on_sender_lost(delivery);
     case Kind::slow: return;
   }
+}
+
+// The offer may have been in it, and the sender must hear of us all the same.
+void Receiver::note_gap() {
+  has_missed_some_ = true;
+  missed_manifest_ = !store_;
+  answered_ = 0;
+  if (!has_offer_) pulse_due_ = std::min(pulse_due_, Clock::now());
 }
 
 // A message that receive() has given already is refused, and lies in the stream's own memory.
@@ -127,6 +129,7 @@ void Receiver::on_sender_lost(const Delivery& delivery) {
     throw Error(Status::timed_out, "the sender has fallen silent: " + stream_.diagnosis());
   if (has_offer_) fail("the sender gave the transfer up", delivery);
   sender_.reset();
+  pulse_due_ = detail::never;
   must_reopen_ = silent;
   raise(TransferEvent::Kind::went, stream_.reason(delivery.stream));
 }
@@ -215,7 +218,9 @@ void Receiver::beat() {
     const Duration writing = std::exchange(time_writing_, {});
     const bool was_busy = 4 * writing > 3 * (now - std::exchange(pulsed_at_, now));
     const double rate = was_busy ? bytes / detail::in_seconds(writing) : 0;
-    answer(serialise(ReceiverPulse{.write_rate = static_cast<std::uint64_t>(rate)}));
+    answer(serialise(
+        ReceiverPulse{.write_rate = static_cast<std::uint64_t>(rate),
+                      .missed_manifest = std::exchange(missed_manifest_, false) && !store_}));
   }
   if (sender_ && !done_) {
     const bool relayed = stream_.is_relayed(*sender_);

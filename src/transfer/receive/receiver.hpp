@@ -34,7 +34,7 @@ class Receiver {
   void open_store();
   /// Has the messages after `done` received into the ring.
   void lend_buffers(std::uint64_t done, StreamId stream);
-  void await_dismissal();
+  void note_gap();
 
   void beat();
   void answer(Bytes message);
@@ -52,8 +52,9 @@ class Receiver {
 
   std::optional<StreamId> sender_;
   bool has_missed_some_ = false;  // Of the stream's messages.
+  bool missed_manifest_ = false;
   bool has_offer_ = false;
-  Offer offer_;
+  Offer offer_{.pulse_ms = 400};
   Manifest manifest_;
   Pulse pulse_{[this] { beat(); }};
   StoreContext context_;
@@ -63,6 +64,7 @@ class Receiver {
   bool has_new_pieces_ = false;
   bool damaged_ = false;
   bool done_ = false;
+  bool is_dismissed_ = false;
 
   Time pulse_due_ = detail::never;
   Time pulsed_at_{};

@@ -5,9 +5,9 @@
 
 namespace verbcast::transfer {
 
-void spare_the_source(const TargetTree& tree, Index index, int fd, std::uint64_t identity,
+void spare_the_source(const TargetTree& tree, Index index, int fd, const FolderIdentity& identity,
                       const std::string& child) {
-  if (identity_of(fd) == identity)
+  if (identity_of(fd).matches(identity))
     tree.refuse(index, "this is the source itself, which the copy would destroy", child);
 }
 
@@ -44,7 +44,7 @@ void Removal::visit(int parent, const std::string& name, const std::string& path
       visit(folder.get(), each, fmt::format("{}/{}", path, each), depth + 1);
   }
   const auto remove = [&] { return unlinkat(parent, name.c_str(), is_folder ? AT_REMOVEDIR : 0); };
-  if (mode_ == Mode::remove && change_in(parent, remove) < 0) return fail_unless_gone();
+  if (mode_ == Mode::remove && tree_.change_in(parent, remove) < 0) return fail_unless_gone();
   if (is_partial_name(name)) return;
   if (mode_ == Mode::tell)
     context_.raise(TransferEvent::Kind::deletes, tree_.path_of(folder_, path));

@@ -6,7 +6,7 @@
 namespace verbcast::transfer {
 
 /// Throws FileError if `fd`, which is that entry or `child` in it, is the source's own folder.
-void spare_the_source(const TargetTree& tree, Index index, int fd, std::uint64_t identity,
+void spare_the_source(const TargetTree& tree, Index index, int fd, const FolderIdentity& identity,
                       const std::string& child = {});
 
 /// Deletes a name with all that is below it. It follows no link, and refuses to enter another

@@ -6,13 +6,14 @@
 
 namespace verbcast::transfer {
 
-bool unlock(int folder) noexcept {
+// The folder that holds a lone file is outside the destination.
+bool TargetTree::unlock(int folder) const noexcept {
   const int error = errno;
   struct stat status{};
-  const bool changed = fstat(folder, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU &&
+  const bool is_open = manifest_.is_folder() && fstat(folder, &status) == 0 &&
                        fchmodat(folder, ".", status.st_mode | S_IRWXU, 0) == 0;
   errno = error;
-  return changed;
+  return is_open;
 }
 
 TargetTree::TargetTree(const Manifest& manifest, std::filesystem::path path, std::string shown)
@@ -88,6 +89,11 @@ FolderCursor TargetTree::making_cursor() const {
             return change_in(parent, [&] { return mkdirat(parent, its_name, S_IRWXU); }) == 0 ||
                    errno == EEXIST;
           }};
+}
+
+void TargetTree::remove_partial(FolderCursor& cursor, Index file) const {
+  const int folder = cursor.open(manifest_[file].parent);
+  change_in(folder, [&] { return unlinkat(folder, partial_name(file).c_str(), 0); });
 }
 
 void TargetTree::note_written(int folder) {

@@ -39,6 +39,19 @@ class TargetTree {
   /// It makes a folder that is missing, in place of anything else that has the name.
   [[nodiscard]] FolderCursor making_cursor() const;
 
+  /// Runs a system call that changes `folder`. The copy of a read-only folder is read-only too, and
+  /// another host that shares it may make it so again at any moment.
+  int change_in(int folder, auto call) const {
+    constexpr int most_tries = 8;
+    if (folder < 0) return -1;
+    int result = call();
+    for (int tries = 1; result < 0 && errno == EACCES && tries < most_tries && unlock(folder);
+         ++tries)
+      result = call();
+    return result;
+  }
+  void remove_partial(FolderCursor& cursor, Index file) const;
+
   /// Notes that something is written on the file system of `folder`.
   void note_written(int folder);
   /// Waits until all that was written there is on the disk. Any thread may call it.
@@ -53,6 +66,8 @@ class TargetTree {
  private:
   [[nodiscard]] std::filesystem::path root_path() const;
   bool open_root();
+  /// Gives the owner all rights in a folder of the tree. It leaves errno as it is.
+  [[nodiscard]] bool unlock(int folder) const noexcept;
 
   const Manifest& manifest_;
   std::filesystem::path path_;
@@ -65,16 +80,5 @@ class TargetTree {
   mutable std::mutex mutex_;
   std::map<dev_t, Descriptor> file_systems_;
 };
-
-/// Gives the owner all rights in `folder`, and returns whether that has changed anything. It leaves
-/// errno as it is.
-bool unlock(int folder) noexcept;
-
-/// Runs a system call that changes `folder`. A copy of a read-only folder is read-only too.
-int change_in(int folder, auto call) {
-  if (folder < 0) return -1;
-  const int result = call();
-  return result < 0 && errno == EACCES && unlock(folder) ? call() : result;
-}
 
 }  // namespace verbcast::transfer

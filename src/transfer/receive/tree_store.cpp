@@ -104,7 +104,7 @@ void TreeStore::on_whole(IncomingFile& file, Index index) {
   }
   if (action < Action::replace || context_.options.dry_run) return forget(index);
   if (!file.draws_on_old()) return publish(file, index);
-  if (to_patch_.empty() || to_patch_.back() != index) to_patch_.push_back(index);
+  to_patch_.insert(index);
 }
 
 void TreeStore::publish(IncomingFile& file, Index index) {
@@ -119,6 +119,7 @@ void TreeStore::publish(IncomingFile& file, Index index) {
 
 void TreeStore::forget(Index index) noexcept {
   files_.erase(index);
+  to_patch_.erase(index);
   if (open_ == index) open_.reset();
 }
 
@@ -153,14 +154,19 @@ void TreeStore::finish(const Finish& finish) {
   // A lone file that was whole before it changed is a good copy of what it was.
   const bool is_sealed = !manifest_.is_folder() && is_whole && changes_.bytes > 0;
   if (!is_whole && finish.flaw.empty()) fail_as_foreign();
+  if (struct stat here{}; finish.successor != 0 && stat(tree_.path().c_str(), &here) == 0 &&
+                          here.st_ino == finish.successor)
+    tree_.refuse(0, "it is the source itself, and newer than what was sent");
+  FolderCursor existing(manifest_, tree_.root());
   for (Index index = 0; index < manifest_.size(); ++index) {
     const Entry& entry = manifest_[index];
     const bool is_empty_file = entry.kind == Entry::Kind::file && entry.size == 0;
     Action& action = plan_.actions[index];
     const bool is_written = entry.chunks().size() > 0 && action >= Action::replace;
     // What is here may be newer than the manifest, if it is the source itself.
-    const bool is_outdated = finish.is_flawed(index) && !is_written &&
-                             (action != Action::create || entry.kind != Entry::Kind::folder);
+    const bool is_made = entry.kind == Entry::Kind::folder && action == Action::create &&
+                         finish.is_flawed(index) && existing.open(index) >= 0;
+    const bool is_outdated = finish.is_flawed(index) && !is_written && !is_made;
     const bool lacks_original =
         entry.kind == Entry::Kind::hard_link && (is_missing(static_cast<Index>(entry.size)) ||
                                                  finish.is_flawed(static_cast<Index>(entry.size)));
@@ -183,7 +189,7 @@ void TreeStore::remove_partials(bool to_resume) {
   FolderCursor cursor(manifest_, tree_.root());
   for (const auto& [index, file] : files_) {
     if (file.has_partial() && (!to_resume || manifest_[index].size < least_to_resume))
-      unlinkat(cursor.open(manifest_[index].parent), tree_.partial_name(index).c_str(), 0);
+      tree_.remove_partial(cursor, index);
   }
   files_.clear();
   open_.reset();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "transfer/receive/incoming_file.hpp"
 #include "transfer/receive/publisher.hpp"
 
@@ -43,7 +45,7 @@ class TreeStore final : public Store {
   std::map<Index, IncomingFile> files_;  // Those that have begun.
   std::optional<Index> open_;            // The one of them that has its descriptors.
   std::optional<Index> noted_folder_;    // The last that the tree was told of.
-  std::vector<Index> to_patch_;          // Whole, but for what is to be copied from the old file.
+  std::set<Index> to_patch_;             // Whole, but for what is to be copied from the old file.
   std::vector<std::byte> scratch_ = std::vector<std::byte>(chunk_size);
   std::uint64_t in_place_ = 0;
   TransferChanges changes_;

@@ -29,8 +29,7 @@ void Members::expect(std::size_t receivers) {
   if (std::exchange(expected_, receivers) != receivers) set_limits();
 }
 
-// One that has confirmed keeps its place. Otherwise, in a loop of transfers, the next `get` on its
-// host would take this one again.
+// One that has confirmed keeps its place.
 void Members::set_limits() {
   with_protocol([this](SenderProtocol& protocol) {
     protocol.set_limits(has_started() ? 0 : enough_, places() - std::min(confirmed_, places()));
@@ -88,6 +87,16 @@ void Members::on_event(const SenderEvent& event, Time now) {
 }
 
 void Members::on_joined(const SenderEvent& event, Time now) {
+  const auto has_it = [&](const Member& each) {
+    return each.state == TransferMember::State::confirmed &&
+           each.is_namesake_of(event.name, event.address);
+  };
+  // In a loop of transfers, this is the next `get` on that host, which awaits another file.
+  if (std::ranges::any_of(all_, has_it)) {
+    return with_protocol([&](SenderProtocol& protocol) {
+      protocol.evict(event.receiver, "one of this name on this host has had this transfer");
+    });
+  }
   Member& member = all_.emplace_back();
   member.name = event.name;
   member.address = event.address;
@@ -106,6 +115,7 @@ void Members::on_answer(Member& member, Bytes bytes, Time now) {
   member.last_heard = now;
   member.pulse.syncing = false;
   if (const auto* const pulse = std::get_if<ReceiverPulse>(&*answer)) member.pulse = *pulse;
+  has_latecomers_ = std::exchange(member.pulse.missed_manifest, false) || has_latecomers_;
   if (auto* const needs = std::get_if<Needs>(&*answer)) on_needs(member, std::move(*needs));
   const auto* const done = std::get_if<Done>(&*answer);
   if (done == nullptr) return;
@@ -115,7 +125,10 @@ void Members::on_answer(Member& member, Bytes bytes, Time now) {
   with_protocol([&](SenderProtocol& protocol) { protocol.dismiss(member.id); });
   part(member, TransferMember::State::confirmed, {});
   if (confirmed_ < places()) return;
-  for (Member* const each : present()) fail(*each, "it stopped answering, and lost its place");
+  for (Member* const each : present()) {
+    if (each->is_namesake_of(member.name, member.address))
+      fail(*each, "it stopped answering, and lost its place");
+  }
 }
 
 void Members::on_needs(Member& member, Needs needs) {

@@ -44,7 +44,7 @@ class Members {
 
   [[nodiscard]] bool has_started() const noexcept { return started_at_.has_value(); }
   [[nodiscard]] bool is_over() const noexcept;
-  /// Whether any has joined after the start, since the last call.
+  /// Whether any has joined after the start or missed the manifest, since the last call.
   bool take_latecomers() noexcept { return std::exchange(has_latecomers_, false); }
   [[nodiscard]] bool has_present() const noexcept { return !present_.empty(); }
   [[nodiscard]] std::size_t confirmed() const noexcept { return confirmed_; }

@@ -106,6 +106,7 @@ Sender::Round Sender::ask() {
     if (const auto needs = std::exchange(each->needs, {}); needs && !each->aside)
       plan(*each, *needs, round);
   }
+  source_->look_afresh();
   round.chunks.insert(round.data);
   round.chunks.erase(source_->withdrawn());
   round.chunks.erase({source_->manifest().chunks(), all_chunks.end});

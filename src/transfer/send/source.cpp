@@ -94,8 +94,7 @@ void Source::scan_entry(Index folder, int fd, const std::string& name) {
   const bool exists = fstatat(fd, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
   const auto target = S_ISLNK(status.st_mode) ? read_link(fd, name.c_str()) : std::nullopt;
   if (!exists || (S_ISLNK(status.st_mode) && !target)) {
-    if (const int error = errno; error != ENOENT)
-      note_flaw(*left_out_.insert(path_in(folder, name)).first, error);
+    if (const int error = errno; error != ENOENT) note_flaw(path_in(folder, name), error);
   } else if (target) {
     add(entry_of(Entry::Kind::symlink, folder, status), status, name, *target);
   } else if (S_ISDIR(status.st_mode)) {
@@ -111,7 +110,8 @@ void Source::scan_entry(Index folder, int fd, const std::string& name) {
     add(entry, status, name);
   } else {
     warnings_.push_back(fmt::format("{} is left out: it is a socket, a named pipe or a device",
-                                    quoted(*left_out_.insert(path_in(folder, name)).first)));
+                                    quoted(path_in(folder, name))));
+    add(entry_of(Entry::Kind::special, folder, status), status, name);
   }
 }
 
@@ -121,10 +121,10 @@ void Source::add(Entry entry, const struct stat& status, const std::string& name
     throw detail::make_error(Status::too_large, "cannot send {}: {}; the limit came at {}",
                              quoted("."), reason, detail::quoted(name));
   }
-  // A change within the same tick of the folder's clock would leave no trace.
-  const bool is_young_folder =
-      entry.kind == Entry::Kind::folder && std::time(nullptr) - status.st_ctim.tv_sec <= 2;
-  stamps_.push_back({status.st_ino, since_epoch(status.st_ctim), 0, is_young_folder});
+  // A change within the same tick of the clock would leave no trace. FileReader sees to files.
+  const bool is_young =
+      entry.kind != Entry::Kind::file && std::time(nullptr) - status.st_ctim.tv_sec <= 2;
+  stamps_.push_back({status.st_ino, since_epoch(status.st_ctim), 0, is_young});
 }
 
 Descriptor Source::open(Index file) {
@@ -148,30 +148,58 @@ bool Source::check(Index index, const struct stat& status) {
 }
 
 void Source::check_all(Pulse& pulse) {
+  look_afresh();
   for (Index index = 0; index < manifest_.size(); ++index) {
     pulse();
     const Entry& entry = manifest_[index];
-    if (flawed_.contains(index)) continue;
+    if (flawed_.contains(index) || entry.kind == Entry::Kind::special) continue;
     struct stat status{};
     const int folder = cursor_.open(entry.parent);
     if (folder < 0 ||
         fstatat(folder, manifest_.name(index), &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0) {
       withdraw(index, errno);
-    } else if (check(index, status) && stamps_[index].in_doubt && manifest_.is_folder()) {
-      const bool is_folder = entry.kind == Entry::Kind::folder;
-      const bool has_mode = is_folder || entry.kind == Entry::Kind::file;
-      if ((has_mode && ((status.st_mode ^ entry.mode) & 0777) != 0) ||
-          (is_folder && has_new_names(index, pulse)))
-        withdraw(index, 0);
+    } else if (check(index, status) && stamps_[index].in_doubt && manifest_.is_folder() &&
+               has_changed_otherwise(index, folder, status, pulse)) {
+      withdraw(index, 0);
     }
   }
+}
+
+// A new entry may well get the inode of the one that it replaces.
+bool Source::has_changed_otherwise(Index index, int folder, const struct stat& status,
+                                   Pulse& pulse) {
+  const Entry& entry = manifest_[index];
+  const bool has_mode = mode_of_copy(entry.kind, status.st_mode) == entry.mode;
+  switch (entry.kind) {
+    case Entry::Kind::file: return !S_ISREG(status.st_mode) || !has_mode;
+    case Entry::Kind::folder: return !has_mode || has_new_names(index, pulse);
+    case Entry::Kind::symlink:
+      return !entry.has_time(status.st_mtim) ||
+             read_link(folder, manifest_.name(index)) != manifest_.target(index);
+    case Entry::Kind::hard_link:
+    case Entry::Kind::special: break;
+  }
+  return false;
+}
+
+void Source::look_afresh() {
+  cursor_.reset();
+  struct stat named{};
+  if (!file_ || kind_ == Offer::Kind::pipe) return;
+  if (stat(path_.c_str(), &named) == 0 && named.st_ino == stamps_[0].inode) return;
+  if (kind_ == Offer::Kind::file) {
+    successor_ = named.st_ino;
+    return;
+  }
+  withdraw(0, 0);
+  withdrawn_.insert({0, manifest_.chunks()});
+  is_replaced_ = true;
 }
 
 bool Source::has_new_names(Index folder, Pulse& pulse) {
   const auto names = list_folder(cursor_.open(folder), max_entries + 1, pulse);
   return !names || std::ranges::any_of(*names, [&](const std::string& name) {
-    return !manifest_.has_child(folder, name) && !is_partial_name(name) &&
-           !left_out_.contains(path_in(folder, name));
+    return !manifest_.has_child(folder, name) && !is_partial_name(name);
   });
 }
 
@@ -195,7 +223,9 @@ void Source::note_flaw(const std::string& path, int error, const char* how) {
 }
 
 Finish Source::verdict() const {
-  Finish finish{.flaw = first_flaw_, .all_flawed = flawed_.size() > Finish::max_items};
+  Finish finish{.flaw = first_flaw_,
+                .all_flawed = is_replaced_ || flawed_.size() > Finish::max_items,
+                .successor = successor_};
   if (flaws_ > 1) finish.flaw += fmt::format(", and {} more", flaws_ - 1);
   finish.flaw.resize(std::min(finish.flaw.size(), Finish::max_items));
   if (!finish.all_flawed) finish.flawed.assign(flawed_.begin(), flawed_.end());

@@ -34,14 +34,16 @@ class Source {
   /// Where a lone file begins in fd().
   [[nodiscard]] std::uint64_t start() const noexcept { return start_; }
   [[nodiscard]] bool is_device() const noexcept { return is_device_; }
-  [[nodiscard]] std::uint64_t identity() const noexcept { return identity_; }
+  [[nodiscard]] FolderIdentity identity() const noexcept { return identity_; }
   [[nodiscard]] Stamp& stamp(Index index) noexcept { return stamps_[index]; }
   /// Of a folder's entry. It is empty, with errno set, if that fails.
   Descriptor open(Index file);
 
   /// False, and the entry is withdrawn, if `status` is not what the manifest says.
   bool check(Index index, const struct stat& status);
-  /// Does that for every entry, and looks for new ones.
+  /// What is opened from now on is what has the name now.
+  void look_afresh();
+  /// Does both for every entry, and looks for new ones.
   void check_all(Pulse& pulse);
   /// Nothing more of these will be sent. An `error` of 0 means that the entry has changed.
   void withdraw(Index index, int error, const char* how = "");
@@ -58,6 +60,8 @@ class Source {
   void scan_entry(Index folder, int fd, const std::string& name);
   void add(Entry entry, const struct stat& status, const std::string& name,
            std::string_view target = {});
+  [[nodiscard]] bool has_changed_otherwise(Index index, int folder, const struct stat& status,
+                                           Pulse& pulse);
   [[nodiscard]] bool has_new_names(Index folder, Pulse& pulse);
   /// `path` is from the root.
   void note_flaw(const std::string& path, int error, const char* how = "");
@@ -70,17 +74,18 @@ class Source {
   Offer::Kind kind_ = Offer::Kind::pipe;
   bool is_device_ = false;
   std::uint64_t start_ = 0;
-  std::uint64_t identity_ = 0;
+  FolderIdentity identity_;
+  ino_t successor_ = 0;  // As in Finish.
   Manifest manifest_;
   std::deque<Stamp> stamps_;
   FolderCursor cursor_{manifest_, fd_};
   std::map<std::pair<dev_t, ino_t>, Index> linked_;  // The files with several names.
-  std::set<std::string> left_out_;                   // By path.
 
   std::set<Index> flawed_;
   ChunkSet withdrawn_;
   std::string first_flaw_;
   std::size_t flaws_ = 0;
+  bool is_replaced_ = false;  // Another folder has taken its name.
   std::vector<std::string> warnings_;
 };
 

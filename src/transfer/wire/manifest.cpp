@@ -25,7 +25,8 @@ const char* Manifest::why_misplaced(const Entry& entry, std::string_view name) c
 const char* Manifest::why_malformed(const Entry& entry, std::string_view target) const noexcept {
   if (entry.nanoseconds >= 1'000'000'000) return "a time is malformed";
   switch (entry.kind) {
-    case Entry::Kind::folder: return nullptr;
+    case Entry::Kind::folder:
+    case Entry::Kind::special: return nullptr;
     case Entry::Kind::file:
       return entry.size <= max_total_size - bytes_ ? nullptr : "it is larger than 4 EiB";
     case Entry::Kind::symlink:
@@ -47,8 +48,7 @@ const char* Manifest::add(Entry entry, std::string_view name, std::string_view t
   if (text_.size() + name.size() + target.size() + 2 > max_text_bytes)
     return "its names take more than 1 GiB";
 
-  // The copy belongs to the receiver's user, whose rights a sender must not be able to hand out.
-  entry.mode &= entry.kind == Entry::Kind::folder ? 03777 : 0777;
+  entry.mode = mode_of_copy(entry.kind, entry.mode);
   entry.stored = std::min(entry.stored, entry.size);
   entry.first_child = entry.children = entry.depth = 0;
   if (!entries_.empty()) {

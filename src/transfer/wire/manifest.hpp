@@ -21,6 +21,21 @@ inline constexpr std::uint64_t max_total_size = std::uint64_t{1} << 62;
 /// An entry's place in the manifest. 0 is the root: a folder, or a lone file.
 using Index = std::uint32_t;
 
+/// Matches for a folder on every host that mounts it, and very likely for no other. A device's
+/// number differs between hosts, and an inode's is often the same on disks that were made alike. So
+/// each of these is a hash of the inode's number with a time.
+struct FolderIdentity {
+  std::uint64_t by_birth = 0;  ///< 0 where that is not known, as on many NFS clients.
+  std::uint64_t by_modification = 0;
+
+  [[nodiscard]] bool matches(const FolderIdentity& other) const noexcept {
+    return by_birth != 0 && other.by_birth != 0 ? by_birth == other.by_birth
+                                                : by_modification == other.by_modification;
+  }
+
+  static void fields(auto& wire, auto& self) { wire(self.by_birth, self.by_modification); }
+};
+
 struct ByteRange {
   std::uint64_t first = 0;
   std::uint64_t end = 0;
@@ -29,7 +44,13 @@ struct ByteRange {
 };
 
 struct Entry {
-  enum class Kind : std::uint8_t { file = 1, folder = 2, symlink = 3, hard_link = 4 };
+  enum class Kind : std::uint8_t {
+    file = 1,
+    folder = 2,
+    symlink = 3,
+    hard_link = 4,
+    special = 5,  ///< A socket, a named pipe or a device. It is not copied, but nor is it an extra.
+  };
 
   /// Of a file, or of a symbolic link's target. Of a hard link: the Index of its file.
   std::uint64_t size = 0;
@@ -65,6 +86,13 @@ struct Entry {
     wire(self.kind, self.parent, self.mode, self.seconds, self.nanoseconds, self.size, self.stored);
   }
 };
+
+/// The copy belongs to the receiver's user. A sender can neither hand out that user's rights, nor
+/// shut the user out of a folder.
+constexpr std::uint16_t mode_of_copy(Entry::Kind kind, unsigned mode) noexcept {
+  return static_cast<std::uint16_t>(kind == Entry::Kind::folder ? (mode & 03777) | 0500
+                                                                : mode & 0777);
+}
 
 /// A folder comes before what is in it. Its children stand together, sorted by their names' bytes.
 class Manifest {

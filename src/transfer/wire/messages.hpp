@@ -41,8 +41,8 @@ struct Offer {
   std::uint32_t pulse_ms = 0;  ///< How often each is to send a ReceiverPulse.
   Index entries = 0;
   std::uint64_t size = 0;
-  std::uint64_t seed = 0;      ///< Of every Sum.
-  std::uint64_t identity = 0;  ///< Of the source's folder; see identity_of().
+  std::uint64_t seed = 0;     ///< Of every Sum.
+  FolderIdentity identity{};  ///< Of the source.
   std::string label{};
 
   static void fields(auto& wire, auto& self) {
@@ -88,9 +88,11 @@ struct Finish {
   std::string flaw{};           ///< Empty unless some of the source has changed, or is unreadable.
   std::vector<Index> flawed{};  ///< What the manifest says of these no longer holds.
   bool all_flawed = false;      ///< They are too many to list.
+  /// The inode of a file that has taken the name of a lone source, or 0.
+  std::uint64_t successor = 0;
 
   static void fields(auto& wire, auto& self) {
-    wire(self.receivers, self.size, self.flaw, self.flawed, self.all_flawed);
+    wire(self.receivers, self.size, self.flaw, self.flawed, self.all_flawed, self.successor);
   }
 };
 
@@ -101,8 +103,11 @@ struct ReceiverPulse {
   bool syncing = false;  ///< The next may be long in coming.
   /// The bytes that it has lately written in a second of writing; 0 if it had time to spare.
   std::uint64_t write_rate = 0;
+  bool missed_manifest = false;  ///< Since the last pulse.
 
-  static void fields(auto& wire, auto& self) { wire(self.syncing, self.write_rate); }
+  static void fields(auto& wire, auto& self) {
+    wire(self.syncing, self.write_rate, self.missed_manifest);
+  }
 };
 
 struct Needs {
