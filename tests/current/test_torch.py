@@ -11,7 +11,7 @@ import pytest
 
 from programs import ROOT
 from remote import ENV, Remote, call_all
-from testbed import Cluster
+from testbed import Cluster, wait_until
 
 # Another release is tried by naming its interpreter.
 PYTHON = os.environ.get("VERBCAST_TORCH_PYTHON", ROOT / "build/current/pytorch-cpu/bin/python")
@@ -69,6 +69,7 @@ def test_tensors_carries_or_refuses(job, check):
     ("broadcasts", {"broadcast"}), ("allgathers", {"allgather"}), ("what_gloo_does", {"barrier"}),
     ("wrong_arguments", set()), ("objects", {"broadcast", "allgather"}),
     ("subgroups", {"broadcast"}), ("asynchronous_calls", {"broadcast"}),
+    ("beside_gloos_asynchronous_calls", {"barrier", "broadcast"}),
     ("data_parallel", {"broadcast", "allgather"})])
 def test_results_are_those_of_gloo(job, check, by_multicast):
     assert job.start(env=ALWAYS) == HAS_TEAM
@@ -110,14 +111,14 @@ def test_a_timeout_of_one_wait_leaves_the_collective_running(job):
     assert job.all("wait_broadcast") == [0] * 3
 
 
-def test_a_callback_that_waits_for_a_later_collective_fails_and_does_not_hang(job):
+def test_a_callback_that_waits_for_a_later_collective_gets_it(job):
     job.start()
     root, *others = job.ranks
     call_all(others, "begin_impatient_callback")
     for _ in range(2):
         root.call("broadcast", 0)
     for rank in others:
-        assert "callback cannot wait" in rank.begin("wait_callback").failure("RuntimeError")[0]
+        rank.call("wait_callback")
 
 
 @pytest.mark.parametrize("is_set_later", [False, True])
@@ -153,6 +154,13 @@ def test_a_dead_rank_is_an_error_at_all_others(job, victim):
                     waiting.begin("wait_broadcast").failure("Error", "RuntimeError"),
                     waiting.begin("wait_future").failure("RuntimeError")):
         assert f"rank {victim} has died" in text
+
+
+def test_a_rank_that_fails_with_a_collective_pending_exits(job):
+    failing, *others = job.ranks
+    failing.call("in_a_child", job.store, "fails")
+    call_all(others, "start", job.store)
+    wait_until(lambda: failing.call("children_have_ended"), "the rank to exit")
 
 
 def test_a_root_that_exits_at_once_still_repairs_what_was_lost(job):

@@ -123,6 +123,7 @@ def wrong_arguments():
     for call in (lambda group: dist.broadcast(values(2), group=group, group_src=SIZE),
                  lambda group: dist.broadcast(values(2).to_sparse(), 0, group),
                  lambda group: dist.all_gather([values(2)], values(2), group),
+                 lambda group: dist.all_gather_into_tensor(values(SIZE, 2), values(2), group),
                  lambda group: dist.all_gather([values(3)] * SIZE, values(2), group)):
         with raises(RuntimeError, "") as expected:
             call(gloo)
@@ -165,6 +166,19 @@ def asynchronous_calls():
     assert all((each == number % SIZE).all() for number, each in enumerate(tensors))
 
 
+def beside_gloos_asynchronous_calls():
+    def work(group):
+        share, tensor = torch.empty(2), values(3)
+        dist.reduce_scatter_tensor(share, values(2 * SIZE), group=group, async_op=True).wait()
+        share /= 2
+        dist.barrier(group)
+        summing = dist.all_reduce(tensor, group=group, async_op=True)
+        summing.get_future().then(lambda _: dist.broadcast(tensor, 0, group)).wait()
+        return share, tensor
+
+    like_gloo(work)
+
+
 def begin_chain():
     """With end_chain(), three collectives on one tensor that are not waited for one by one."""
     global chained, chain
@@ -175,7 +189,7 @@ def begin_chain():
 def end_chain():
     chain.append(dist.all_reduce(chained, async_op=True))
     dist.barrier()
-    assert all(work.is_completed() for work in chain)
+    assert all(work.get_future().done() for work in chain[::2]) and chain[1].is_completed()
     return chained.unique().tolist()
 
 
@@ -197,7 +211,7 @@ def wait_future():
 def begin_impatient_callback():
     global callback
     first, second = (dist.broadcast(torch.tensor(RANK), 0, async_op=True) for _ in range(2))
-    callback = first.get_future().then(lambda _: second.wait())
+    callback = first.get_future().then(lambda _: second.get_future().wait())
 
 
 def wait_callback():
@@ -244,11 +258,18 @@ def in_a_child(store, then, rank=RANK, env=None):
         if then == "dies":
             dist.barrier()
             signal.pause()
+        if then == "fails":
+            dist.broadcast(values(1), 1, async_op=True)
+            raise ValueError
         broadcast(0, 200_000)
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
     return process.pid
+
+
+def children_have_ended():
+    return not multiprocessing.active_children()
 
 
 def choose_interfaces(*offers):

@@ -89,8 +89,11 @@ def between_numpy_and_pytorch():
 
 def what_is_not_plain():
     dense = torch.ones(2, 2)
+    freed = torch.ones(1000)
+    freed.untyped_storage().resize_(0)
     with Pair() as pair:
         for tensor, complaint in (
+                (freed, "storage was freed"),
                 (dense.to_sparse(), "sparse"), (dense.to("meta"), "no data"),
                 (torch.quantize_per_tensor(dense, 0.1, 0, torch.qint8), "quantised"),
                 (torch.nested.nested_tensor([dense]), "nested"),

@@ -4,6 +4,7 @@ import concurrent.futures
 import itertools
 import json
 import math
+import os
 import struct
 
 import numpy
@@ -170,6 +171,30 @@ def test_versions_that_wait_outlast_their_publisher_and_come_before_the_next_one
     updates = [pair.feed.receive(PATIENCE) for _ in range(3)]
     got = [(each.version, each.tensors["w"][0]) for each in updates]
     assert got == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_version_of_many_messages_is_not_broken_off_by_the_next_publishers(pair):
+    state = {str(number): noise((16384,)) for number in range(50)}
+    pair.out.publish(state, 1, timeout=PATIENCE)
+    pair.out.close()
+    with tensors.Publisher(pair.out.group, interface="local", min_receivers=1) as successor:
+        successor.publish(state, 2, timeout=PATIENCE)
+    into = {name: noise((16384,)) for name in state}
+    assert [pair.feed.receive(PATIENCE, into=into).version for _ in range(2)] == [1, 2]
+    assert contents(into) == contents(state)
+
+
+def test_a_forked_child_finds_both_closed_whatever_other_threads_were_doing(pair):
+    with pair.feed._turn, pair.out._turn:
+        if (child := os.fork()) == 0:
+            refused = 0
+            for call in (pair.feed.receive, lambda timeout: pair.out.publish({}, timeout=timeout)):
+                try:
+                    call(1)
+                except Exception as error:
+                    refused += "closed" in str(error)
+            os._exit(refused)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
 def test_a_subscriber_that_is_busy_between_versions_owes_the_publisher_nothing(pair):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import math
+import os
 from typing import Any
 
 from .._deadline import Deadline
@@ -15,7 +16,9 @@ from . import wire
 _GRACE = 0.1
 # How long closing waits for publishers to hear of it, in seconds. One that misses it waits for its
 # deadline, but a dead one never answers.
-_FAREWELL_TIME = 0.25
+_FAREWELL_TIME = 0.05
+# The most that is read ahead to get to the end of what an earlier publisher has left behind.
+_READ_AHEAD = 128 << 20
 
 
 class Inbox:
@@ -29,6 +32,12 @@ class Inbox:
         self._latest: int | None = None  # The stream that started last.
         self._must_rejoin = False
         self._closed = False
+        self._pid = os.getpid()
+
+    @property
+    def is_closed(self) -> bool:
+        """The receiver alone would not tell, since it is closed for a moment when it rejoins."""
+        return self._closed or self._pid != os.getpid()
 
     def peek(self, deadline: Deadline) -> Delivery:
         """The next delivery, which stays until pop(). Raises TimeoutError."""
@@ -36,7 +45,7 @@ class Inbox:
         if not self._ready:
             if deadline.passed(_GRACE):
                 raise TimeoutError
-            self._ready += _oldest_stream_first(self.receiver.receive_batch(deadline.left()))
+            self._add(self.receiver.receive_batch(deadline.left()))
         return self._ready[0]
 
     def pop(self) -> None:
@@ -57,7 +66,7 @@ class Inbox:
         """Frees the last batch. Until then, a publisher counts the time as spent holding it up."""
         with contextlib.suppress(Error):
             if not self._ready:
-                self._ready += _oldest_stream_first(self.receiver.poll())
+                self._add(self.receiver.poll())
 
     def eviction_before(self, stream: int, end: int) -> Delivery | None:
         """The stream's last delivery, if it is known already to come before message `end`."""
@@ -65,7 +74,7 @@ class Inbox:
             while not any(each.stream == stream and each.is_last for each in self._ready):
                 if not (batch := self.receiver.poll()):
                     break
-                self._ready += _oldest_stream_first(batch)
+                self._add(batch)
         return next((each for each in self._ready
                      if each.stream == stream and each.is_last and each.number < end), None)
 
@@ -82,7 +91,7 @@ class Inbox:
         """A stream never takes a receiver back, so this opens a new one, once all is read."""
         if not self._must_rejoin or self._ready or self.receiver.closed:
             return
-        self._ready += _oldest_stream_first(self.receiver.poll())
+        self._add(self.receiver.poll())
         if self._ready:
             return
         self._close_receiver()
@@ -94,6 +103,15 @@ class Inbox:
     def close(self) -> None:
         self._closed = True
         self._close_receiver()
+
+    def _add(self, batch: list[Delivery]) -> None:
+        """A batch has only so much of each stream, so with several the rest is read too."""
+        if len({each.stream for each in batch if each.kind == "message"}) > 1:
+            room = _READ_AHEAD
+            while room > 0 and (more := self.receiver.poll()):
+                room -= sum(len(each.payload) + 1024 for each in more)
+                batch += more
+        self._ready += _oldest_stream_first(batch)
 
     def _forget(self, stream: int, may_go_on: bool) -> None:
         self._streams.pop(stream, None)

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import operator
+import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._deadline import Deadline
-from .._errors import InvalidArgument
+from .._errors import Error, InvalidArgument
 from .._handle import Closing, timed_out
 from .._records import ReceiverStatus, SenderEvent
 from .._stream import StreamSender
@@ -49,6 +50,7 @@ class Publisher(Closing):
         self._rejoining = 0
         self._next_version = 0
         self._closed = False
+        self._pid = os.getpid()
         self._turn = threading.Lock()
 
     @property
@@ -63,7 +65,7 @@ class Publisher(Closing):
     def wait_for_receivers(self, count: int, timeout: float | None = None) -> None:
         """Waits until there are at least so many subscribers. They get the next version."""
         deadline = Deadline(timeout)
-        with deadline.holding(self._turn):
+        with self._its_turn(deadline):
             self._await_receivers(count, deadline)
 
     def publish(self, tensors: Mapping[str, Any], version: int | None = None, *,
@@ -77,7 +79,7 @@ class Publisher(Closing):
         deadline = Deadline(timeout)
         index, arrays = _without_ties(libraries.wrap_all(tensors))
         encoded_index = wire.encode_index(index)
-        with deadline.holding(self._turn):
+        with self._its_turn(deadline):
             version = self._next_version if version is None else operator.index(version)
             if not -1 << 63 <= version < 1 << 63:
                 raise InvalidArgument(f"version {version} does not fit a signed 64-bit integer")
@@ -97,6 +99,12 @@ class Publisher(Closing):
         """Closes at once. Subscribers keep what they have, and wait for another publisher."""
         self._closed = True
         self._sender.close()
+
+    def _its_turn(self, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
+        # In a forked child, the lock may be held by a thread that is not there.
+        if self._pid != os.getpid():
+            raise Error("the publisher is closed, since it is the parent's", "closed")
+        return deadline.holding(self._turn)
 
     def _await_receivers(self, count: int, deadline: Deadline) -> None:
         while (present := len(self.receivers())) < count:

@@ -78,7 +78,7 @@ class Subscriber(Closing):
         It writes to no tensor, so a worker can ask between two requests.
         """
         deadline = Deadline(timeout)
-        with contextlib.suppress(TimeoutError), deadline.holding(self._turn):
+        with contextlib.suppress(TimeoutError), self._its_turn(deadline):
             return self._await_version(deadline).header.version
         return None
 
@@ -93,7 +93,7 @@ class Subscriber(Closing):
         """
         deadline = Deadline(timeout)
         arrays = {} if into is None else target.writable_arrays(into)
-        with deadline.holding(self._turn):
+        with self._its_turn(deadline):
             try:
                 version = self._await_version(deadline)
             except TimeoutError:
@@ -103,7 +103,8 @@ class Subscriber(Closing):
             if into is None or version.reception:
                 self._fill_new(version, reception, deadline)
             else:
-                self._fill_existing(version, reception, deadline)
+                with self._overwriting(version, reception, deadline):
+                    self._fill(version, reception, deadline)
             self._pending = None
             self._inbox.note_version(version.stream, version.end)
             return Update(version.header.version, reception.target.tensors)
@@ -121,9 +122,13 @@ class Subscriber(Closing):
         """Tells the publisher, which then does not wait for this subscriber."""
         self._inbox.close()
 
-    def _await_version(self, deadline: Deadline) -> _Version:
-        if self._inbox.receiver.closed:
+    def _its_turn(self, deadline: Deadline) -> contextlib.AbstractContextManager[None]:
+        # Before the lock, which in a forked child may be held by a thread that is not there.
+        if self._inbox.is_closed:
             raise Error("the subscriber is closed", "closed")
+        return deadline.holding(self._turn)
+
+    def _await_version(self, deadline: Deadline) -> _Version:
         while self._pending is None:
             delivery = self._inbox.peek(deadline)
             self._inbox.pop()
@@ -190,15 +195,18 @@ class Subscriber(Closing):
             raise
         if wanted is not own:
             sources = [array for array, in own.target.destinations]
-            wanted.begin()
-            for message, _ in staging.gather(own.pieces, sources, staging.Ring(sources)):
-                wanted.take(message, False)
-            wanted.settle()
+            with self._overwriting(version, wanted, deadline):
+                for message, _ in staging.gather(own.pieces, sources, staging.Ring(sources)):
+                    wanted.take(message, False)
+                wanted.settle()
 
-    def _fill_existing(self, version: _Version, reception: Reception, deadline: Deadline) -> None:
+    @contextlib.contextmanager
+    def _overwriting(self, version: _Version, reception: Reception,
+                     deadline: Deadline) -> Iterator[None]:
+        """Tells how far the caller's tensors were written, if that fails."""
         try:
             reception.begin()
-            self._fill(version, reception, deadline)
+            yield
         except BaseException as error:
             self._abandon(version, "it broke a version off")
             updated, stale = reception.names()

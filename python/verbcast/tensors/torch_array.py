@@ -35,7 +35,15 @@ def obstacle(tensor: Any) -> str:
         return "it has no data yet"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"it is a {type(tensor).__name__}: use the plain tensor behind it"
+    if tensor.numel() and not _has_storage(tensor):
+        return "it has no data: its storage was freed"
     return ""
+
+
+def _has_storage(tensor: Any) -> bool:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    needed = (tensor.storage_offset() + last + 1) * tensor.itemsize
+    return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes() >= needed)
 
 
 def bytes_of(tensor: Any) -> memoryview | None:

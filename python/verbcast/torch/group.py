@@ -22,6 +22,8 @@ NAME = "verbcast"
 # An allgather on the team takes fewer round trips than Gloo's ring, but puts as many bytes on each
 # link. docs/benchmarks.md has the times by size.
 _LARGEST_BLOCK_THAT_GAINS = 64 << 10
+# A rank that exits without waiting for its collectives has probably failed, and must not linger.
+_PATIENCE_AT_EXIT = timedelta(seconds=2)
 
 
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
@@ -43,7 +45,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._sequencer = Sequencer(team, timeout.total_seconds())
         # A root may exit while another rank lacks a packet. Unlike atexit, this also runs in the
         # forked children of multiprocessing.
-        self._finalize = multiprocessing.util.Finalize(self, self._sequencer.close, exitpriority=0)
+        self._finalize = multiprocessing.util.Finalize(self, self._sequencer.close,
+                                                       (_PATIENCE_AT_EXIT,), exitpriority=0)
 
     def getBackendName(self) -> str:
         return NAME
@@ -82,6 +85,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._sequencer.timeout = timeout.total_seconds()
 
     def shutdown(self) -> None:
+        self._sequencer.close()
         self._finalize()
         self._gloo.shutdown()
 
@@ -94,10 +98,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
                             **keywords: Any) -> Any:
         options = internals.options_in(rest, keywords, "AllgatherOptions")
         if not (options and _are_plain([output, mine], 2) and self._allgather_gains(mine)
-                and output.dtype == mine.dtype and output.numel() == self.team.size * mine.numel()):
+                and output.dtype == mine.dtype and mine.dim() > 0
+                and output.shape == (self.team.size * len(mine), *mine.shape[1:])):
             return self._on_gloo(method, output, mine, *rest, **keywords)
         run = functools.partial(collectives.allgather_into_one, Operand(output), Operand(mine))
-        return self._on_team("allgather", run, [mine], [output], options)
+        return self._on_team("allgather", run, [mine], output.detach().chunk(self.team.size),
+                             options)
 
     def _allgather_gains(self, block: Any) -> bool:
         return self._always or bool(block.nbytes <= _LARGEST_BLOCK_THAT_GAINS)

@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import torch
@@ -23,7 +24,7 @@ class _Job(NamedTuple):
     name: str
     collective: Collective
     timeout: float
-    after: Sequence[Any]  # Gloo's works that were unfinished when this was called.
+    after: Sequence[Any]  # The futures of Gloo's works that were unfinished when this was called.
     storages: set[int]
     work: Work
 
@@ -70,42 +71,46 @@ class Sequencer:
             storages = set(_storages_in(arguments))
             self._await(lambda job: not storages.isdisjoint(job.storages))
         work = start()
-        # A work keeps its tensors alive, so one that the caller waits for at once is not kept.
+        # A future keeps its tensors alive, so one that the caller waits for at once is not kept.
         if work is not None and not any(map(internals.is_blocking, arguments)):
-            with self._lock:
-                self._on_gloo = [*self._unfinished_on_gloo(), work]
+            # Not the work itself: that is unfinished during its callbacks, and reduce_scatter's,
+            # which has no future, writes its output again at each wait.
+            with contextlib.suppress(RuntimeError), self._lock:
+                self._on_gloo = [*self._unfinished_on_gloo(), work.get_future()]
         return work
 
     def drain(self) -> None:
         """Waits for all collectives on the team."""
         self._await(lambda job: True)
 
-    def close(self) -> None:
-        """Finishes what was started, and stays until no rank needs a repair from this one."""
+    def close(self, patience: timedelta = timedelta()) -> None:
+        """Finishes what was started, and stays until no rank needs a repair from this one.
+
+        If `patience` is not zero, what is still unfinished after it fails, here and at the others.
+        """
         if self._closed or os.getpid() != self._pid:
             return
         self._closed = True
         with contextlib.closing(self.team), contextlib.suppress(Error, TimeoutError):
             self._queue.put(None)
-            self.drain()
+            self._await(lambda job: True, patience)
             self.team.flush(self.timeout)
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(self.timeout)
 
     def _unfinished_on_gloo(self) -> list[Any]:
-        return [work for work in self._on_gloo if not work.is_completed()]
+        return [future for future in self._on_gloo if not future.done()]
 
-    def _await(self, matters: Callable[[_Job], bool]) -> None:
+    def _await(self, matters: Callable[[_Job], bool], timeout: timedelta = timedelta()) -> None:
         with self._lock:
             last = next(filter(matters, reversed(self._unfinished)), None)
         if last:
-            last.work.wait()
+            last.work.wait(timeout)
 
     def _hand_to_thread(self, job: _Job) -> None:
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="verbcast.torch", daemon=True)
             self._thread.start()
-        job.work.thread = self._thread
         self._queue.put(job)
 
     def _serve(self) -> None:
@@ -118,8 +123,8 @@ class Sequencer:
         """Requires `_running`, and releases it."""
         try:
             if self._failure is None:
-                for work in job.after:
-                    work.wait()
+                for future in job.after:
+                    future.wait()
                 job.collective(self.team, job.timeout)
         except BaseException as error:
             # Closing takes the tensors back, and makes the other ranks fail instead of wait.

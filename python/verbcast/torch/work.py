@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from . import internals
-from .errors import CollectiveError, CollectiveTimeout
+from .errors import CollectiveTimeout
 
 
 class Work(dist.Work):  # type: ignore[misc]
@@ -20,21 +20,19 @@ class Work(dist.Work):  # type: ignore[misc]
         self._done = threading.Event()
         self._future: Any = None  # Made only on request, since most callers only wait.
         self._lock = threading.Lock()
-        self.thread: threading.Thread | None = None  # The one that will run it, if not the caller.
 
     def finish(self, error: Exception | None) -> None:
         with self._lock:
             self._error = error
             self._done.set()
             future = self._future
+        # Its callbacks may wait for later collectives, which the caller's thread has to run.
         if future is not None:
-            self._resolve(future)
+            threading.Thread(target=self._resolve, args=(future,), name="verbcast.torch callback",
+                             daemon=False).start()
 
     def wait(self, timeout: timedelta = timedelta()) -> bool:
         """Raises what the collective failed with. A timeout here leaves it running."""
-        if self.thread is threading.current_thread() and not self._done.is_set():
-            raise CollectiveError("a future's callback cannot wait for a later collective, which "
-                                  "starts only after the callback", "invalid_argument")
         seconds = timeout.total_seconds()
         if not self._done.wait(seconds if seconds > 0 else None):
             raise CollectiveTimeout(f"the collective did not complete within {seconds:g} s")
