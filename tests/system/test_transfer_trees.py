@@ -193,7 +193,8 @@ def relink(tree):
 
 
 def swap(folder):
-    shutil.copytree(folder.rename(folder.with_name("before")), folder, symlinks=True)
+    shutil.copytree(folder.rename(folder.with_name("before")), folder, symlinks=True,
+                    ignore=shutil.ignore_patterns("pipe"))
     make(folder, {"-rf": b"newer", "new": b"new"})
 
 

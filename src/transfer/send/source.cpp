@@ -149,6 +149,7 @@ bool Source::check(Index index, const struct stat& status) {
 
 void Source::check_all(Pulse& pulse) {
   look_afresh();
+  std::vector<Index> retimed;
   for (Index index = 0; index < manifest_.size(); ++index) {
     pulse();
     const Entry& entry = manifest_[index];
@@ -161,8 +162,12 @@ void Source::check_all(Pulse& pulse) {
     } else if (check(index, status) && stamps_[index].in_doubt && manifest_.is_folder() &&
                has_changed_otherwise(index, folder, status, pulse)) {
       withdraw(index, 0);
+    } else if (entry.kind == Entry::Kind::folder && !entry.has_time(status.st_mtim)) {
+      retimed.push_back(index);
     }
   }
+  // A file that has come and gone is no flaw. Beside a real one, the new time must not be undone.
+  if (flaws_ > 0) flawed_.insert(retimed.begin(), retimed.end());
 }
 
 // A new entry may well get the inode of the one that it replaces.
@@ -208,7 +213,6 @@ void Source::withdraw(Index index, int error, const char* how) {
   const bool is_gone = error == ENOENT || error == ENOTDIR || error == ELOOP;
   if (kind_ == Offer::Kind::pipe) return note_flaw(".", error);
   withdrawn_.insert(manifest_[index].chunks());
-  if (is_gone) flawed_.insert(manifest_[index].parent);  // Its time has changed with that.
   note_flaw(manifest_.path(index), is_gone ? 0 : error, how);
 }
 
