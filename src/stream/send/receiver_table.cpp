@@ -25,6 +25,13 @@ const char* to_string(SenderEvent::Kind kind) noexcept {
 }
 
 namespace detail {
+namespace {
+
+bool is_healthy(const Branch& branch) noexcept {
+  return !branch.silent && !branch.stuck && !branch.aside;
+}
+
+}  // namespace
 
 ReceiverTable::ReceiverTable(StreamId stream, const TreeShape& tree, const Branch& initial)
     : ReceiverTable(stream, tree.size(), tree.fan()) {
@@ -187,8 +194,7 @@ void ReceiverTable::pass_stragglers(Duration patience, Time now) {
         each.members.size() == 1 ? roster_.at(each.members.ranges().front().first) : nullptr;
     each.aside = only != nullptr && only->aside;
   }
-  const bool any_healthy = std::ranges::any_of(
-      branches(), [](const Branch& each) { return !each.silent && !each.stuck && !each.aside; });
+  const bool any_healthy = std::ranges::any_of(branches(), is_healthy);
   for (Branch& each : branches_.all()) {
     const bool holds_up = (each.silent && now - each.last_report >= for_silence) ||
                           (each.stuck && now - each.last_consumed >= patience);
@@ -392,14 +398,9 @@ std::size_t ReceiverTable::flight_of(const Branch& branch) const noexcept {
 // No receiver is left out unless another gains by it: where all are silent, the trouble may be
 // ours.
 ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
-  bool any_answers = false;
-  bool any_healthy = false;
-  for (const Branch& each : branches()) {
-    if (each.aside) continue;
-    any_answers = any_answers || !each.silent;
-    any_healthy = any_healthy || (!each.silent && !each.stuck);
-    if (any_healthy) break;
-  }
+  const bool any_answers = std::ranges::any_of(
+      branches(), [](const Branch& each) { return !each.silent && !each.aside; });
+  const bool any_healthy = std::ranges::any_of(branches(), is_healthy);
 
   constexpr Sequence far = std::numeric_limits<Sequence>::max();
   Summary worst{far, far, far, far, far, far, far, far, far, HUGE_VAL, HUGE_VAL, {}, never};
@@ -412,7 +413,7 @@ ReceiverTable::Summary ReceiverTable::summarise() const noexcept {
     worst.any_silent = worst.any_silent || each.silent;
     if (!each.passed) worst.awaited = std::min(worst.awaited, each.acknowledged);
     if (each.aside) continue;
-    if (!any_healthy || (!each.silent && !each.stuck)) {
+    if (!any_healthy || is_healthy(each)) {
       worst.healthy_send_limit = std::min(worst.healthy_send_limit, each.send_limit);
     } else if (!each.silent && !each.passed) {
       worst.stuck_consumed = std::min(worst.stuck_consumed, each.consumed);

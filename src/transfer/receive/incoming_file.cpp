@@ -99,7 +99,8 @@ void IncomingFile::write(const Piece& piece, ChunkRange chunks) {
   });
   // So that the disk works during the transfer, and the sync has little left to wait for.
   constexpr std::uint64_t worth_flushing = std::uint64_t{4} << 20;
-  if ((unflushed_ += piece.bytes.size()) < worth_flushing) return;
+  unflushed_ += piece.bytes.size();
+  if (unflushed_ < worth_flushing) return;
   sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
   unflushed_ = 0;
 }

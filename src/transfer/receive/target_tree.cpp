@@ -108,8 +108,11 @@ void TargetTree::note_written(int folder) {
 
 void TargetTree::sync() const {
   std::vector<int> all;
-  for (const std::scoped_lock lock(mutex_); const auto& [device, fd] : file_systems_)
-    all.push_back(fd.get());
+  {
+    const std::scoped_lock lock(mutex_);
+    all.reserve(file_systems_.size());
+    for (const auto& [device, fd] : file_systems_) all.push_back(fd.get());
+  }
   for (const int fd : all) {
     if (syncfs(fd) < 0) fail(0, errno);
   }

@@ -156,7 +156,7 @@ void Members::give_up(std::string_view name, std::string_view reason) {
 void Members::part(Member& member, TransferMember::State state, std::string reason) {
   present_.erase(member.id);
   if (!started_at_) {
-    const Member gone = member;
+    const Member gone = std::move(member);
     all_.remove_if([&](const Member& each) { return each.id == gone.id; });
     return raise(TransferEvent::Kind::went, &gone, std::move(reason));
   }
