@@ -8,6 +8,9 @@ from programs import built, require_clean_pass, sanitizable
 def run_suite(start, node, peer, interface, preset, fabric, claim_ms=36, without=()):
     env = {"VERBCAST_INTERFACE": interface, "CONFORMANCE_CLAIM_MS": str(claim_ms),
            "TSAN_OPTIONS": "halt_on_error=1 die_after_fork=0"}
+    if fabric == "Verbs":
+        # The usual 256 MiB are half of a guest's memory, and leave it paging its programs in.
+        env["ASAN_OPTIONS"] = "quarantine_size_mb=16"
     assert start.program(peer, [built("echo_peer")], env).line() == "ready"
     excluded = ":".join(f"{name}*" for name in ("Udp", "Verbs", "Shm", "Huge", *without)
                         if name != fabric)
