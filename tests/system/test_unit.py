@@ -12,7 +12,8 @@ from programs import built, require_clean_pass, sanitizable
 def test_the_unit_tests_pass(preset):
     # Sanitized, the largest groups and runs take minutes and show nothing that smaller ones do not.
     sanitized = preset == "asan"
-    large = ("Team.Of256*:*Thousand*:Tree.ADead*:Tree.TheSender*:Tree.Feedback*:Tree.TheRate*:"
+    large = ("*StreamOfRounds.*/1:"
+             "Team.Of256*:*Thousand*:Tree.ADead*:Tree.TheSender*:Tree.Feedback*:Tree.TheRate*:"
              "Tree.ReceiversThat*:TeamTree.AnAllgather*:TeamTree.ALate*:Claims.Hundreds*:"
              "Team.ARootReturnsEarly*:Team.WaitsForStopped*:Stream.AReceiverThatWasRunAhead*:"
              "Relaying.Any*:Relaying.Nobody*:Relaying.Begins*:Relaying.AReceiverThatJoins*:"
